@@ -1,0 +1,1 @@
+"""The Edgeward SDK."""

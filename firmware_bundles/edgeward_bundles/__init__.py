@@ -1,0 +1,1 @@
+"""Manifests, model readers, signatures and matching."""

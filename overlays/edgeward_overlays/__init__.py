@@ -1,0 +1,1 @@
+"""Reads overlay files, and programs them into a device."""

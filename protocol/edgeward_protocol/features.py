@@ -1,0 +1,8 @@
+"""Names for what a workload may require of an agent. An agent that lacks one reports `incompatible`."""
+
+MANIFEST_V1 = "manifest.v1"
+CLASSIFY = "task.classify"
+DETECT = "task.detect"
+
+FEATURES = frozenset({MANIFEST_V1, CLASSIFY, DETECT})
+"""What this release's agent and workers can do."""

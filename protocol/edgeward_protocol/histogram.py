@@ -1,0 +1,48 @@
+"""Latencies in fixed logarithmic buckets, so that histograms from any devices and periods add up."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from edgeward_protocol.names import Count
+
+# Part of the protocol. Bucket `i` is centred on 2**(i/16) microseconds, which bounds the error at 2.2%.
+BUCKETS_PER_DOUBLING = 16
+LAST_BUCKET = 32 * BUCKETS_PER_DOUBLING
+
+Bucket = Annotated[int, Meta(ge=0, le=LAST_BUCKET)]
+
+
+def bucket_of(milliseconds: float) -> int:
+    return min(LAST_BUCKET, round(math.log2(max(milliseconds * 1000, 1)) * BUCKETS_PER_DOUBLING))
+
+
+class Histogram(Struct, frozen=True):
+    buckets: dict[Bucket, Count] = {}
+
+    @classmethod
+    def of(cls, milliseconds: Iterable[float]) -> "Histogram":
+        return cls(dict(Counter(map(bucket_of, milliseconds))))
+
+    @classmethod
+    def merged(cls, histograms: Iterable["Histogram"]) -> "Histogram":
+        total: Counter[int] = Counter()
+        for histogram in histograms:
+            total.update(histogram.buckets)
+        return cls(dict(total))
+
+    @property
+    def count(self) -> int:
+        return sum(self.buckets.values())
+
+    def percentile_ms(self, percent: float) -> float | None:
+        """By nearest rank; None when nothing was counted."""
+        remaining = max(1, math.ceil(self.count * percent / 100))
+        for bucket in sorted(self.buckets):
+            remaining -= self.buckets[bucket]
+            if remaining <= 0:
+                return float(f"{2 ** (bucket / BUCKETS_PER_DOUBLING) / 1000:.4g}")
+        return None

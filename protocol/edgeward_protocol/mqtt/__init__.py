@@ -1,0 +1,1 @@
+"""What devices and the controller say to each other over MQTT."""

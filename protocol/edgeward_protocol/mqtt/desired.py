@@ -1,0 +1,68 @@
+"""From the controller to one device."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from edgeward_protocol.names import Count, Digest, Word
+
+Seconds = Annotated[float, Meta(ge=0.1, le=7 * 86400)]
+
+
+class Position(Struct, frozen=True, order=True):
+    """Orders desired states. A restore from backup starts a new epoch; any change is a new generation."""
+
+    epoch: Count = 0
+    generation: Count = 0
+
+
+class Intervals(Struct, frozen=True, kw_only=True):
+    heartbeat_s: Seconds = 10.0
+    telemetry_s: Seconds = 10.0
+    keep_alive_s: Annotated[int, Meta(ge=2, le=65535)] = 60
+    offline_s: Seconds = 35.0
+    """How long a silence makes the controller call the device offline."""
+
+
+class Endpoints(Struct, frozen=True, kw_only=True):
+    """Each is `host:port`. Devices try them in order, and check the fleet's name whichever answers."""
+
+    api: tuple[str, ...] = ()
+    mqtt: tuple[str, ...] = ()
+
+
+class DesiredWorkload(Struct, frozen=True, kw_only=True):
+    name: Word
+    manifest: Digest | None = None
+    attempt: Count = 0
+    """Only compared for equality: another number retries a manifest that was rejected."""
+    requires: tuple[str, ...] = ()
+    remove: bool = False
+    """A workload that is merely not listed is left as it is."""
+
+
+class Desired(Struct, frozen=True, kw_only=True):
+    position: Position
+    nonce: str = ""
+    """The latest that the controller heard from this device."""
+    workloads: tuple[DesiredWorkload, ...] = ()
+    intervals: Intervals = Intervals()
+    endpoints: Endpoints = Endpoints()
+    trust_version: Count = 0
+    reconnect_jitter_s: Seconds = 1.0
+    report: bool = False
+    """Asks for the device's whole state."""
+
+
+class Stored(Struct, frozen=True, kw_only=True):
+    """The inventory holds this stream's records up to and including `sequence`."""
+
+    stream: str
+    sequence: Count
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """An input waits for a workload. It and the answer travel over HTTPS, whatever their size."""
+
+    id: Word
+    workload: Word

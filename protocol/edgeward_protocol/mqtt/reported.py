@@ -1,0 +1,81 @@
+"""From a device to the controller. None names its sender: the topic does."""
+
+from enum import Enum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.mqtt.desired import Position
+from edgeward_protocol.names import Count, Digest, Line, Word
+from edgeward_protocol.serving.proofs import ProofReport
+
+MAX_WORKLOADS = 64
+MAX_REASON_CHARACTERS = 2000
+
+
+class State(str, Enum):
+    PENDING = "pending"
+    DOWNLOADING = "downloading"
+    PROVING = "proving"
+    RUNNING = "running"
+    REJECTED = "rejected"
+    ROLLED_BACK = "rolled-back"
+    INCOMPATIBLE = "incompatible"
+
+
+FAILED_STATES = frozenset({State.REJECTED, State.ROLLED_BACK, State.INCOMPATIBLE})
+
+
+class Session(Struct, frozen=True):
+    """One connection of one run of the agent."""
+
+    run: Word
+    connection: Count
+
+
+class Serving(Struct, frozen=True, kw_only=True):
+    manifest: Digest
+    version: Line
+    variant: Word
+
+
+class WorkloadReport(Struct, frozen=True, kw_only=True):
+    """The outcome of (name, manifest, attempt), and what serves meanwhile."""
+
+    name: Word
+    manifest: Digest | None = None
+    attempt: Count = 0
+    state: Line
+    """A `State`, but typed as text: one that this release does not know is stored and shown."""
+    reason: str = ""
+    serving: Serving | None = None
+    bytes_downloaded: Count = 0
+    bytes_total: Count = 0
+    proofs: tuple[ProofReport, ...] = ()
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True):
+    session: Session
+    position: Position
+    nonce: Line
+    revision: Count
+    """Of the latest report in this run, so that the controller notices a lost one."""
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """The part of a report that seldom changes."""
+
+    agent_version: Line
+    features: tuple[Line, ...] = ()
+    capabilities: Capabilities = Capabilities()
+
+
+class Report(Heartbeat, frozen=True, kw_only=True):
+    workloads: Annotated[tuple[WorkloadReport, ...], Meta(max_length=MAX_WORKLOADS)] = ()
+    identity: Identity | None = None
+    """Sent on every connect, on a change, and when asked for."""
+
+
+class Will(Struct, frozen=True, kw_only=True):
+    session: Session

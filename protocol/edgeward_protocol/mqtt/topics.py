@@ -1,0 +1,54 @@
+"""`edgeward/v1/<up|down>/<shard>/<device id>/<subject>`. The sender is whoever the topic says."""
+
+import re
+from enum import Enum
+
+PREFIX = "edgeward/v1"
+CONTROLLER = "controller"
+"""The common name in the controller's client certificate; no device id can equal it."""
+DEVICE_ID_DIGITS = 20
+MAX_MESSAGE_BYTES = 256 * 1024
+
+ALL_UP = f"{PREFIX}/up/#"
+
+_DEVICE_ID = f"[0-9a-f]{{{DEVICE_ID_DIGITS}}}"
+_UP = re.compile(f"{PREFIX}/up/([0-9a-f]{{2}})/({_DEVICE_ID})/([a-z-]{{1,32}})")
+
+
+class Up(str, Enum):
+    HEARTBEAT = "heartbeat"
+    REPORT = "report"
+    RECORDS = "records"
+    WILL = "will"
+
+
+class Down(str, Enum):
+    DESIRED = "desired"
+    STORED = "stored"
+    CALL = "call"
+
+
+def is_device_id(text: str) -> bool:
+    return re.fullmatch(_DEVICE_ID, text) is not None
+
+
+def shard(device_id: str) -> str:
+    """Ids are random, so their first byte spreads a fleet evenly over 256 shards."""
+    return device_id[:2]
+
+
+def up(device_id: str, subject: Up) -> str:
+    return f"{PREFIX}/up/{shard(device_id)}/{device_id}/{subject.value}"
+
+
+def down(device_id: str, subject: Down | None = None) -> str:
+    """Without a subject, the filter for all that the device is told."""
+    return f"{PREFIX}/down/{shard(device_id)}/{device_id}/{subject.value if subject else '#'}"
+
+
+def parse_up(topic: str) -> tuple[str, str] | None:
+    """The sender's id and the subject, which may be one that only a newer controller knows."""
+    match = _UP.fullmatch(topic)
+    if match is None or match[1] != shard(match[2]):
+        return None
+    return match[2], match[3]

@@ -1,0 +1,113 @@
+"""The selector language: `all`, device names, or terms over labels and capabilities."""
+
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import msgspec
+from msgspec import Struct
+
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import BadInput
+
+MAX_SELECTOR_CHARACTERS = 4096
+
+Facts = Mapping[str, Sequence[str]]
+
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_TERM = re.compile(
+    r'\s*(?:(?P<key>[\w.-]+)\s*(?P<relation>!=|==|<=|>=|=|<|>)\s*)?(?:"(?P<quoted>[^"]*)"\s*|(?P<bare>[^,"]*))(?P<end>,|\Z)'
+)
+_NUMBER = re.compile(r"-?\d{1,30}(\.\d+)?", re.ASCII)
+
+
+class Term(Struct, frozen=True):
+    key: str
+    relation: str
+    values: tuple[str, ...]
+    literal: bool = False
+
+    def holds(self, facts: Facts) -> bool:
+        found = facts.get(self.key, ())
+        if compare := _ORDERINGS.get(self.relation):
+            return any(_NUMBER.fullmatch(fact) and compare(float(fact), float(self.values[0])) for fact in found)
+        equal = any(self._equals(fact, value) for fact in found for value in self.values)
+        return equal == (self.relation == "=")
+
+    def _equals(self, fact: str, value: str) -> bool:
+        if self.literal or "*" not in value:
+            return fact == value
+        return fnmatchcase(fact, re.sub(r"([?\[])", r"[\1]", value))
+
+
+class Selector(Struct, frozen=True):
+    """Matches a device that has one of the names, if any are given, and for which every term holds."""
+
+    names: tuple[Term, ...] = ()
+    terms: tuple[Term, ...] = ()
+
+    def matches(self, facts: Facts) -> bool:
+        named = not self.names or any(name.holds(facts) for name in self.names)
+        return named and all(term.holds(facts) for term in self.terms)
+
+
+def parse_selector(text: str) -> Selector:
+    if len(text) > MAX_SELECTOR_CHARACTERS:
+        raise BadInput(f"the selector has {len(text)} characters: the limit is {MAX_SELECTOR_CHARACTERS}")
+    names: list[Term] = []
+    terms: list[Term] = []
+    position = 0
+    while match := _TERM.match(text, position):
+        term = _read_term(text, match)
+        if match["key"]:
+            terms.append(term)
+        elif term.values != ("all",):
+            names.append(term)
+        if not match["end"]:
+            return Selector(tuple(names), tuple(terms))
+        position = match.end()
+    raise _malformed(text, "a quote is not closed, or stands inside a value")
+
+
+def _read_term(text: str, match: re.Match[str]) -> Term:
+    key, relation = match["key"] or "name", (match["relation"] or "=").replace("==", "=")
+    literal = match["quoted"] is not None
+    values = (match["quoted"],) if literal else tuple(value.strip() for value in match["bare"].split("|"))
+    if not literal and not all(values):
+        raise _malformed(text, f'"{key}" has no value' if match["key"] else "a term is empty")
+    if not literal and set(match["bare"]) & set("=<>"):
+        raise _malformed(text, f'"{match[0].strip(", ")}" is not one KEY=VALUE term')
+    if relation in _ORDERINGS and not _NUMBER.fullmatch("|".join(values)):
+        raise _malformed(text, f'"{key}{relation}" needs a number')
+    return Term(key, relation, values, literal)
+
+
+def _malformed(text: str, cause: str) -> BadInput:
+    return BadInput(
+        f'selector "{text}" is not valid: {cause}. Write "all", a device name, '
+        "or terms joined by commas, as in site=berlin,kind!=radeon"
+    )
+
+
+def device_facts(
+    device_id: str, name: str, online: bool, labels: Mapping[str, str], capabilities: Capabilities
+) -> Facts:
+    """A label hides a capability of its name, so a capability added later never changes a stored selector."""
+    facts: dict[str, list[str]] = {}
+    for key, value in _flatten("", msgspec.to_builtins(capabilities)):
+        facts.setdefault(key, []).append(value)
+    facts.update({key: [value] for key, value in labels.items()})
+    facts.update(id=[device_id], name=[name], online=[str(online).lower()])
+    return facts
+
+
+def _flatten(path: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flatten(f"{path}.{key}" if path else key, inner)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _flatten(path, inner)
+    elif value is not None:
+        yield path, str(value).lower() if isinstance(value, bool) else str(value)

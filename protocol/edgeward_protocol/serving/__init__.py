@@ -1,0 +1,1 @@
+"""Tensors, results and proofs, and how they reach a worker."""

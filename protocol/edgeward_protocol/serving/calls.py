@@ -1,0 +1,35 @@
+"""One inference, as the header of a frame. The same frames travel from the SDK to the worker and back."""
+
+from msgspec import Struct
+
+from edgeward_protocol.serving.tensors import PackedTensor
+
+MAX_CALL_BYTES = 128 * 1024 * 1024
+FRAME_MEDIA_TYPE = "application/vnd.edgeward.frame"
+
+
+class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    label: str
+    score: float
+    index: int
+    """The class number."""
+    box: tuple[float, float, float, float] | None = None
+    """Left, top, right, bottom, in source pixels."""
+
+
+class Infer(Struct, frozen=True, kw_only=True, tag="infer"):
+    """The payload is a picture file if `picture` is set, and otherwise `tensors`."""
+
+    picture: bool = False
+    tensors: tuple[PackedTensor, ...] = ()
+    """A lone tensor named "" goes to the model's only input."""
+    outputs: bool = True
+    """Whether the answer carries the raw tensors."""
+
+
+class Inferred(Struct, frozen=True, kw_only=True, tag="inferred"):
+    version: str
+    variant: str
+    latency_ms: float
+    results: tuple[Result, ...] = ()
+    tensors: tuple[PackedTensor, ...] = ()

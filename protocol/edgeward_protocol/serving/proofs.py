@@ -1,0 +1,20 @@
+"""What a device found when it proved a variant."""
+
+from msgspec import Struct
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    name: str
+    passed: bool
+    detail: str
+    """What was found and what was needed."""
+
+
+class ProofReport(Struct, frozen=True, kw_only=True):
+    variant: str
+    passed: bool
+    reason: str = ""
+    checks: tuple[Check, ...] = ()
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+    memory_bytes: int | None = None

@@ -1,0 +1,57 @@
+"""The agent's talk with a worker: frames on its standard input and output, one answer to each request, in order.
+
+A worker exits when its input closes, whatever it is doing.
+"""
+
+from msgspec import Struct
+
+from edgeward_protocol.errors import Failure
+from edgeward_protocol.serving.calls import Infer, Inferred
+from edgeward_protocol.serving.proofs import ProofReport
+
+WORKER_MODULE = "edgeward_inference.worker"
+RUNTIMES_MODULE = "edgeward_inference.runtimes"
+"""Run with `-m`, it prints the `capabilities.Runtime` of every runtime that loads, as one JSON list."""
+
+
+class Load(Struct, frozen=True, kw_only=True, tag="load"):
+    """Loads and warms up one variant; a worker does so once."""
+
+    release: str
+    """The folder of an `edgeward_bundles.folder.BundleFolder`, with its files already verified."""
+    variant: str
+    cache: str
+    """A folder that outlives the worker, for what runtimes compile."""
+    threads: int | None = None
+
+
+class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
+    pass
+
+
+class Prove(Struct, frozen=True, kw_only=True, tag="prove"):
+    pass
+
+
+class Proved(Struct, frozen=True, kw_only=True, tag="proved"):
+    report: ProofReport
+
+
+class Measure(Struct, frozen=True, kw_only=True, tag="measure"):
+    pass
+
+
+class Measured(Struct, frozen=True, kw_only=True, tag="measured"):
+    cpu_seconds: float
+    """Since the worker started."""
+    memory_bytes: int | None
+
+
+class Failed(Struct, frozen=True, kw_only=True, tag="failed"):
+    """May answer any request. The worker lives on."""
+
+    failure: Failure
+
+
+Request = Load | Prove | Infer | Measure
+Answer = Loaded | Proved | Inferred | Measured | Failed

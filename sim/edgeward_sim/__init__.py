@@ -1,0 +1,1 @@
+"""Simulated boards under the real agent, and the demo."""

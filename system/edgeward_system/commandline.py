@@ -1,0 +1,86 @@
+"""What `edgeward` and `edgeward-agent` share: errors become one message and an exit status."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+import click
+import msgspec
+
+from edgeward_protocol.errors import BadInput, EdgewardError, Failure
+from edgeward_system.redaction import printable, redact
+
+F = TypeVar("F", bound=Callable[..., object])
+
+INTERRUPTED_STATUS = 130
+
+
+def json_option(command: F) -> F:
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(command)
+
+
+def print_json(document: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(document), indent=2))
+
+
+def say(text: str = "", *, aside: bool = False) -> None:
+    """Prints one line as plain text; `aside` sends it to standard error."""
+    click.echo(printable(text), err=aside)
+
+
+def describe_os_error(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+
+
+def run_command_line(command: click.Command, name: str) -> NoReturn:
+    try:
+        sys.exit(command.main(prog_name=name, standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        _print_json_error(BadInput(error.format_message()))
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(INTERRUPTED_STATUS)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
+        _fail(BadInput(describe_os_error(error)))
+    except OSError as error:
+        _fail(EdgewardError(describe_os_error(error)))
+    except EdgewardError as error:
+        _fail(error)
+
+
+def _fail(error: EdgewardError) -> NoReturn:
+    for line in f"error: {redact(str(error))}".split("\n"):
+        say(line, aside=True)
+    _print_json_error(error)
+    sys.exit(error.exit_status)
+
+
+def _print_json_error(error: EdgewardError) -> None:
+    if "--json" in sys.argv:
+        print_json({"error": Failure(error.code, redact(str(error)))})
+
+
+class _PlainFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(redact(super().formatMessage(record)))
+
+
+def log_to_standard_error(level: int = logging.INFO) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    for package in ("edgeward_agent", "edgeward_controller", "edgeward_sim", "edgeward_system"):
+        logging.getLogger(package).setLevel(level)
+
+
+def stop_on_signals() -> threading.Event:
+    """The event is set by Ctrl-C or SIGTERM."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # The handler runs in the main thread, which may hold the event's own lock just then.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop

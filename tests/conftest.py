@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from edgeward_system.privacy import silence_runtimes
+
+silence_runtimes()
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def outside_folder(variable, default=None):
+    folder = os.environ.get(variable) or default
+    if not (folder and Path(folder).is_dir()):
+        pytest.skip(f"set {variable} to run this test on outside files; see docs/testing.md")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def vision():
+    """Real detectors, photographs and labels, whose licences keep them out of the project."""
+    return outside_folder("EDGEWARD_VISION_FILES", Path(__file__).parents[2] / "shared" / "fixtures" / "vision")
+
+
+@pytest.fixture(scope="session")
+def real_files():
+    """Real FPGA files, with the values that independent tools read from them in expected.json."""
+    return outside_folder("EDGEWARD_REAL_FILES")
