@@ -50,6 +50,8 @@ class Desired(Struct, frozen=True, kw_only=True):
     endpoints: Endpoints = Endpoints()
     trust_version: Count = 0
     reconnect_jitter_s: Seconds = 1.0
+    renew: bool = False
+    """The device's certificate nears its end. The controller says so, since the device's clock may be wrong."""
     report: bool = False
     """Asks for the device's whole state."""
 

@@ -1,0 +1,28 @@
+"""Pushing and listing bundles."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+MAX_BLOB_BYTES = 16 * 1024**3
+
+
+class PushedBundle(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    digest: str
+    variants: tuple[str, ...]
+    size: int
+    pushed_by: str
+    pushed_at: datetime
+
+
+class Push(Struct, frozen=True, kw_only=True):
+    """Either the stored bundle, or the blobs to upload before pushing again."""
+
+    bundle: PushedBundle | None = None
+    missing: tuple[str, ...] = ()
+
+
+class Unsigned(Struct, frozen=True, kw_only=True):
+    manifest: bytes

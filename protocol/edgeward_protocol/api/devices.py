@@ -1,0 +1,72 @@
+"""The inventory and its telemetry."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from edgeward_protocol.capabilities import Capabilities, Readings
+from edgeward_protocol.mqtt.desired import Intervals, Seconds
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    kind: str
+    online: bool
+    simulated: bool
+    labels: dict[str, str]
+    capabilities: Capabilities
+    agent_version: str | None
+    last_seen: datetime | None
+    readings: Readings
+    """The latest."""
+    workloads: dict[str, str]
+    """The version that serves, by workload."""
+    intervals: Intervals
+    warnings: tuple[str, ...] = ()
+
+
+class DeviceChange(Struct, frozen=True, kw_only=True):
+    """What is None stays as it is."""
+
+    selector: str
+    name: str | None = None
+    labels: dict[str, str | None] = {}
+    """A value of None removes that label."""
+    heartbeat_s: Seconds | None = None
+    telemetry_s: Seconds | None = None
+    keep_alive_s: int | None = None
+    offline_s: Seconds | None = None
+
+
+class WorkloadMetrics(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    variant: str
+    inferences: int
+    errors: int
+    per_second: float
+    p50_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    cpu_percent: float | None
+    memory_bytes: int | None
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    """One device over a period: counts and percentiles of all of it, and its last readings."""
+
+    device: str
+    simulated: bool
+    seconds: float
+    readings: Readings
+    workloads: tuple[WorkloadMetrics, ...]
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    id: int
+    time: datetime
+    device: str | None
+    workload: str | None
+    kind: str
+    message: str

@@ -1,0 +1,40 @@
+"""Signed envelopes, and the documents by which the root key says whom a fleet trusts."""
+
+from msgspec import Struct
+
+from edgeward_protocol.names import Count, Digest
+
+MANIFEST_TYPE = "application/vnd.edgeward.manifest.v1+json"
+TRUST_TYPE = "application/vnd.edgeward.trust.v1+json"
+
+
+class Signature(Struct, frozen=True, kw_only=True):
+    keyid: str = ""
+    sig: bytes
+
+
+class Envelope(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A DSSE envelope (secure-systems-lab/dsse, envelope.md)."""
+
+    payload_type: str
+    payload: bytes
+    signatures: tuple[Signature, ...]
+
+
+class TrustDocument(Struct, frozen=True, kw_only=True):
+    """Each is signed by a root key of the one before it. Keys are raw Ed25519 public keys."""
+
+    fleet: str
+    version: Count
+    root_keys: tuple[bytes, ...]
+    cas: tuple[str, ...]
+    """In PEM."""
+    bundle_keys: tuple[bytes, ...]
+    agent_keys: tuple[bytes, ...]
+    """For updates of the agent itself, which a bundle key can never sign."""
+    withdrawn: tuple[Digest, ...] = ()
+    """Manifests and files that no device may take any more."""
+
+
+class TrustChain(Struct, frozen=True):
+    documents: tuple[Envelope, ...]

@@ -1,0 +1,24 @@
+"""Keeps two programs out of one folder."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from edgeward_protocol.errors import BadInput, Conflict
+
+
+@contextmanager
+def exclusive(folder: Path, taken: str) -> Iterator[None]:
+    """SQLite's file lock works on every system and ends with its process, however that dies."""
+    try:
+        connection = sqlite3.connect(folder / "lock", timeout=0.5, isolation_level=None, check_same_thread=False)
+    except sqlite3.OperationalError:
+        raise BadInput(f"cannot write in {folder}: check its owner and permissions") from None
+    with closing(connection):
+        try:
+            connection.execute("PRAGMA journal_mode=OFF")
+            connection.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            raise Conflict(taken) from None
+        yield

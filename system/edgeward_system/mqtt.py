@@ -1,0 +1,166 @@
+"""The one MQTT link. It asks of a broker only MQTT 3.1.1, QoS 0 and a will."""
+
+import logging
+import random
+import selectors
+import socket
+import ssl
+import threading
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+
+from edgeward_protocol.addresses import split_address
+from edgeward_system.backoff import backoff_s
+
+log = logging.getLogger(__name__)
+
+SUBSCRIBE_TIMEOUT_S = 20.0
+STEADY_S = 10.0
+"""A connection that lasted this long resets the back-off; two clones that keep evicting each other do not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dial:
+    """How to make one connection."""
+
+    address: str
+    context: ssl.SSLContext
+    client_id: str
+    subscription: str
+    keep_alive_s: int = 60
+    will: tuple[str, bytes] | None = None
+    jitter_s: float = 0.0
+    """After the connection ends, the next waits up to this much longer."""
+
+
+class Peer(Protocol):
+    """Called on the link's thread. What a call raises is logged, and the link goes on."""
+
+    def dial(self) -> Dial: ...
+
+    def connected(self) -> None:
+        """The subscription stands, so no answer to what is published from here on can be missed."""
+
+    def received(self, topic: str, payload: bytes) -> None: ...
+
+    def lost(self, cause: str, *, refused: bool) -> None:
+        """`refused` says that something listened, but no subscription came of it."""
+
+
+class Link:
+    def __init__(self, peer: Peer, *, longest_wait_s: float = 30.0) -> None:
+        self._peer = peer
+        self._longest_wait_s = longest_wait_s
+        self._client: Client | None = None
+        self._stop = threading.Event()
+        self._hang_up = False
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client is not None
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Sends no DISCONNECT, so that the broker publishes the will."""
+        self._stop.set()
+        self.reconnect()
+        if self._thread.is_alive():
+            self._thread.join(2)
+
+    def reconnect(self) -> None:
+        self._hang_up = True
+        self._wake()
+
+    def publish(self, topic: str, payload: bytes) -> bool:
+        """From any thread. Nothing is queued while the link is down: both sides send their state on connecting."""
+        client = self._client
+        return client is not None and client.publish(topic, payload).rc == MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _wake(self, *_: object) -> None:
+        with suppress(BlockingIOError):
+            self._waker.send(b".")
+
+    def _run(self) -> None:
+        failures = 0
+        while not self._stop.is_set():
+            started, jitter_s = time.monotonic(), 0.0
+            try:
+                self._hang_up = False
+                dial = self._peer.dial()
+                jitter_s = dial.jitter_s
+                cause, refused = self._connect(dial)
+                if not self._stop.is_set():
+                    self._peer.lost(cause, refused=refused)
+            except Exception:
+                log.exception("the MQTT link failed, and will connect again")
+            failures = 0 if time.monotonic() - started > STEADY_S else failures + 1
+            wait_s = backoff_s(failures, first_s=0.1, longest_s=self._longest_wait_s)
+            self._stop.wait(wait_s + random.uniform(0, jitter_s))
+
+    def _connect(self, dial: Dial) -> tuple[str, bool]:
+        """Returns when the connection has ended, with the cause and whether it was a refusal."""
+        client = self._new_client(dial)
+        try:
+            client.connect(*split_address(dial.address), keepalive=dial.keep_alive_s)
+        except OSError as error:
+            return f"{dial.address}: {error.strerror or error}", isinstance(error, ssl.SSLError)
+        connection = client.socket()
+        assert isinstance(connection, ssl.SSLSocket)
+        try:
+            with closing(connection), selectors.DefaultSelector() as selector:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._pump(client, connection, selector)
+            subscribed = self.is_connected
+        finally:
+            self._client = None
+        return f"{dial.address}: the connection {'ended' if subscribed else 'was refused'}", not subscribed
+
+    def _new_client(self, dial: Dial) -> Client:
+        def subscribed(client: Client, _data: object, _id: int, codes: list[Any], _properties: object) -> None:
+            if codes[0].is_failure:
+                self._hang_up = True
+            else:
+                self._client = client
+                self._peer.connected()
+
+        def received(_client: Client, _data: object, message: MQTTMessage) -> None:
+            try:
+                self._peer.received(message.topic, bytes(message.payload))
+            except Exception:
+                log.exception("dropped an MQTT message that could not be handled")
+
+        client = Client(CallbackAPIVersion.VERSION2, client_id=dial.client_id, reconnect_on_failure=False)
+        client.tls_set_context(dial.context)
+        if dial.will:
+            client.will_set(*dial.will)
+        client.on_connect = lambda *_: client.subscribe(dial.subscription)  # type: ignore[assignment]
+        client.on_subscribe = subscribed
+        client.on_message = received
+        # With this callback set, paho leaves all writing to the link's thread.
+        client.on_socket_register_write = self._wake
+        return client
+
+    def _pump(self, client: Client, connection: ssl.SSLSocket, selector: selectors.BaseSelector) -> None:
+        """Stands in for paho's own loop, whose `select()` fails on descriptors above 1023."""
+        selector.register(self._woken, selectors.EVENT_READ)
+        selector.register(connection, selectors.EVENT_READ)
+        deadline = time.monotonic() + SUBSCRIBE_TIMEOUT_S
+        while not self._hang_up and client.socket() and (self.is_connected or time.monotonic() < deadline):
+            selector.modify(connection, selectors.EVENT_READ | (selectors.EVENT_WRITE if client.want_write() else 0))
+            ready = {key.fileobj for key, _ in selector.select(0 if connection.pending() else 1)}
+            if self._woken in ready:
+                self._woken.recv(4096)
+            if connection in ready or connection.pending():
+                client.loop_read()
+            client.loop_write()
+            client.loop_misc()

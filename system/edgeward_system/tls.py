@@ -1,0 +1,61 @@
+"""The one place that makes TLS contexts. They trust the fleet's CAs and nothing else."""
+
+import socket
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+# X509_V_FLAG_NO_CHECK_TIME in OpenSSL's x509_vfy.h, for which `ssl` has no name.
+_NO_CHECK_TIME = 0x200000
+
+
+class _FleetContext(ssl.SSLContext):
+    """Checks the fleet's name whatever host was dialled, so that a controller can move."""
+
+    fleet: str
+
+    def wrap_socket(self, sock: socket.socket, *args: Any, **options: Any) -> ssl.SSLSocket:
+        return super().wrap_socket(sock, *args, **{**options, "server_hostname": self.fleet})
+
+
+def client_context(
+    fleet: str, cas: Sequence[str], *, identity: Path | None = None, check_dates: bool = True
+) -> ssl.SSLContext:
+    """`identity` is a PEM file of a private key and its certificate."""
+    context = _FleetContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.fleet = fleet
+    context.hostname_checks_common_name = False
+    if not check_dates:
+        context.verify_flags |= _NO_CHECK_TIME
+    return _prepared(context, cas, identity)
+
+
+def server_context(identity: Path, cas: Sequence[str], *, insist: bool) -> ssl.SSLContext:
+    """Unless it insists, a client may come with no certificate; one that it does show must be good."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.verify_mode = ssl.CERT_REQUIRED if insist else ssl.CERT_OPTIONAL
+    return _prepared(context, cas, identity)
+
+
+def trust_chain_context() -> ssl.SSLContext:
+    """Verifies nothing. Only for fetching trust documents: they verify themselves, and no secret is sent."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def peer_name(connection: ssl.SSLObject | None) -> str | None:
+    """The common name in the other side's verified certificate."""
+    certificate: Any = connection.getpeercert() if connection else None
+    subject = dict(part[0] for part in certificate["subject"]) if certificate else {}
+    return subject.get("commonName")
+
+
+def _prepared(context: ssl.SSLContext, cas: Sequence[str], identity: Path | None) -> ssl.SSLContext:
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.load_verify_locations(cadata="".join(cas))
+    if identity:
+        context.load_cert_chain(identity)
+    return context
