@@ -1,0 +1,74 @@
+"""ResNet-18 as ONNX, from weights named as timm and torchvision name them, without PyTorch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+# ONNX Runtime 1.14, which PYNQ images carry, reads up to IR version 8 and opset 18.
+IR_VERSION = 7
+OPSET = 13
+BATCH_NORM_EPSILON = 1e-5
+
+Weights = Mapping[str, NDArray[Any]]
+
+
+def build_resnet18(weights: Weights) -> onnx.ModelProto:
+    """Takes `image`, float32 [1,3,224,224], RGB and already normalised; gives `logits`."""
+    graph = _Graph(weights)
+    flow = graph.add("Relu", "act1", graph.convolve("image", "conv1", "bn1", stride=2))
+    flow = graph.add("MaxPool", "maxpool", flow, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for layer in range(1, 5):
+        flow = graph.block(flow, f"layer{layer}.0", stride=1 if layer == 1 else 2)
+        flow = graph.block(flow, f"layer{layer}.1", stride=1)
+    flow = graph.add("Flatten", "features", graph.add("GlobalAveragePool", "pool", flow))
+    head = [graph.constant(name, weights[name]) for name in ("fc.weight", "fc.bias")]
+    graph.add("Gemm", "logits", flow, *head, transB=1)
+
+    image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, [1, 3, 224, 224])
+    logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, [1, len(weights["fc.bias"])])
+    return helper.make_model(
+        helper.make_graph(graph.nodes, "resnet18", [image], [logits], graph.constants),
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="edgeward",
+    )
+
+
+class _Graph:
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def add(self, operator: str, output: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(operator, inputs, [output], name=f"{output}/{operator}", **attributes))
+        return output
+
+    def constant(self, name: str, values: NDArray[Any]) -> str:
+        self.constants.append(numpy_helper.from_array(values.astype(np.float32), name))
+        return name
+
+    def convolve(self, flow: str, name: str, norm: str, *, stride: int) -> str:
+        """The batch norm is folded in with operations that IEEE 754 rounds exactly, so all machines get equal bytes."""
+        gain, shift, mean, variance = (
+            self._weights[f"{norm}.{part}"].astype(np.float64)
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        factor = gain / np.sqrt(variance + BATCH_NORM_EPSILON)
+        kernel = self._weights[f"{name}.weight"] * factor[:, None, None, None]
+        side = kernel.shape[-1]
+        constants = self.constant(f"{name}.weight", kernel), self.constant(f"{name}.bias", shift - mean * factor)
+        return self.add(
+            "Conv", name, flow, *constants, kernel_shape=[side] * 2, strides=[stride] * 2, pads=[side // 2] * 4
+        )
+
+    def block(self, flow: str, name: str, *, stride: int) -> str:
+        inner = self.add("Relu", f"{name}.act1", self.convolve(flow, f"{name}.conv1", f"{name}.bn1", stride=stride))
+        inner = self.convolve(inner, f"{name}.conv2", f"{name}.bn2", stride=1)
+        if stride > 1:
+            flow = self.convolve(flow, f"{name}.downsample.0", f"{name}.downsample.1", stride=stride)
+        return self.add("Relu", f"{name}.act2", self.add("Add", f"{name}.sum", inner, flow))
