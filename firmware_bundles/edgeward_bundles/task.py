@@ -1,8 +1,37 @@
-"""How pictures become tensors, and outputs become labelled results."""
+"""How pictures become tensors, and outputs become labelled results. A build settles every default."""
 
 from msgspec import Struct
 
+KINDS = ("classify", "detect")
+
 
 class Task(Struct, frozen=True, kw_only=True):
+    """Choices are text, so that an old agent can still read the manifest and name what it lacks."""
+
     kind: str
     labels: tuple[str, ...] = ()
+    """Without them a label is the class number."""
+    size: tuple[int, int] = (224, 224)
+    """The width and height of the model's input."""
+    resize: str = "stretch"
+    """`stretch`, `crop`, `letterbox` (centred) or `letterbox-corner` (top left)."""
+    short_side: int | None = None
+    """For `crop`: what the short side is scaled to, before the centre is cut out."""
+    filter: str = "bilinear"
+    pad: int = 114
+    colour: str = "rgb"
+    """`rgb`, `bgr` or `grey`."""
+    layout: str = "NCHW"
+    scale: tuple[float, ...] = (1.0,)
+    mean: tuple[float, ...] = (0.0,)
+    deviation: tuple[float, ...] = (1.0,)
+    """The input is (pixel * scale - mean) / deviation. Each has one value, or one for each channel."""
+    decoder: str = "auto"
+    output: str | None = None
+    """The output that is decoded; None is the first."""
+    threshold: float = 0.0
+    """The lowest score of a result."""
+    iou: float = 0.45
+    """A box that overlaps a better one of its class by more is dropped."""
+    top_k: int = 5
+    """The most results for one picture."""

@@ -47,11 +47,43 @@ class Measured(Struct, frozen=True, kw_only=True, tag="measured"):
     memory_bytes: int | None
 
 
+class Time(Struct, frozen=True, kw_only=True, tag="time"):
+    """Runs the proof's inputs in turn for this long, and at least three times."""
+
+    seconds: float
+
+
+class Timed(Struct, frozen=True, kw_only=True, tag="timed"):
+    runs: int
+    p50_ms: float
+    p99_ms: float
+    throughput: float
+    """Inputs a second, one at a time."""
+
+
+class Shadow(Struct, frozen=True, kw_only=True, tag="shadow"):
+    """Asks a candidate to run an input that the serving version has answered.
+
+    The payload is that of `call`, followed by that of `served`. Without a task, `served` must carry its tensors.
+    """
+
+    call: Infer
+    served: Inferred
+
+
+class Shadowed(Struct, frozen=True, kw_only=True, tag="shadowed"):
+    agrees: bool
+    agreement: float
+    """From 0 to 1, as `ProofReport.accuracy`."""
+    latency_ms: float
+    detail: str = ""
+
+
 class Failed(Struct, frozen=True, kw_only=True, tag="failed"):
     """May answer any request. The worker lives on."""
 
     failure: Failure
 
 
-Request = Load | Prove | Infer | Measure
-Answer = Loaded | Proved | Inferred | Measured | Failed
+Request = Load | Prove | Infer | Measure | Time | Shadow
+Answer = Loaded | Proved | Inferred | Measured | Timed | Shadowed | Failed

@@ -1,0 +1,72 @@
+"""Fits a caller's tensors to a model's inputs, or says exactly how they differ."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from edgeward_inference.dtypes import STRING, Array, Tensors, dtype_named, is_float, is_integer, name_of
+from edgeward_protocol.errors import BadInput, suggest
+from edgeward_protocol.serving.tensors import TensorSpec
+
+_UNNAMED = ({""}, {"arr_0"})
+"""A .npy file, and `numpy.savez` without a keyword."""
+
+
+def fit_inputs(given: Mapping[str, Array], specs: Sequence[TensorSpec]) -> Tensors:
+    names = [spec.name for spec in specs]
+    if set(given) in _UNNAMED and set(given) != set(names):
+        if len(names) != 1:
+            raise BadInput(f"one unnamed tensor was given, but {_needs(specs)}: name each, as in a .npz file")
+        given = dict(zip(names, given.values(), strict=True))
+    for name in given:
+        if name not in names:
+            raise BadInput(f'the model has no input "{name[:80]}"{suggest(name, names)}')
+    for name in names:
+        if name not in given:
+            raise BadInput(f'input "{name}" is missing: {_needs(specs)}')
+    return {spec.name: _cast(_check_shape(given[spec.name], spec), spec) for spec in specs}
+
+
+def spell_shape(shape: Sequence[int | str | None] | None) -> str:
+    return "of any shape" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _needs(specs: Sequence[TensorSpec]) -> str:
+    inputs = ", ".join(f'"{spec.name}" ({spec.dtype} {spell_shape(spec.shape)})' for spec in specs)
+    return f"the model takes {inputs or 'no input'}"
+
+
+def _fits(shape: tuple[int, ...], spec: TensorSpec) -> bool:
+    return spec.shape is None or (
+        len(shape) == len(spec.shape)
+        and all(size == needed for size, needed in zip(shape, spec.shape, strict=True) if isinstance(needed, int))
+    )
+
+
+def _check_shape(array: Array, spec: TensorSpec) -> Array:
+    if _fits(array.shape, spec):
+        return array
+    fix = ": add the batch dimension, as in x[None]" if _fits((1, *array.shape), spec) else ""
+    raise BadInput(
+        f'input "{spec.name}" has the shape {spell_shape(array.shape)}, '
+        f"but the model needs {spell_shape(spec.shape)}{fix}"
+    )
+
+
+def _cast(array: Array, spec: TensorSpec) -> Array:
+    """Any number may round to a float; nothing else may change its value."""
+    found, needed = name_of(array), spec.dtype
+    is_number = is_float(found) or is_integer(found)
+    if found == needed == STRING:
+        return array.astype(str).astype(object) if array.dtype.kind == "S" else array.astype(object, copy=False)
+    if not (found == needed or (is_number and is_float(needed)) or (is_integer(found) and needed != STRING)):
+        raise BadInput(f'input "{spec.name}" has the type {found}, but the model needs {needed}')
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype_named(needed), order="C", copy=False)
+        if found != needed and not np.all(
+            np.isfinite(cast) == np.isfinite(array) if is_float(needed) else cast == array
+        ):
+            raise BadInput(
+                f'input "{spec.name}" has {found} values outside the range of {needed}, which the model needs'
+            )
+    return cast

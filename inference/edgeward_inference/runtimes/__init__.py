@@ -1,0 +1,1 @@
+"""Runtimes: the one seam between a worker and what runs its model."""

@@ -1,0 +1,66 @@
+"""ONNX Runtime on the CPU, on a GPU through MIGraphX, or on an NPU through Vitis AI."""
+
+from pathlib import Path
+
+import onnxruntime as ort
+
+from edgeward_bundles.folder import BundleFolder
+from edgeward_bundles.manifest import Variant
+from edgeward_inference.dtypes import Tensors
+from edgeward_inference.runtimes import onnx_limits
+from edgeward_inference.runtimes.onnx_profile import Event, provider_share
+from edgeward_inference.runtimes.onnx_providers import PROVIDERS, cache_key, driver_identity, provider_options
+from edgeward_inference.runtimes.onnx_session import OnnxSession
+from edgeward_inference.runtimes.seam import Runtime
+from edgeward_protocol import capabilities
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.wire import decode
+
+
+class OnnxRuntime(Runtime):
+    @staticmethod
+    def available() -> capabilities.Runtime:
+        return capabilities.Runtime(
+            name="onnxruntime",
+            version=ort.__version__,
+            providers=_providers(),
+            max_ir_version=onnx_limits.max_ir_version(),
+            max_opset=onnx_limits.max_opset(),
+        )
+
+    def load(self, variant: Variant, release: BundleFolder, *, cache: Path, threads: int | None) -> None:
+        if variant.model is None:
+            raise EdgewardError(f'variant "{variant.name}" has no model for ONNX Runtime')
+        if variant.provider not in _providers():
+            raise EdgewardError(
+                f'ONNX Runtime {ort.__version__} has no provider "{variant.provider}" here, '
+                f"only {', '.join(_providers())}"
+            )
+        self._provider = variant.provider
+        compiled = cache / cache_key(variant, ort.__version__, driver_identity())
+        is_accelerated = variant.provider != "cpu"
+        if is_accelerated:
+            # MIGraphX crashes on a cache folder that does not exist.
+            compiled.mkdir(exist_ok=True)
+        self._session = OnnxSession(
+            release.file(variant.model),
+            provider=PROVIDERS[variant.provider],
+            options=provider_options(variant, release, compiled),
+            threads=threads,
+            profile=compiled / "profile" if is_accelerated else None,
+        )
+
+    def run(self, inputs: Tensors) -> Tensors:
+        return self._session.run(inputs)
+
+    def placement(self) -> float | None:
+        if self._provider == "cpu":
+            return None
+        profile = self._session.end_profile()
+        events = decode(profile.read_bytes(), list[Event], "ONNX Runtime's profile")
+        profile.unlink()
+        return provider_share(events, PROVIDERS[self._provider])
+
+
+def _providers() -> tuple[str, ...]:
+    return tuple(name for name, provider in PROVIDERS.items() if provider in ort.get_available_providers())

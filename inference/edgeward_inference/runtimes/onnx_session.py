@@ -1,0 +1,94 @@
+"""One ONNX Runtime session, for tensors of every type. Workers serve with it, and a build runs the reference."""
+
+import ctypes
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from edgeward_inference.dtypes import NARROW_FLOATS, Array, Tensors, dtype_named, name_of
+from edgeward_inference.runtimes.onnx_limits import FATAL_ONLY
+from edgeward_inference.runtimes.onnx_providers import PROVIDERS
+from edgeward_protocol.errors import BadInput, EdgewardError
+
+_CPU = PROVIDERS["cpu"]
+_NARROW_NAMES = {number: name for name, number in NARROW_FLOATS.items()}
+_NARROW_TYPES = {f"tensor({name.replace('_', '')})" for name in NARROW_FLOATS}
+_PREAMBLE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h):\d+ [^(]*\(.*?\) (?:const )?"
+)
+
+
+class OnnxSession:
+    def __init__(
+        self,
+        model: Path,
+        *,
+        provider: str = _CPU,
+        options: dict[str, str] | None = None,
+        threads: int | None = None,
+        profile: Path | None = None,
+    ) -> None:
+        settings = ort.SessionOptions()
+        settings.intra_op_num_threads = threads or 0
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if provider == _CPU:
+            # Every error comes back as an exception too. An accelerator's warnings stay, for the log.
+            settings.log_severity_level = FATAL_ONLY
+        if profile:
+            settings.enable_profiling = True
+            settings.profile_file_prefix = str(profile)
+        try:
+            self._session = ort.InferenceSession(str(model), settings, [(provider, options or {})], enable_fallback=0)
+        except Exception as error:  # its errors share no other base
+            raise EdgewardError(f"ONNX Runtime {ort.__version__} cannot load {model.name}: {_gist(error)}") from None
+        # A provider that is absent, or whose libraries are, silently gives a CPU session.
+        if provider not in self._session.get_providers():
+            raise EdgewardError(f"ONNX Runtime {ort.__version__} fell back to the CPU: {provider} did not start")
+        self._session.disable_fallback()
+        self._provider = provider
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._has_narrow_output = any(output.type in _NARROW_TYPES for output in self._session.get_outputs())
+
+    def run(self, inputs: Tensors) -> Tensors:
+        try:
+            return dict(zip(self._outputs, self._run(inputs), strict=True))
+        except Exception as error:
+            # On the CPU a proven model fails only on its input; elsewhere it may be the device.
+            is_input = self._provider == _CPU or type(error).__name__ == "InvalidArgument"
+            raise (BadInput if is_input else EdgewardError)(
+                f"the model cannot run this input: {_gist(error)}"
+            ) from None
+
+    def end_profile(self) -> Path:
+        return Path(self._session.end_profiling())
+
+    def _run(self, inputs: Tensors) -> list[Array]:
+        if self._has_narrow_output:
+            values = {name: _value(array) for name, array in inputs.items()}
+            return [_array(value) for value in self._session.run_with_ort_values(None, values)]
+        feed = {name: _value(array) if name_of(array) in NARROW_FLOATS else array for name, array in inputs.items()}
+        return list(self._session.run(None, feed))
+
+
+def _value(array: Array) -> Any:
+    if number := NARROW_FLOATS.get(name_of(array)):
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), number)
+    return ort.OrtValue.ortvalue_from_numpy(array)
+
+
+def _array(value: Any) -> Array:
+    name = _NARROW_NAMES.get(value.element_type())
+    if name is None:
+        return np.array(value.numpy())
+    array = np.empty(value.shape(), dtype_named(name))
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+def _gist(error: Exception) -> str:
+    """Without the status code and the C++ source location."""
+    return " ".join(_PREAMBLE.sub("", str(error)).split())[:600]

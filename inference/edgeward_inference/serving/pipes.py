@@ -1,0 +1,73 @@
+"""Keeps the standard streams for frames, away from vendor libraries, and ends the process with its input."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import BinaryIO
+
+from edgeward_protocol.errors import TooLarge
+from edgeward_protocol.serving.frames import read_frame
+
+# Polling for no event returns only at a hang-up, and takes no byte from the pipe.
+_GUARD = """
+import os, select, sys, time
+poller = select.poll()
+poller.register(0, 0)
+poller.poll()
+time.sleep(1)
+if os.getppid() == int(sys.argv[1]):
+    os.kill(os.getppid(), 9)
+"""
+
+
+def take_output() -> BinaryIO:
+    """From now on, whatever is printed goes to standard error."""
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return output
+
+
+def take_input() -> BinaryIO:
+    stream = os.fdopen(os.dup(0), "rb")
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    return stream
+
+
+def frames_until_closed(stream: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """A thread reads them, so that the end of the stream ends the process in the middle of any request."""
+    frames: SimpleQueue[tuple[bytes, bytes]] = SimpleQueue()
+
+    def read() -> None:
+        status = 1
+        try:
+            while True:
+                frames.put(read_frame(stream))
+        except EOFError:
+            status = 0
+        except TooLarge as error:
+            print(error, file=sys.stderr, flush=True)
+        finally:
+            os._exit(status)
+
+    threading.Thread(target=read, name="frames", daemon=True).start()
+    while True:
+        yield frames.get()
+
+
+@contextmanager
+def killed_if_closed(stream: BinaryIO) -> Iterator[None]:
+    """A library that hangs while it holds the interpreter's lock stops the reading thread too, so a process watches."""
+    if sys.platform != "linux":
+        yield
+    else:
+        with subprocess.Popen([sys.executable, "-I", "-S", "-c", _GUARD, str(os.getpid())], stdin=stream) as guard:
+            try:
+                yield
+            finally:
+                guard.kill()
