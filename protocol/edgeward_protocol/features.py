@@ -3,6 +3,7 @@
 MANIFEST_V1 = "manifest.v1"
 CLASSIFY = "task.classify"
 DETECT = "task.detect"
+SHADOW = "rollout.shadow"
 
-FEATURES = frozenset({MANIFEST_V1, CLASSIFY, DETECT})
+FEATURES = frozenset({SHADOW, MANIFEST_V1, CLASSIFY, DETECT})
 """What this release's agent and workers can do."""

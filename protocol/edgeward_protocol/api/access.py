@@ -62,6 +62,8 @@ class Renewal(Struct, frozen=True, kw_only=True):
     challenge: Line
     signature: bytes
     """ECDSA with SHA-256 over `renewal_message`, by the enrolled key."""
+    certificate: str = ""
+    """The old one, which shows the enrolled key when a restored inventory lacks it."""
 
 
 def renewal_message(fleet: str, device_id: str, challenge: str) -> bytes:

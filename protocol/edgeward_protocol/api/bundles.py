@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from edgeward_protocol.names import Count, Digest
+
 MAX_BLOB_BYTES = 16 * 1024**3
 
 
@@ -22,6 +24,14 @@ class Push(Struct, frozen=True, kw_only=True):
 
     bundle: PushedBundle | None = None
     missing: tuple[str, ...] = ()
+
+
+class Delta(Struct, frozen=True, kw_only=True):
+    """Not `ready` while it is being made. Ready with no digest, the whole file is the better download."""
+
+    ready: bool
+    digest: Digest | None = None
+    size: Count = 0
 
 
 class Unsigned(Struct, frozen=True, kw_only=True):

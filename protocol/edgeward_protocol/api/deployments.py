@@ -2,10 +2,13 @@
 
 from datetime import datetime
 from enum import Enum
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from edgeward_protocol.names import Word
+from edgeward_protocol.mqtt.desired import ShadowPolicy
+from edgeward_protocol.mqtt.reported import Trial
+from edgeward_protocol.names import Count, Line, Word
 from edgeward_protocol.serving.proofs import ProofReport
 
 
@@ -15,10 +18,44 @@ class Action(str, Enum):
     REMOVE = "remove"
 
 
+class RolloutState(str, Enum):
+    ROLLING = "rolling"
+    PAUSED = "paused"
+    DONE = "done"
+    HALTED = "halted"
+    """By the failure budget."""
+    ABORTED = "aborted"
+
+
+UNDONE_STATES = frozenset({RolloutState.HALTED, RolloutState.ABORTED})
+
+
+class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a deployment spreads. What is None is inherited from the deployment before, or else has its default."""
+
+    waves: Line | None = None
+    """How many devices have it after each wave: `1,10%,100%`."""
+    soak_s: Annotated[float, Meta(ge=0, le=30 * 86400)] | None = None
+    max_failures: Count | None = None
+    shadow: bool | None = None
+    shadow_policy: ShadowPolicy | None = None
+    window: Line | None = None
+    """When devices may start: `Mon-Fri 22:00-04:00 Europe/Berlin`."""
+    max_downloads: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None
+    max_rate: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    """Bytes a second for each device."""
+    autotune: bool | None = None
+    max_error_percent: Annotated[float, Meta(ge=0, le=100)] | None = None
+    max_p99_ms: Annotated[float, Meta(gt=0)] | None = None
+    max_temperature_c: float | None = None
+
+
 class DeployRequest(Struct, frozen=True, kw_only=True):
     name: Word
     version: str
     selector: str
+    policy: Policy = Policy()
+    inherit: bool = True
 
 
 class RollbackRequest(Struct, frozen=True, kw_only=True):
@@ -26,8 +63,19 @@ class RollbackRequest(Struct, frozen=True, kw_only=True):
     selector: str = "all"
 
 
-class RemoveRequest(Struct, frozen=True, kw_only=True):
+class Selection(Struct, frozen=True, kw_only=True):
     selector: str = "all"
+
+
+class PinRequest(Struct, frozen=True, kw_only=True):
+    selector: str
+    pinned: bool = True
+    version: str | None = None
+    """By default, the one that serves."""
+
+
+class Steering(Struct, frozen=True, kw_only=True):
+    action: Literal["pause", "resume", "abort"]
 
 
 class PreviewRequest(Struct, frozen=True, kw_only=True):
@@ -37,6 +85,8 @@ class PreviewRequest(Struct, frozen=True, kw_only=True):
     manifest: bytes | None = None
     name: str = ""
     version: str = ""
+    policy: Policy = Policy()
+    inherit: bool = True
 
 
 class DeviceStatus(Struct, frozen=True, kw_only=True):
@@ -53,7 +103,20 @@ class DeviceStatus(Struct, frozen=True, kw_only=True):
     kind: str
     online: bool
     simulated: bool
+    wave: int | None = None
+    """From 1."""
+    settled: bool = False
+    """Nothing more will happen here until someone acts."""
     proofs: tuple[ProofReport, ...] = ()
+    trials: tuple[Trial, ...] = ()
+
+
+class Rollout(Struct, frozen=True, kw_only=True):
+    state: RolloutState
+    wave: int
+    waves: int
+    reason: str
+    policy: Policy
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -62,6 +125,7 @@ class Status(Struct, frozen=True, kw_only=True):
     """Of the newest deployment; None if it removes the workload or gives devices different versions."""
     deployment: int | None
     """None in a dry run."""
+    rollout: Rollout | None = None
     devices: tuple[DeviceStatus, ...]
 
 
@@ -70,5 +134,6 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     action: Action
     version: str | None
     selector: str
+    state: RolloutState
     by: str
     time: datetime

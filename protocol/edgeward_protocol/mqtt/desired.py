@@ -31,6 +31,17 @@ class Endpoints(Struct, frozen=True, kw_only=True):
     mqtt: tuple[str, ...] = ()
 
 
+class ShadowPolicy(Struct, frozen=True, kw_only=True):
+    """How a candidate is judged beside the serving version."""
+
+    share: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    """Of the live inputs, which the candidate sees too."""
+    inputs: Annotated[int, Meta(ge=1, le=1_000_000)] = 20
+    min_agreement: Annotated[float, Meta(ge=0, le=1)] = 0.9
+    max_slowdown: Annotated[float, Meta(gt=0)] = 2.0
+    timeout_s: Seconds = 600.0
+
+
 class DesiredWorkload(Struct, frozen=True, kw_only=True):
     name: Word
     manifest: Digest | None = None
@@ -39,6 +50,11 @@ class DesiredWorkload(Struct, frozen=True, kw_only=True):
     requires: tuple[str, ...] = ()
     remove: bool = False
     """A workload that is merely not listed is left as it is."""
+    autotune: bool = True
+    shadow: ShadowPolicy | None = None
+    max_rate: Count | None = None
+    """Of the download, in bytes a second."""
+    override_hold: bool = False
 
 
 class Desired(Struct, frozen=True, kw_only=True):

@@ -40,6 +40,23 @@ class Serving(Struct, frozen=True, kw_only=True):
     variant: Word
 
 
+class Trial(Struct, frozen=True, kw_only=True):
+    """One way of running a bundle, as autotune measured it."""
+
+    variant: Word
+    runtime: Word
+    threads: Count | None = None
+    passed: bool
+    chosen: bool = False
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+    per_second: float | None = None
+    memory_bytes: Count | None = None
+    power_w: float | None = None
+    accuracy: float | None = None
+    """Agreement with the reference, from 0 to 1."""
+
+
 class WorkloadReport(Struct, frozen=True, kw_only=True):
     """The outcome of (name, manifest, attempt), and what serves meanwhile."""
 
@@ -53,6 +70,9 @@ class WorkloadReport(Struct, frozen=True, kw_only=True):
     bytes_downloaded: Count = 0
     bytes_total: Count = 0
     proofs: tuple[ProofReport, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    held: bool = False
+    """An application on the device said "not now"."""
 
 
 class Heartbeat(Struct, frozen=True, kw_only=True):
@@ -67,6 +87,8 @@ class Identity(Struct, frozen=True, kw_only=True):
     """The part of a report that seldom changes."""
 
     agent_version: Line
+    name: Line = ""
+    """As enrolled; only used for a device that a restored inventory does not know."""
     features: tuple[Line, ...] = ()
     capabilities: Capabilities = Capabilities()
 
