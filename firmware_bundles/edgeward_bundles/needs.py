@@ -20,3 +20,6 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gfx_override: bool = False
     """A GPU of the same family may stand in through HSA_OVERRIDE_GFX_VERSION, if it passes the proof."""
     number_formats: tuple[str, ...] = ()
+    """Names from `capabilities.Gpu.number_formats`, all of which the GPU must have."""
+    stand_in: bool = False
+    """The model was made by the simulator: no real device may take it."""
