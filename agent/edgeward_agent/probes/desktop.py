@@ -1,0 +1,76 @@
+"""The processor and memory of macOS and Windows, which have no /proc."""
+
+import ctypes
+import os
+import platform
+import sys
+from contextlib import suppress
+
+from edgeward_agent.probes.tree import fact
+from edgeward_protocol.capabilities import Capabilities, Cpu, Software
+
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+if sys.platform == "win32":
+    import winreg
+
+    # The PF_ constants of winnt.h.
+    _FEATURES = {"neon": 19, "sse4_1": 37, "sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41}
+
+    def _model() -> str | None:
+        processor = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, processor) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0])
+        return None
+
+    def _instruction_sets() -> list[str]:
+        return [
+            name for name, feature in _FEATURES.items() if ctypes.windll.kernel32.IsProcessorFeaturePresent(feature)
+        ]
+
+    def _memory_bytes() -> int | None:
+        kilobytes = ctypes.c_uint64()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value * 1024 or None
+
+else:
+    _FEATURES = {
+        "neon": "neon",
+        "asimddp": "arm.FEAT_DotProd",
+        "i8mm": "arm.FEAT_I8MM",
+        "bf16": "arm.FEAT_BF16",
+        "sse4_2": "sse4_2",
+        "avx": "avx1_0",
+        "avx2": "avx2_0",
+        "fma": "fma",
+        "avx512f": "avx512f",
+    }
+
+    def _sysctl(name: str) -> bytes:
+        value, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+        with suppress(AttributeError):
+            ctypes.CDLL(None).sysctlbyname(name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0))
+        return value.value
+
+    def _model() -> str | None:
+        return _sysctl("machdep.cpu.brand_string").decode(errors="replace")
+
+    def _instruction_sets() -> list[str]:
+        return [name for name, feature in _FEATURES.items() if _sysctl(f"hw.optional.{feature}")]
+
+    def _memory_bytes() -> int | None:
+        with suppress(ValueError, OSError):
+            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return None
+
+
+def probe_desktop() -> Capabilities:
+    machine = platform.machine().lower()
+    cpu = Cpu(
+        model=fact(_model()),
+        architecture=_ARCHITECTURES.get(machine, machine) or None,
+        cores=os.cpu_count(),
+        instruction_sets=tuple(sorted(_instruction_sets())),
+    )
+    software = Software(os=fact(platform.platform(terse=True)), kernel=fact(platform.release()))
+    return Capabilities(system=platform.system().lower(), cpu=cpu, memory_bytes=_memory_bytes(), software=software)

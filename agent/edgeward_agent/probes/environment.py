@@ -1,0 +1,85 @@
+"""The interpreter and environment of a worker. A service starts with none of what a login shell has set up."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgeward_agent.probes.hardware.board import device_tree
+from edgeward_agent.probes.tree import Tree
+from edgeward_agent.probes.typed_files import blaming, read_typed_text
+from edgeward_protocol.errors import BadInput
+
+PYNQ_VENV = "usr/local/share/pynq-venv"
+SETTINGS = "etc/edgeward/workers.env"
+WORKER_PYTHON = "EDGEWARD_WORKER_PYTHON"
+
+_SETTING = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*(?:\"([^\"\0]*)\"|'([^'\0]*)'|([^\"'#\0]*))")
+_log = logging.getLogger(__name__)
+
+
+def worker_python(root: Path) -> Path:
+    if chosen := _usable_settings(root).get(WORKER_PYTHON):
+        return Path(chosen)
+    pynq = root.absolute() / PYNQ_VENV / "bin/python3"
+    return pynq if os.access(pynq, os.X_OK) else Path(sys.executable)
+
+
+def worker_environment(root: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What is inherited wins over the vendors' defaults, and the device's workers.env wins over both."""
+    tree = Tree(root.absolute())
+    environment = {"PATH": os.defpath, **vendor_variables(tree), **inherited}
+    xrt = tree / "opt/xilinx/xrt"
+    searched = {
+        "PATH": [*tree.find(f"{PYNQ_VENV}/bin"), *xrt.find("bin"), *tree.find("opt/rocm/bin")],
+        "LD_LIBRARY_PATH": xrt.find("lib"),
+        "PYTHONPATH": xrt.find("python"),
+    }
+    for name, folders in searched.items():
+        if folders:
+            entries = [*(str(folder.path) for folder in folders), *environment.get(name, "").split(os.pathsep)]
+            environment[name] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
+    return environment | _usable_settings(root)
+
+
+def vendor_variables(root: Tree) -> dict[str, str]:
+    """What the scripts in /etc/profile.d and XRT's setup.sh would have set."""
+    variables = {}
+    if prefix := xrt_prefix(root):
+        variables["XILINX_XRT"] = str(prefix.path)
+    if root.has(PYNQ_VENV) and (board := device_tree(root).line("chosen/pynq_board") or root.line("etc/xocl.txt")):
+        variables["BOARD"] = board
+    if root.has("opt/rocm"):
+        variables["ROCM_PATH"] = str(root.path / "opt/rocm")
+    return variables
+
+
+def xrt_prefix(root: Tree) -> Tree | None:
+    """Boards keep XRT in /usr, and PCs in /opt."""
+    if root.has("opt/xilinx/xrt"):
+        return root / "opt/xilinx/xrt"
+    in_usr = root.find("usr/lib/libxrt_core*") or root.find("usr/lib/*-linux-gnu*/libxrt_core*")
+    return root / "usr" if in_usr else None
+
+
+def read_settings(root: Path) -> dict[str, str]:
+    """The operator's NAME=VALUE lines for workers. Nothing in a value is expanded."""
+    path = root / SETTINGS
+    settings = {}
+    with blaming(path):
+        for number, line in enumerate(map(str.strip, read_typed_text(path).splitlines() if path.is_file() else ()), 1):
+            if setting := _SETTING.fullmatch(line):
+                settings[setting[1]] = setting[2] or setting[3] or setting[4] or ""
+            elif line and not line.startswith("#"):
+                raise BadInput(f'line {number} is not NAME=VALUE; a value that holds "#" needs quotes')
+    return settings
+
+
+def _usable_settings(root: Path) -> dict[str, str]:
+    try:
+        return read_settings(root)
+    except BadInput as error:
+        _log.warning("ignoring %s", error)
+        return {}

@@ -1,0 +1,73 @@
+"""The DPU that is loaded now. Its fingerprint is in its registers, which `xdputil query` reads."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from edgeward_agent.probes.remembered import remembered
+from edgeward_agent.probes.tree import Tree, fact
+from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_protocol.capabilities import Dpu
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.wire import decode
+from edgeward_system.deadline import run_with_deadline
+
+QUERY_DEADLINE_S = 20.0
+
+_log = logging.getLogger(__name__)
+
+
+class _Kernel(Struct):
+    fingerprint: str | None = None
+    name: str | None = msgspec.field(default=None, name="DPU Arch")
+    mhz: float | None = msgspec.field(default=None, name="DPU Frequency (MHz)")
+
+
+class _Query(Struct):
+    kernels: list[_Kernel] = []
+
+
+def probe_dpu(root: Tree, cache: Path | None, environment: Mapping[str, str]) -> Dpu | None:
+    """Reading the registers of a DPU that is not there can hang the board, so the kernel must show one first."""
+    if not (signs := _signs_of_a_dpu(root)):
+        return None
+    loaded = [entry.text() for entry in root.find("sys/class/drm/renderD*/device/xclbinid")]
+    programmed = [entry.text("path") for entry in root.find("sys/kernel/config/device-tree/overlays/*")]
+    key = (signs, loaded, programmed, root.text("proc/sys/kernel/random/boot_id"), root.text("etc/vart.conf"))
+    try:
+        return remembered(cache, key, Dpu, lambda: _query(root, environment))
+    except EdgewardError as error:
+        _log.warning("a DPU is loaded, but its fingerprint is unknown: %s", error)
+        return Dpu()
+
+
+def _signs_of_a_dpu(root: Tree) -> list[str]:
+    """A compute unit of XRT's zocl driver, as `...,kernel:instance,address,status,usage`, or the DPU's own driver."""
+    units = [
+        line for entry in root.find("sys/class/drm/renderD*/device/kds_custat_raw") for line in entry.text().split()
+    ]
+    signs = [unit.rsplit(",", 2)[0] for unit in units if "dpu" in unit.lower()]
+    return [*signs, "dev/dpu"] if root.has("dev/dpu") else signs
+
+
+def _query(root: Tree, environment: Mapping[str, str]) -> Dpu:
+    command = [str(root.path / "usr/bin/xdputil"), "query"]
+    finished = run_with_deadline(command, seconds=QUERY_DEADLINE_S, environment=environment)
+    start, end = finished.output.find(b"{"), finished.output.rfind(b"}")
+    if finished.status or start < 0:
+        raise EdgewardError(f"xdputil query failed: {finished.last_lines}")
+    kernels = decode(finished.output[start : end + 1], _Query, "the output of xdputil query").kernels
+    # A softmax core is listed too, with no fingerprint.
+    cores = [kernel for kernel in kernels if kernel.fingerprint and kernel.fingerprint.strip("0x")]
+    if not cores:
+        raise EdgewardError("xdputil query lists no DPU with a fingerprint")
+    first = cores[0]
+    return Dpu(
+        fingerprint=str(Fingerprint.parse(first.fingerprint or "")),
+        name=fact(first.name),
+        cores=sum(core.fingerprint == first.fingerprint for core in cores),
+        mhz=round(first.mhz) if first.mhz and 0 < first.mhz < 1e5 else None,
+    )

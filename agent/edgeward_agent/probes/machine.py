@@ -1,0 +1,91 @@
+"""The whole probe."""
+
+import logging
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from edgeward_agent.probes.desktop import probe_desktop
+from edgeward_agent.probes.environment import worker_environment
+from edgeward_agent.probes.hardware.board import kind_of, read_nameplate
+from edgeward_agent.probes.hardware.board_table import KNOWN_BOARDS, Listing, look_up, read_table, table_paths
+from edgeward_agent.probes.hardware.cpu import probe_cpu
+from edgeward_agent.probes.hardware.dpu import probe_dpu
+from edgeward_agent.probes.hardware.fabric import probe_ai_engine, probe_fpga
+from edgeward_agent.probes.hardware.gpus import find_gpus
+from edgeward_agent.probes.hardware.memory import disk_space, memory_limit, read_meminfo
+from edgeward_agent.probes.hardware.npu import probe_npu
+from edgeward_agent.probes.identity import software_identity
+from edgeward_agent.probes.runtimes import probe_runtimes
+from edgeward_agent.probes.software import probe_software
+from edgeward_agent.probes.tree import Tree
+from edgeward_protocol.capabilities import Capabilities, Dpu
+from edgeward_protocol.errors import BadInput, EdgewardError
+
+SIMULATOR_FOLDER = "sys/firmware/simulator"
+"""No kernel has it, so a real device cannot pass for a simulated one by a stray file."""
+
+_log = logging.getLogger(__name__)
+
+
+def probe(root: Path, state: Path) -> Capabilities:
+    """Never fails. The answers of the two programs that it may run are kept in `state`."""
+    cache = state / "probe"
+    found = probe_hardware(root, state, cache=cache)
+    environment = worker_environment(root, os.environ)
+    try:
+        runtimes = probe_runtimes(root, cache / "runtimes.json", environment, software_identity(found))
+    except EdgewardError as error:
+        _log.warning("no runtime is usable: %s", error)
+        return found
+    return replace(found, runtimes=runtimes)
+
+
+def probe_hardware(root: Path, state: Path, *, cache: Path | None = None) -> Capabilities:
+    """Everything but the runtimes."""
+    tree = Tree(root.absolute())
+    plate = read_nameplate(tree)
+    listing = look_up(plate.names, (*_listed_by_users(root, state), *KNOWN_BOARDS))
+    found = probe_desktop() if tree.is_system_root and not tree.has("proc/cpuinfo") else _probe_linux(tree)
+    dpu = probe_dpu(tree, cache and cache / "dpu.json", worker_environment(root, os.environ))
+    if listing.fingerprint and not (dpu and dpu.fingerprint):
+        dpu = Dpu(fingerprint=listing.fingerprint)
+    disk_bytes, disk_free_bytes = disk_space(state)
+    found = replace(
+        found,
+        simulated=tree.has(SIMULATOR_FOLDER),
+        board=plate.model,
+        soc=plate.soc,
+        disk_bytes=disk_bytes,
+        disk_free_bytes=disk_free_bytes,
+        fpga=probe_fpga(tree, soc=plate.soc, part=listing.part, has_pynq=found.software.pynq is not None),
+        dpu=dpu,
+    )
+    return replace(found, kind=listing.kind or kind_of(found))
+
+
+def _probe_linux(root: Tree) -> Capabilities:
+    memory = read_meminfo(root)
+    return Capabilities(
+        system="linux" if root.has("proc") else None,
+        cpu=probe_cpu(root),
+        memory_bytes=memory.get("MemTotal"),
+        memory_limit_bytes=memory_limit(root, memory.get("MemTotal")),
+        # A kernel without CMA has no such line.
+        cma_bytes=memory.get("CmaTotal", 0 if "MemTotal" in memory else None),
+        ai_engine=probe_ai_engine(root),
+        npu=probe_npu(root),
+        gpus=tuple(node.gpu for node in find_gpus(root)),
+        software=probe_software(root),
+    )
+
+
+def _listed_by_users(root: Path, state: Path) -> list[Listing]:
+    listings = []
+    for path in table_paths(root, state):
+        try:
+            listings += read_table(path)
+        except BadInput as error:
+            _log.warning("ignoring %s", error)
+    return listings

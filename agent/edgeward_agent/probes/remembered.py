@@ -1,0 +1,36 @@
+"""Keeps the answer of a slow program until what it depends on changes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.digests import digest_of
+from edgeward_system.durable import write_durably
+
+T = TypeVar("T")
+
+
+class _Entry(Struct):
+    key: str
+    value: msgspec.Raw
+
+
+def remembered(cache: Path | None, depends_on: object, kind: type[T], ask: Callable[[], T]) -> T:
+    """A failure is not kept, and a cache that is damaged or cannot be written only costs time."""
+    if cache is None:
+        return ask()
+    key = digest_of(ascii(depends_on).encode())
+    with suppress(OSError, BadInput):
+        entry = decode(cache.read_bytes(), _Entry, cache.name)
+        if entry.key == key:
+            return decode(entry.value, kind, cache.name)
+    value = ask()
+    with suppress(OSError):
+        write_durably(cache, encode(_Entry(key, msgspec.Raw(encode(value)))))
+    return value

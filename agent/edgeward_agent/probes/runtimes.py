@@ -1,0 +1,59 @@
+"""Which runtimes load in the workers' interpreter. Another process finds out, so that none is imported here."""
+
+import os
+import site
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from edgeward_agent.probes.environment import worker_python
+from edgeward_agent.probes.remembered import remembered
+from edgeward_agent.probes.software import package_folders
+from edgeward_agent.probes.tree import Tree
+from edgeward_protocol import __version__
+from edgeward_protocol.capabilities import Runtime
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.serving.worker import RUNTIMES_MODULE
+from edgeward_protocol.wire import decode
+from edgeward_system.deadline import run_with_deadline
+
+# Importing PyTorch from a cold SD card is slow.
+DEADLINE_S = 120.0
+
+_LOADER_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "XILINX_XRT", "ROCM_PATH")
+
+
+def probe_runtimes(root: Path, cache: Path | None, environment: Mapping[str, str], drivers: str) -> tuple[Runtime, ...]:
+    """Asks again only when the packages, the loader's variables or `drivers` have changed."""
+    python = worker_python(root)
+    variables = [environment.get(name) for name in _LOADER_VARIABLES]
+    key = (__version__, str(python), drivers, variables, _installed(root, python, environment))
+    return remembered(cache, key, tuple[Runtime, ...], lambda: _ask(python, environment))
+
+
+def _ask(python: Path, environment: Mapping[str, str]) -> tuple[Runtime, ...]:
+    finished = run_with_deadline([python, "-m", RUNTIMES_MODULE], seconds=DEADLINE_S, environment=environment)
+    # Vendor libraries print banners as they load.
+    lists = [line for line in finished.output.splitlines() if line.startswith((b"[{", b"[]"))]
+    if finished.status or not lists:
+        raise EdgewardError(f"{python} cannot list its runtimes (status {finished.status}): {finished.last_lines}")
+    return decode(lists[-1], tuple[Runtime, ...], f"the list of runtimes from {python}")
+
+
+def _installed(root: Path, python: Path, environment: Mapping[str, str]) -> list[tuple[str, int]]:
+    """Every package on the interpreter's path, with the time at which its record was written."""
+    named = [*site.getsitepackages(), site.getusersitepackages(), *environment.get("PYTHONPATH", "").split(os.pathsep)]
+    folders = {
+        *(Path(name) for name in named if name),
+        *(folder.path for folder in package_folders(Tree(root))),
+        *(folder.path for folder in Tree(python.parent.parent).find("lib/python3*/site-packages")),
+    }
+    installed = []
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            installed += [
+                (entry.path, entry.stat().st_mtime_ns if entry.name.endswith("-info") else 0)
+                for entry in entries
+                if entry.name != "__pycache__"
+            ]
+    return sorted(installed)

@@ -1,0 +1,1 @@
+"""Simulated machines: a data file for each kind of board, and the files that its kernel would show."""

@@ -1,0 +1,167 @@
+"""What a board's data file holds."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from edgeward_agent.probes.machine import SIMULATOR_FOLDER
+from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_protocol.names import Line, Word
+from edgeward_protocol.wire import decode
+
+BOARD_COPY = f"{SIMULATOR_FOLDER}/board.json"
+
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Number = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+Few = Annotated[int, Meta(ge=1, le=1024)]
+Byte = Annotated[int, Meta(ge=1, le=255)]
+Version = Annotated[str, Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9}){0,4}(?!\n)$")]
+Gfx = Annotated[str, Meta(pattern=r"^gfx[0-9]{1,2}[0-9a-f]{2}(?!\n)$")]
+
+
+class Cpu(Struct, frozen=True, kw_only=True):
+    model: Line
+    architecture: Literal["x86_64", "aarch64", "armv7l"] = "x86_64"
+    cores: Few
+    mhz: Positive
+    flags: Annotated[str, Meta(max_length=4096)] = ""
+    """As in /proc/cpuinfo, between spaces."""
+    family: Number = 0
+    model_number: Number = 0
+    """On Arm, the `CPU part`."""
+
+
+class DeviceTree(Struct, frozen=True, kw_only=True):
+    model: Line
+    compatible: tuple[Line, ...]
+    pynq_board: Line | None = None
+
+
+class Fpga(Struct, frozen=True, kw_only=True):
+    part: Word
+    manager: Line
+    default_design: Word | None = None
+    """The dfx-mgr package that fills the slot at boot."""
+
+
+class Dpu(Struct, frozen=True, kw_only=True):
+    """The design that `speed` was measured on."""
+
+    name: Word
+    fingerprint: str
+    cores: Few = 1
+    batch: Few = 1
+    mhz: Number
+    loaded_at_boot: bool = False
+
+    def __post_init__(self) -> None:
+        Fingerprint.parse(self.fingerprint)
+
+
+class AiEngine(Struct, frozen=True, kw_only=True):
+    generation: Literal[1, 2]
+    columns: Byte
+    rows: Byte
+
+
+class Npu(Struct, frozen=True, kw_only=True):
+    name: Line
+    device_id: Number
+    revision: Number = 0
+    firmware: Version
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    name: Line
+    gfx: Gfx
+    device_id: Number = 0
+    compute_units: Few
+    vram_mib: Number
+    mhz: Positive
+    integrated: bool = False
+
+
+class Software(Struct, frozen=True, kw_only=True):
+    os: Line = "Ubuntu 24.04 LTS"
+    kernel: Line = "6.8.0"
+    xrt: Version | None = None
+    pynq: Version | None = None
+    vitis_ai: Version | None = None
+    rocm: Version | None = None
+    aocl: Version | None = None
+    dfx_mgr: Version | None = None
+
+
+class Speed(Struct, frozen=True, kw_only=True):
+    """Of the board's accelerator, or of its processor if it has none."""
+
+    points: Annotated[tuple[tuple[Positive, Positive], ...], Meta(min_length=1)]
+    """Pairs of a model's size in billions of operations, and its frames a second from one thread."""
+
+    def seconds(self, giga_operations: float) -> float:
+        """For one frame: on the line between the nearest points, and in proportion past the last."""
+        known = sorted((size, 1 / rate) for size, rate in self.points)
+        if giga_operations <= known[0][0]:
+            return known[0][1]
+        for (low, fast), (high, slow) in pairwise(known):
+            if giga_operations <= high:
+                return fast + (slow - fast) * (giga_operations - low) / (high - low)
+        return known[-1][1] * giga_operations / known[-1][0]
+
+
+class Power(Struct, frozen=True, kw_only=True):
+    sensor: Literal["ina260", "ina226", "rapl", "none"] = "rapl"
+    idle_w: Amount
+    cpu_w: Amount
+    """Added by a fully loaded processor."""
+    accelerator_idle_w: Amount = 0
+    accelerator_w: Amount = 0
+    """Added by a fully loaded accelerator."""
+
+
+class Thermal(Struct, frozen=True, kw_only=True):
+    sensor: Literal["k10temp", "ams", "iio-ams", "xadc", "sysmon"] = "k10temp"
+    c_per_w: Positive
+    """How far above the air each watt lifts the die, once settled."""
+    card_c_per_w: Positive = 0.15
+    """The same for a GPU on a card of its own."""
+    time_constant_s: Positive
+    throttle_c: Positive | None = None
+    """The die slows down to stay here. Programmable logic does not: it just gets hotter."""
+
+
+class Board(Struct, frozen=True, kw_only=True):
+    kind: Word
+    description: Line = ""
+    memory_mib: Number
+    cma_mib: Number = 0
+    cpu: Cpu
+    device_tree: DeviceTree | None = None
+    fpga: Fpga | None = None
+    dpu: Dpu | None = None
+    ai_engine: AiEngine | None = None
+    npu: Npu | None = None
+    gpus: Annotated[tuple[Gpu, ...], Meta(max_length=64)] = ()
+    software: Software = Software()
+    speed: Speed
+    power: Power
+    thermal: Thermal
+
+    def __post_init__(self) -> None:
+        if self.cma_mib >= self.memory_mib:
+            raise ValueError(f"cma_mib is {self.cma_mib}: it must be below memory_mib, which is {self.memory_mib}")
+        if (self.dpu or self.ai_engine) and not self.fpga:
+            raise ValueError("a board with [dpu] or [ai_engine] needs an [fpga] too")
+
+    @property
+    def card(self) -> Gpu | None:
+        """The GPU that carries the accelerator's load."""
+        return next((gpu for gpu in self.gpus if not gpu.integrated), None)
+
+
+def board_under(root: Path) -> Board:
+    """The board of a machine that has booted there."""
+    return decode((root / BOARD_COPY).read_bytes(), Board, str(root / BOARD_COPY))
