@@ -39,7 +39,9 @@ def probe_software(root: Tree) -> Software:
         rocm=_first_version(rocm_home.text(".info/version")) if rocm_home else UNKNOWN if rocm_libraries else None,
         rocm_libraries=rocm_libraries,
         aocl=_first_version(aocl_home.name) if aocl_home else None,
-        aocl_libraries=_versions(_AOCL, _libraries(aocl_home, "*/lib", "*/lib_LP64")) if aocl_home else {},
+        aocl_libraries=_versions(_AOCL, _libraries(aocl_home, "*/lib", "*/lib_LP64", "*/[SM]T/lib"))
+        if aocl_home
+        else {},
     )
 
 

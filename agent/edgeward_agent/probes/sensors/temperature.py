@@ -36,10 +36,7 @@ def _iio_temperatures(chip: Tree) -> list[float]:
             millidegrees.append((raw + offset) * scale)
     # Versal's monitor gives processed values, beside the lowest and highest that it has ever seen.
     processed = [entry for entry in chip.find("in_temp*_input") if not re.search("min|max", entry.name)]
-    for value in (decimal(entry.text()) for entry in processed):
-        # Its older drivers give whole degrees.
-        millidegrees.append(value * 1000 if value is not None and abs(value) <= _HOTTEST_C else value)
-    return _plausible(millidegrees)
+    return _plausible([*millidegrees, *(decimal(entry.text()) for entry in processed)])
 
 
 def _named(root: Tree, pattern: str, name_file: str) -> list[Tree]:

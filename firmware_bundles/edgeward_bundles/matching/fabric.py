@@ -1,0 +1,96 @@
+"""What a variant asks of programmable logic, a DPU or an NPU."""
+
+from collections.abc import Iterator
+
+from edgeward_bundles.manifest import Variant
+from edgeward_bundles.matching.host import provider_of
+from edgeward_bundles.matching.mismatch import Mismatch, listed
+from edgeward_bundles.overlay import Overlay
+from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_overlays.parts import die_of
+from edgeward_protocol.capabilities import DFX_MGR, FPGA_MANAGER, PYNQ, Capabilities, Fpga
+from edgeward_protocol.errors import BadInput
+
+
+def check_fabric(variant: Variant, device: Capabilities) -> Iterator[Mismatch]:
+    overlay, needs = variant.overlay, variant.needs
+    if (needs.stand_in or (overlay and overlay.stand_in)) and not device.simulated:
+        yield Mismatch("simulated", "a simulated device, as its files are stand-ins", "a real one")
+    if overlay:
+        yield from _check_fpga(overlay, device.fpga)
+        yield from _check_own_overlay(variant, overlay)
+    elif provider_of(variant) == "vitisai" and not (device.dpu or needs.fingerprint):
+        yield from _check_npu(device)
+    elif provider_of(variant) in ("dpu", "vitisai") or needs.fingerprint or needs.overlay_kind:
+        yield from _check_loaded_dpu(variant, device)
+
+
+def ways_to_program(overlay: Overlay, fpga: Fpga) -> tuple[str, ...]:
+    """Those of the device's programmers for which the overlay has the files."""
+    container = overlay.image.lower().endswith(".xclbin")
+    suits = {
+        PYNQ: container or overlay.hwh is not None,
+        DFX_MGR: not container and overlay.dtbo is not None,
+        FPGA_MANAGER: not container and (fpga.takes_dtbo if overlay.dtbo else fpga.takes_images),
+    }
+    return tuple(name for name in fpga.programmers if suits.get(name))
+
+
+def _check_fpga(overlay: Overlay, fpga: Fpga | None) -> Iterator[Mismatch]:
+    """PYNQ and the kernel compare no parts, so an overlay or a board whose part is unknown is refused."""
+    if fpga is None:
+        yield Mismatch("fpga.part", overlay.part or "an FPGA", "no FPGA")
+        return
+    if overlay.part is None:
+        yield Mismatch("overlay.part", "an overlay that names its part (add its .hwh)", "none")
+    elif fpga.part is None:
+        yield Mismatch("fpga.part", overlay.part, "an unknown part (list the board in its boards.toml)")
+    elif die_of(overlay.part) != die_of(fpga.part):
+        yield Mismatch("fpga.part", overlay.part, fpga.part)
+    elif not ways_to_program(overlay, fpga):
+        yield Mismatch("fpga.programmers", _what_would_program(overlay), listed(fpga.programmers))
+
+
+def _what_would_program(overlay: Overlay) -> str:
+    if overlay.image.lower().endswith(".xclbin"):
+        return "pynq for an .xclbin"
+    kernel = "dfx-mgr or configfs for its .dtbo" if overlay.dtbo else "a .dtbo or an FPGA manager that loads by name"
+    return f"pynq or {kernel}" if overlay.hwh else f"an .hwh with pynq or {kernel}"
+
+
+def _check_own_overlay(variant: Variant, overlay: Overlay) -> Iterator[Mismatch]:
+    """The build checks these too, but a manifest can come from anywhere."""
+    needs = variant.needs
+    if needs.overlay_kind and needs.overlay_kind != overlay.kind:
+        yield Mismatch("overlay.kind", needs.overlay_kind, overlay.kind)
+    if needs.fingerprint and overlay.fingerprint:
+        yield from _check_fingerprint("overlay.fingerprint", needs.fingerprint, overlay.fingerprint)
+
+
+def _check_loaded_dpu(variant: Variant, device: Capabilities) -> Iterator[Mismatch]:
+    needs = variant.needs
+    if device.dpu is None:
+        found = "none loaded (give the variant an overlay)" if device.fpga else "no DPU"
+        yield Mismatch("dpu", needs.fingerprint or f"a DPU for {needs.overlay_kind or 'cnn'} models", found)
+    elif needs.fingerprint:
+        yield from _check_fingerprint("dpu.fingerprint", needs.fingerprint, device.dpu.fingerprint)
+    elif needs.overlay_kind not in (None, "cnn"):
+        yield Mismatch("overlay.kind", str(needs.overlay_kind), "a cnn DPU")
+
+
+def _check_fingerprint(field: str, needed: str, found: str | None) -> Iterator[Mismatch]:
+    """VART aborts the process on a mismatch, so it must be caught before loading."""
+    try:
+        differences = Fingerprint.parse(needed).differences(Fingerprint.parse(found or ""))
+    except BadInput:
+        yield Mismatch(field, needed, found or "a DPU whose fingerprint is unknown")
+        return
+    if differences:
+        yield Mismatch(field, needed, f"{found} ({', '.join(map(str, differences))})")
+
+
+def _check_npu(device: Capabilities) -> Iterator[Mismatch]:
+    if device.npu is None:
+        yield Mismatch("npu", "a Ryzen AI NPU or a loaded DPU", "neither")
+    elif device.npu.driver is None:
+        yield Mismatch("npu.driver", "amdxdna", "none")
