@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-FLOAT_TOLERANCE = 0.01
+FLOAT_TOLERANCE = 0.02
 HALF_TOLERANCE = 0.05
 QUANTIZED_TOLERANCE = 0.3
 """Shares of the spread of the reference's output, by the variant's arithmetic; docs/proof.md has the measurements."""

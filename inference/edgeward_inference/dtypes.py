@@ -30,7 +30,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if name in NARROW_FLOATS:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return narrow
     return np.dtype(object if name == STRING else name)
 
 

@@ -1,0 +1,120 @@
+"""From a bundle.toml or a bare model to a bundle. Equal files give an equal bundle."""
+
+import re
+import tempfile
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from edgeward_bundles.folder import Bundle
+from edgeward_bundles.manifest import Manifest, parse_manifest
+from edgeward_compiler.contents import Contents
+from edgeward_compiler.proofs.proof import make_proof
+from edgeward_compiler.proofs.reference import load_reference
+from edgeward_compiler.recipes.places import Origin, nearest
+from edgeward_compiler.recipes.reading import read_recipe
+from edgeward_compiler.recipes.recipe import Recipe, TaskKeys, VariantKeys
+from edgeward_compiler.tasks.task import make_task
+from edgeward_compiler.variants.built import Built
+from edgeward_compiler.variants.kinds import build_variant
+from edgeward_protocol import features
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.names import MAX_NAME_CHARACTERS, check_version, check_word
+from edgeward_protocol.wire import encode
+from edgeward_system.digests import hexadecimal
+
+RECIPE_NAME = "bundle.toml"
+_TASK_FEATURES = {"classify": features.CLASSIFY, "detect": features.DETECT}
+
+
+def build(
+    path: Path,
+    scratch: Path,
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    task: str | None = None,
+    labels: Path | None = None,
+    samples: Path | None = None,
+) -> Bundle:
+    """The keyword arguments override the file. Some of the bundle's files are written below `scratch`."""
+    origin, recipe = _open(path)
+    name = check_word(_first(name, recipe.name) or _default_name(origin.path), "bundle name")
+    version = _first(version, recipe.version)
+    if version is not None:
+        check_version(version)
+    task_keys = recipe.task if task is None else structs.replace(recipe.task or TaskKeys(), kind=task)
+    if labels and not task_keys:
+        raise BadInput(f"the labels {labels} need a task: add --task classify or --task detect")
+    if samples is None and recipe.proof.inputs is not None:
+        samples = origin.find(recipe.proof.inputs, "inputs under [proof]", may_be_folder=True)
+
+    contents = Contents()
+    variants = _build_variants(recipe, origin, contents)
+    reference = load_reference(_reference_path(recipe, origin, variants))
+    settled = make_task(task_keys, reference, origin, labels) if task_keys else None
+    scratch.mkdir(parents=True, exist_ok=True)
+    proof, proof_files = make_proof(
+        recipe.proof,
+        reference,
+        settled,
+        samples=samples,
+        tolerances={built.variant.name: built.tolerance for built in variants},
+        contents=contents,
+        scratch=Path(tempfile.mkdtemp(prefix="proof-", dir=scratch)),
+    )
+    requires = {features.MANIFEST_V1, *(feature for built in variants for feature in built.requires)}
+    manifest = Manifest(
+        name=name,
+        version="",
+        requires=tuple(sorted(requires | ({_TASK_FEATURES[settled.kind]} if settled else set()))),
+        variants=tuple(built.variant for built in variants),
+        task=settled,
+        proof=proof,
+        proof_files=proof_files,
+    )
+    manifest = structs.replace(manifest, version=version or hexadecimal(manifest.content)[:12])
+    # What a device would refuse is refused here.
+    return Bundle(parse_manifest(encode(manifest)), contents.sources)
+
+
+def _first(given: str | None, written: str | None) -> str | None:
+    return written if given is None else given
+
+
+def _open(path: Path) -> tuple[Origin, Recipe]:
+    if path.is_dir():
+        path /= RECIPE_NAME
+    if not path.is_file():
+        raise BadInput(f"{path} does not exist{nearest(path)}")
+    if path.suffix.lower() == ".toml":
+        return Origin(path), read_recipe(path)
+    return Origin(path), Recipe(variants=(VariantKeys(model=path.name),))
+
+
+def _default_name(path: Path) -> str:
+    stem = path.resolve().parent.name if path.name.lower() == RECIPE_NAME else path.stem
+    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", plain).strip("._-")[:MAX_NAME_CHARACTERS] or "model"
+
+
+def _build_variants(recipe: Recipe, origin: Origin, contents: Contents) -> list[Built]:
+    variants: list[Built] = []
+    for keys in recipe.variants:
+        tolerance = recipe.proof.tolerance if keys.tolerance is None else keys.tolerance
+        built = build_variant(structs.replace(keys, tolerance=tolerance), origin, contents)
+        # Names are folders, and some file systems ignore case.
+        if any(built.variant.name.lower() == other.variant.name.lower() for other in variants):
+            raise BadInput(f'{origin.path} has two variants named "{built.variant.name}": give each a name of its own')
+        variants.append(built)
+    return variants
+
+
+def _reference_path(recipe: Recipe, origin: Origin, variants: Sequence[Built]) -> Path:
+    if recipe.proof.reference is not None:
+        return origin.find(recipe.proof.reference, "reference under [proof]")
+    if path := next((built.reference for built in variants if built.reference), None):
+        return path
+    raise BadInput(f"{origin.path} has no ONNX variant to give expected outputs: name one as `reference` under [proof]")

@@ -1,0 +1,95 @@
+"""Puts a bundle's proof together."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from edgeward_bundles.manifest import File
+from edgeward_bundles.proof import Proof
+from edgeward_bundles.task import Task
+from edgeward_compiler.contents import Contents
+from edgeward_compiler.proofs.cases import Answered, answer_sample, answer_seeded
+from edgeward_compiler.proofs.reference import Reference
+from edgeward_compiler.proofs.samples import find_samples
+from edgeward_compiler.recipes.recipe import ProofKeys
+from edgeward_inference.proof.cases import read_input
+from edgeward_inference.proof.judging import answers_differ, emptiness
+from edgeward_inference.proof.sketches import encode_sketch, sketch
+from edgeward_inference.workload import Workload
+from edgeward_protocol.errors import BadInput, suggest
+
+_RANDOM_OPERATORS = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+_REPEATS = 32
+"""A coin that falls the same way this often is taken for no coin."""
+
+
+def make_proof(
+    keys: ProofKeys,
+    reference: Reference,
+    task: Task | None,
+    *,
+    samples: Path | None,
+    tolerances: dict[str, float],
+    contents: Contents,
+    scratch: Path,
+) -> tuple[Proof, tuple[File, ...]]:
+    outputs = [spec.name for spec in reference.model.outputs]
+    for name in keys.ignore:
+        if name not in outputs:
+            raise BadInput(f'[proof] ignores "{name}", which is no output of {reference.path}{suggest(name, outputs)}')
+    if set(keys.ignore) == set(outputs):
+        raise BadInput(f"[proof] ignores every output of {reference.path}, so it would prove nothing")
+    workload = Workload(reference.session.run, reference.model.inputs, task)
+    answers = _answer_all(workload, reference.path, samples, scratch)
+    random = _random_outputs(workload, answers[0]) if _RANDOM_OPERATORS & set(reference.model.operators) else []
+    files = []
+    for answered in answers:
+        assert answered.case.expected
+        expected = scratch / Path(answered.case.expected).name
+        expected.write_bytes(encode_sketch(answered.expected))
+        files += [contents.add(answered.source, answered.case.input), contents.add(expected, answered.case.expected)]
+    usual = Proof()
+    proof = Proof(
+        reference=contents.digest(reference.path),
+        cases=tuple(answered.case for answered in answers),
+        tolerances=tolerances,
+        ignore=tuple(sorted({*keys.ignore, *random})),
+        min_agreement=usual.min_agreement if keys.min_agreement is None else keys.min_agreement,
+        min_accelerator_share=usual.min_accelerator_share
+        if keys.min_accelerator_share is None
+        else keys.min_accelerator_share,
+        max_p99_ms=keys.max_p99_ms,
+        max_memory_bytes=None if keys.max_memory_mb is None else round(keys.max_memory_mb * 1e6),
+        warm_up_s=keys.warm_up_s or usual.warm_up_s,
+        deadline_s=keys.deadline_s or usual.deadline_s,
+    )
+    return proof, tuple(files)
+
+
+def _answer_all(workload: Workload, model: Path, samples: Path | None, scratch: Path) -> Sequence[Answered]:
+    if samples is None:
+        return answer_seeded(workload, model, scratch)
+    answers = [answer_sample(workload, source, number) for number, source in enumerate(find_samples(samples))]
+    expected = [answered.expected for answered in answers]
+    if empty := emptiness(workload.task, expected, expected):
+        raise BadInput(f"{samples} would make an empty proof: {empty}. Add samples that show what the model is for")
+    if not answers_differ(expected, (), by=0):
+        # One answer cannot show an accelerator that is stuck on it. A model that takes no seeded input does without.
+        with suppress(BadInput):
+            answers += answer_seeded(workload, model, scratch)
+    return answers
+
+
+def _random_outputs(workload: Workload, answered: Answered) -> list[str]:
+    given, first = read_input(answered.case, answered.source), answered.expected
+    random: set[str] = set()
+    for _ in range(_REPEATS):
+        again = sketch(workload.answer(given))
+        random |= {
+            name for name in first.values if answers_differ([first, again], [*first.values.keys() - {name}], by=1e-4)
+        }
+        if len(random) == len(first.values):
+            break
+    return sorted(random)

@@ -1,0 +1,41 @@
+"""The model that gives the expected outputs, on this machine's ONNX Runtime."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeward_bundles.models.onnx_file import OnnxModel
+from edgeward_compiler.variants.onnx_variant import read_servable
+from edgeward_inference.runtimes import onnx_limits
+from edgeward_inference.runtimes.onnx_session import OnnxSession
+from edgeward_protocol.errors import BadInput, EdgewardError
+
+
+@dataclass(frozen=True)
+class Reference:
+    path: Path
+    model: OnnxModel
+    session: OnnxSession
+
+
+def load_reference(path: Path) -> Reference:
+    model = read_servable(path)
+    try:
+        return Reference(path, model, OnnxSession(path))
+    except EdgewardError as error:
+        raise BadInput(
+            f"{path} must run on this machine to give the proof's expected outputs, but {_why_not(model) or error}. "
+            "To deploy it all the same, name an equivalent model that runs here as `reference` under [proof]"
+        ) from None
+
+
+def _why_not(model: OnnxModel) -> str | None:
+    for what, needed, limit in (
+        ("IR version", model.ir_version, onnx_limits.max_ir_version()),
+        ("opset", model.opset or 0, onnx_limits.max_opset()),
+    ):
+        if needed > limit:
+            return (
+                f"it has {what} {needed} and ONNX Runtime here takes up to {limit}: "
+                f"upgrade onnxruntime, or export it with {what} {limit} or lower"
+            )
+    return None

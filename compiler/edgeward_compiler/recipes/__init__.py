@@ -1,0 +1,1 @@
+"""What an author writes: bundle.toml and labels."""

@@ -1,0 +1,37 @@
+"""Finds the files that an author names."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeward_protocol.errors import BadInput, suggest
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The bundle.toml or bare model that a build starts from."""
+
+    path: Path
+
+    def find(self, written: str, key: str, *, may_be_folder: bool = False) -> Path:
+        """Backslashes separate too, so that a file written on Windows builds anywhere."""
+        if not written.isprintable():
+            raise BadInput(f"{self.path}: {key} is {written!r}: in double quotes a backslash is an escape, so write /")
+        path = self.path.parent / written.replace("\\", "/")
+        if os.path.isfile(path) or (may_be_folder and os.path.isdir(path)):  # noqa: PTH112, PTH113 (these never raise)
+            return path
+        if os.path.isdir(path):  # noqa: PTH112
+            raise BadInput(f'{self.path}: {key} names "{written}", which is a folder: name the file')
+        raise BadInput(f'{self.path}: {key} names "{written[:200]}", which does not exist{nearest(path)}')
+
+
+def nearest(missing: Path) -> str:
+    try:
+        return suggest(missing.name, [path.name for path in missing.parent.iterdir() if not is_clutter(path)])
+    except OSError:
+        return ""
+
+
+def is_clutter(path: Path) -> bool:
+    """What file managers and archivers leave behind."""
+    return path.name.startswith(".") or path.name.lower() in ("thumbs.db", "desktop.ini", "__macosx")

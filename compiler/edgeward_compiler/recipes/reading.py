@@ -1,0 +1,97 @@
+"""Reads bundle.toml, and words its faults for the person who typed it."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import tomllib
+from msgspec import Struct, structs
+
+from edgeward_compiler.recipes.recipe import ProofKeys, Recipe, TaskKeys, VariantKeys
+from edgeward_compiler.recipes.text_files import read_text
+from edgeward_protocol.errors import BadInput, suggest
+
+S = TypeVar("S", bound=Struct)
+
+_OTHER_WORDS = {"std": "deviation", "samples": "inputs", "type": "kind", "nms": "iou", "path": "model", "file": "model"}
+_TABLES: dict[str, type[Struct]] = {"[task]": TaskKeys, "[proof]": ProofKeys, "[[variant]]": VariantKeys}
+_TYPE_WORDS = {
+    "str": "text in quotes",
+    "float": "a number",
+    "int": "a whole number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
+}
+
+
+def read_recipe(path: Path) -> Recipe:
+    document = _parse(path)
+    _check_keys(document, Recipe, f"{path}: the top level")
+    variants = document.pop("variant", [])
+    if not (isinstance(variants, list) and variants):
+        raise BadInput(f"{path} needs one or more variants, each under a heading with double brackets: [[variant]]")
+    task, proof = document.pop("task", None), document.pop("proof", {})
+    return structs.replace(
+        _convert(document, Recipe, f"{path}: the top level"),
+        task=None if task is None else _convert(task, TaskKeys, f"{path}: [task]"),
+        proof=_convert(proof, ProofKeys, f"{path}: [proof]"),
+        variants=tuple(
+            _convert(table, VariantKeys, f"{path}: variant {_title(table, number)}")
+            for number, table in enumerate(variants, 1)
+        ),
+    )
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = text.split("\n")[int(line[1]) - 1].strip()[:120] if line else ""
+        fix = "; write paths with / or in 'single quotes'" if "\\" in quoted else ""
+        raise BadInput(f"{path} is not valid TOML: {error}{quoted and ': '}{quoted}{fix}") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply") from None
+
+
+def _title(table: Any, number: int) -> str:
+    name = table.get("name") if isinstance(table, dict) else None
+    return f'"{name[:80]}"' if isinstance(name, str) else str(number)
+
+
+def _keys(kind: type[Struct]) -> list[str]:
+    return [field.encode_name for field in structs.fields(kind)]
+
+
+def _check_keys(table: dict[str, Any], kind: type[Struct], where: str) -> None:
+    known = _keys(kind)
+    for key in (key for key in table if key not in known):
+        homes = [heading for heading, other in _TABLES.items() if key in _keys(other)]
+        if _OTHER_WORDS.get(key) in known:
+            fix = suggest(_OTHER_WORDS[key], known)
+        elif key in _keys(Recipe):
+            fix = "; it belongs at the top of the file, before any [heading]"
+        else:
+            fix = f"; it belongs under {homes[0]}" if homes else suggest(key, known)
+        raise BadInput(f'{where} has no key "{key[:80]}"{fix}')
+
+
+def _convert(table: Any, kind: type[S], where: str) -> S:
+    if not isinstance(table, dict):
+        raise BadInput(f"{where} is {str(table)[:80]!r}, but must be a table: a heading with keys under it")
+    _check_keys(table, kind, where)
+    for key, value in table.items():
+        try:
+            msgspec.convert({key: value}, kind)
+        except msgspec.ValidationError as error:
+            needed = re.sub(r"`(.*?)`", _in_words, re.split(r", got | - at ", str(error))[0].removeprefix("Expected "))
+            spelt = msgspec.json.encode(value).decode()[:80]
+            raise BadInput(f"{where} has {key} = {spelt}, but needs {needed}") from None
+    return msgspec.convert(table, kind)
+
+
+def _in_words(types: re.Match[str]) -> str:
+    return " or ".join(_TYPE_WORDS.get(name, name) for name in types[1].split(" | ") if name != "null")

@@ -1,0 +1,63 @@
+"""The keys of bundle.toml. None means that the build chooses."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Number = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Side = Annotated[int, Meta(ge=1, le=8192)]
+
+
+class TaskKeys(Struct, frozen=True, kw_only=True):
+    kind: str | None = None
+    labels: str | tuple[str, ...] | None = None
+    size: Side | tuple[Side, Side] | None = None
+    resize: str | None = None
+    short_side: Side | None = None
+    filter: str | None = None
+    pad: Annotated[int, Meta(ge=0, le=255)] = 114
+    colour: str | None = None
+    layout: str | None = None
+    scale: Positive | tuple[Positive, ...] | None = None
+    mean: Number | tuple[Number, ...] | None = None
+    deviation: Positive | tuple[Positive, ...] | None = None
+    decoder: str | None = None
+    output: str | None = None
+    threshold: Share | None = None
+    iou: Share = 0.45
+    top_k: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+
+
+class ProofKeys(Struct, frozen=True, kw_only=True):
+    reference: str | None = None
+    inputs: str | None = None
+    tolerance: Annotated[float, Meta(ge=0, le=10)] | None = None
+    ignore: tuple[str, ...] = ()
+    min_agreement: Share | None = None
+    min_accelerator_share: Share | None = None
+    max_p99_ms: Positive | None = None
+    max_memory_mb: Positive | None = None
+    warm_up_s: Positive | None = None
+    deadline_s: Positive | None = None
+
+
+class VariantKeys(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    runtime: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    overlay: str | None = None
+    options: dict[str, str | bool | int | float] = {}
+    tolerance: Annotated[float, Meta(ge=0, le=10)] | None = None
+    gfx: tuple[str, ...] = ()
+    gfx_override: bool = False
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    version: str | None = None
+    task: TaskKeys | None = None
+    proof: ProofKeys = ProofKeys()
+    variants: tuple[VariantKeys, ...] = field(default=(), name="variant")

@@ -1,0 +1,1 @@
+"""Makes the task of a bundle."""

@@ -1,0 +1,37 @@
+"""What every kind of variant is given, and what it gives back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeward_bundles.manifest import Variant
+from edgeward_compiler.contents import Contents
+from edgeward_compiler.recipes.places import Origin
+from edgeward_compiler.recipes.recipe import VariantKeys
+from edgeward_protocol.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str
+    runtime: str
+    keys: VariantKeys
+    origin: Origin
+    contents: Contents
+
+    def find(self, key: str, written: str | None) -> Path:
+        if written is None:
+            raise self.fault(f'needs the key "{key}"')
+        return self.origin.find(written, f'{key} of variant "{self.name}"')
+
+    def fault(self, text: str) -> BadInput:
+        return BadInput(f'{self.origin.path}: variant "{self.name}" {text}')
+
+
+@dataclass(frozen=True)
+class Built:
+    variant: Variant
+    tolerance: float
+    """What its arithmetic can honestly reach."""
+    reference: Path | None = None
+    """An ONNX file of its own, which may give the expected outputs."""
+    requires: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The check that a variant passes on a device before it serves."""

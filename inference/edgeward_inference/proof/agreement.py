@@ -1,0 +1,80 @@
+"""How far two answers agree: as tensors, as classes, or as boxes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgeward_bundles.task import Task
+from edgeward_inference.dtypes import Array, is_float, name_of
+from edgeward_inference.tasks.boxes import overlaps
+from edgeward_protocol.serving.calls import Result
+
+Results = Sequence[Result]
+
+MATCHING_IOU = 0.5
+NEAR_TIE = 0.7
+"""A class that the reference scored at this share of its best is as good an answer."""
+
+
+def tensor_error(expected: Array, found: Array) -> float:
+    """For quantities, the root-mean-square difference as a share of the expected values' standard deviation.
+
+    A plain cosine or a share of the magnitude would hide faults: the logits of different pictures share most of
+    their mean. For indices, flags and text, it is the share of the elements that differ.
+    """
+    if not expected.size:
+        return 0.0
+    if not (_is_quantity(expected) and _is_quantity(found)):
+        return float(np.mean(expected.astype(object) != found.astype(object)))
+    wanted, got = expected.astype(np.float64), found.astype(np.float64)
+    # A mask's -inf is a right answer where the reference has it too.
+    compared = np.isfinite(wanted) | (wanted != got)
+    wanted, got = wanted[compared], got[compared]
+    if not (np.isfinite(wanted).all() and np.isfinite(got).all()):
+        return float("inf")
+    if np.array_equal(wanted, got):
+        return 0.0
+    # An output that hardly varies is held to its size instead, and one of zeros to rounding noise.
+    spread = max(float(wanted.std()), 0.05 * _rms(wanted), 1e-6)
+    return _rms(got - wanted) / spread
+
+
+def result_agreement(task: Task, pairs: Sequence[tuple[Results, Results]], *, benefit: float = 0.0) -> float:
+    """From 0 to 1, over pairs of expected and found results. `benefit` is a weight that counts as matched."""
+    if task.kind == "classify":
+        return sum(_same_class(*pair) for pair in pairs) / len(pairs)
+    weights = [_matched_weight(*pair, task.threshold) for pair in pairs]
+    matched, total = (benefit + sum(each) for each in zip(*weights, strict=True))
+    return matched / total if total else 1.0
+
+
+def _is_quantity(array: Array) -> bool:
+    return is_float(name_of(array)) or name_of(array) in ("int8", "uint8", "int16", "uint16")
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _same_class(expected: Results, found: Results) -> bool:
+    if not (expected and found):
+        return not (expected or found)
+    return any(each.index == found[0].index and each.score >= NEAR_TIE * expected[0].score for each in expected)
+
+
+def _matched_weight(expected: Results, found: Results, threshold: float) -> tuple[float, float]:
+    """A box weighs what its score has above the threshold, so one that flickers at the threshold hardly counts."""
+
+    def weight(result: Result) -> float:
+        return max(result.score - threshold, 0) + 0.01
+
+    matched, free = 0.0, list(found)
+    for wanted in expected:
+        rivals = [each for each in free if each.index == wanted.index and each.box]
+        if rivals and wanted.box:
+            shares = overlaps(np.array(wanted.box), np.array([each.box for each in rivals]))
+            if shares.max() >= MATCHING_IOU:
+                partner = rivals[int(shares.argmax())]
+                free.remove(partner)
+                matched += weight(wanted) + weight(partner)
+    return matched, sum(map(weight, (*expected, *found)))

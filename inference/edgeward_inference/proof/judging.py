@@ -1,0 +1,160 @@
+"""Whether a variant has proved itself: values in, a report out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeward_bundles.proof import QUANTIZED_TOLERANCE, Proof
+from edgeward_bundles.task import Task
+from edgeward_inference.feeding import spell_shape
+from edgeward_inference.proof.agreement import result_agreement, tensor_error
+from edgeward_inference.proof.sketches import Sketch
+from edgeward_inference.tasks.results import decoded_output
+from edgeward_protocol.quantities import format_bytes
+from edgeward_protocol.serving.proofs import Check, ProofReport
+from edgeward_protocol.serving.worker import Timed
+
+
+@dataclass(frozen=True)
+class Trial:
+    expected: Sketch
+    found: Sketch
+    is_sample: bool = False
+    """A real input, whose results mean something; a seeded one is compared on its tensors alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    trials: Sequence[Trial]
+    timed: Timed | None = None
+    memory_bytes: int | None = None
+    accelerator_share: float | None = None
+
+
+def judge(proof: Proof, task: Task | None, variant: str, evidence: Evidence) -> ProofReport:
+    trials = evidence.trials
+    checks, accuracy = [_check_substance(task, trials)], None
+    if trials:
+        answer_checks, accuracy = compare(proof, task, variant, trials)
+        checks += [*answer_checks, _check_variety(proof, trials)]
+    checks += _check_limits(proof, evidence)
+    return ProofReport(
+        variant=variant,
+        passed=all(check.passed for check in checks),
+        reason=reason(checks),
+        checks=tuple(checks),
+        p50_ms=evidence.timed.p50_ms if evidence.timed else None,
+        p99_ms=evidence.timed.p99_ms if evidence.timed else None,
+        memory_bytes=evidence.memory_bytes,
+        accuracy=accuracy,
+        accelerator_share=evidence.accelerator_share,
+    )
+
+
+def reason(checks: Sequence[Check]) -> str:
+    return "; ".join([check.detail for check in checks if not check.passed][:4])
+
+
+def compare(proof: Proof, task: Task | None, variant: str, trials: Sequence[Trial]) -> tuple[list[Check], float]:
+    """The checks of the answers themselves, and their agreement from 0 to 1."""
+    with_nan = sorted({name for trial in trials for name in trial.found.with_nan})
+    detail = f'output "{with_nan[0]}" holds NaN' if with_nan else "no output holds NaN"
+    checks, errors = [Check(name="nan", passed=not with_nan, detail=detail)], [0.0]
+    samples = [(trial.expected.results, trial.found.results) for trial in trials if trial.is_sample]
+    for name in trials[0].expected.values:
+        tolerance = proof.tolerance(variant)
+        if task and samples and name == decoded_output(task, trials[0].expected.values):
+            if task.decoder == "boxes":
+                continue  # its rows come in any number and order
+            tolerance = max(tolerance, QUANTIZED_TOLERANCE)
+        check, error = _check_output(name, trials, None if name in proof.ignore else tolerance)
+        checks.append(check)
+        errors.append(error)
+    if not (task and samples):
+        return checks, max(0.0, 1 - max(errors))
+    agreement = result_agreement(task, samples)
+    return [check_results(proof, task, agreement), *checks], agreement
+
+
+def check_results(proof: Proof, task: Task, agreement: float) -> Check:
+    what = "classes" if task.kind == "classify" else "boxes"
+    detail = f"{agreement:.0%} of the {what} match the reference's, and {proof.min_agreement:.0%} must"
+    return Check(name="results", passed=agreement >= proof.min_agreement, detail=detail)
+
+
+def _check_output(name: str, trials: Sequence[Trial], tolerance: float | None) -> tuple[Check, float]:
+    def check(passed: bool, detail: str) -> Check:
+        return Check(name=f"output {name}", passed=passed, detail=f'output "{name}" {detail}')
+
+    first = trials[0]
+    # A compiler may rename an output; a lone one is still known.
+    own = next(iter(first.found.values)) if len(first.found.values) == len(first.expected.values) == 1 else name
+    if own not in first.found.values:
+        return check(False, f"is missing: the variant gives {', '.join(first.found.values)}"), 1.0
+    if tolerance is None:
+        return check(True, "is there; its values are random or ignored, and not compared"), 0.0
+    for trial in trials:
+        found, needed = trial.found.shapes[own], trial.expected.shapes[name]
+        if found != needed:
+            return check(False, f"has the shape {spell_shape(found)}, and the reference's {spell_shape(needed)}"), 1.0
+    error = tensor_error(
+        np.concatenate([trial.expected.values[name] for trial in trials]),
+        np.concatenate([trial.found.values[own] for trial in trials]),
+    )
+    amount = f"by {error:.2%}" if np.isfinite(error) else "in values that are not finite"
+    return check(
+        error <= tolerance, f"differs from the reference {amount}; the tolerance is {tolerance * 100:g}%"
+    ), error
+
+
+def emptiness(task: Task | None, expected: Sequence[Sketch], samples: Sequence[Sketch]) -> str | None:
+    """Why these answers of the reference could prove nothing. `samples` are those to real inputs."""
+    if not expected:
+        return "it has no input with an expected answer"
+    if task and samples and not any(each.results for each in samples):
+        return f"the reference finds nothing in the samples at a score of {task.threshold:g} or more"
+    if not any(values.size for each in expected for values in each.values.values()):
+        return "every output of the reference is empty"
+    return None
+
+
+def answers_differ(sketches: Sequence[Sketch], ignore: Sequence[str], *, by: float) -> bool:
+    first = sketches[0]
+    return any(
+        each.shapes[name] != first.shapes[name] or tensor_error(values, each.values[name]) > by
+        for each in sketches[1:]
+        for name, values in first.values.items()
+        if name not in ignore
+    )
+
+
+def _check_substance(task: Task | None, trials: Sequence[Trial]) -> Check:
+    samples = [trial.expected for trial in trials if trial.is_sample]
+    if empty := emptiness(task, [trial.expected for trial in trials], samples):
+        return Check(name="inputs", passed=False, detail=f"the proof is empty: {empty}")
+    return Check(name="inputs", passed=True, detail=f"{len(samples)} samples, {len(trials) - len(samples)} seeded")
+
+
+def _check_variety(proof: Proof, trials: Sequence[Trial]) -> Check:
+    """After one time-out a DPU may repeat its last answer, which a loose tolerance could let through."""
+    if not answers_differ([trial.expected for trial in trials], proof.ignore, by=0.02):
+        return Check(name="variety", passed=True, detail="the reference itself gives one answer to every input")
+    if answers_differ([trial.found for trial in trials], proof.ignore, by=0):
+        return Check(name="variety", passed=True, detail="different inputs give different answers")
+    return Check(name="variety", passed=False, detail="every input gives the same answer, unlike in the reference")
+
+
+def _check_limits(proof: Proof, evidence: Evidence) -> Iterator[Check]:
+    share, memory, timed = evidence.accelerator_share, evidence.memory_bytes, evidence.timed
+    if share is not None:
+        needed = proof.min_accelerator_share
+        detail = f"{share:.0%} of the work ran on the accelerator and the rest on the CPU; it needs {needed:.0%}"
+        yield Check(name="placement", passed=share >= needed and share > 0, detail=detail)
+    if proof.max_p99_ms is not None and timed:
+        detail = f"p99 latency is {timed.p99_ms:.3g} ms over {timed.runs} runs; max_p99_ms is {proof.max_p99_ms:g}"
+        yield Check(name="latency", passed=timed.p99_ms <= proof.max_p99_ms, detail=detail)
+    if proof.max_memory_bytes is not None:
+        found = "cannot be measured on this system" if memory is None else f"is {format_bytes(memory)}"
+        detail = f"peak memory {found}; max_memory_mb is {proof.max_memory_bytes / 1e6:g}"
+        yield Check(name="memory", passed=memory is not None and memory <= proof.max_memory_bytes, detail=detail)

@@ -1,0 +1,64 @@
+"""An answer in brief. A detector's whole outputs for a few pictures would outweigh the model in a download."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+
+from edgeward_inference.dtypes import Array, Tensors, is_float, name_of
+from edgeward_inference.packing import pack, unpack
+from edgeward_inference.workload import Answer
+from edgeward_protocol.serving.calls import Result
+from edgeward_protocol.serving.frames import pack_frame, unpack_frame
+from edgeward_protocol.serving.tensors import PackedTensor
+from edgeward_protocol.wire import decode
+
+KEPT_VALUES = 16384
+"""Part of the stored format, as is the choice of positions."""
+
+
+@dataclass(frozen=True)
+class Sketch:
+    values: Tensors
+    """Each output, flat: all of a small one, and one value from each stretch of a large one."""
+    shapes: dict[str, tuple[int, ...]]
+    results: tuple[Result, ...] = ()
+    with_nan: tuple[str, ...] = ()
+    """The outputs that hold a NaN anywhere."""
+
+
+class _Header(Struct, frozen=True, kw_only=True):
+    tensors: tuple[PackedTensor, ...]
+    shapes: dict[str, tuple[int, ...]]
+    results: tuple[Result, ...] = ()
+
+
+def sketch(answer: Answer) -> Sketch:
+    outputs = answer.outputs.items()
+    return Sketch(
+        values={name: _thin(array.ravel()) for name, array in outputs},
+        shapes={name: array.shape for name, array in outputs},
+        results=answer.results,
+        with_nan=tuple(name for name, array in outputs if is_float(name_of(array)) and np.isnan(array).any()),
+    )
+
+
+def encode_sketch(expected: Sketch) -> bytes:
+    tensors, payload = pack(expected.values)
+    return pack_frame(_Header(tensors=tensors, shapes=expected.shapes, results=expected.results), payload)
+
+
+def decode_sketch(data: bytes) -> Sketch:
+    text, payload = unpack_frame(data)
+    header = decode(text, _Header, "an expected answer")
+    return Sketch(unpack(header.tensors, payload), header.shapes, header.results)
+
+
+def _thin(values: Array) -> Array:
+    if values.size <= KEPT_VALUES:
+        return values
+    # A fixed step could fall on the same column of every row. Plain arithmetic, because NumPy's generators may change.
+    steps = np.arange(KEPT_VALUES + 1, dtype=np.int64)
+    edges = steps * values.size // KEPT_VALUES
+    kept: Array = values[edges[:-1] + (steps[1:] ** 2 * 2654435761 >> 16) % np.diff(edges)]
+    return kept

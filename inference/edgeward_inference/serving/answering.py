@@ -1,0 +1,50 @@
+"""One answer to each of the agent's requests, whatever goes wrong."""
+
+import logging
+import time
+
+from edgeward_inference.serving.loaded import LoadedVariant
+from edgeward_inference.serving.memory import resident_bytes
+from edgeward_protocol.errors import Conflict, EdgewardError, Failure
+from edgeward_protocol.serving import worker
+from edgeward_protocol.serving.calls import Infer
+from edgeward_protocol.serving.frames import pack_frame
+from edgeward_protocol.wire import decode
+
+log = logging.getLogger(__name__)
+
+
+class Answerer:
+    def __init__(self) -> None:
+        self._loaded: LoadedVariant | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._loaded is not None
+
+    def answer(self, header: bytes, payload: bytes) -> bytes:
+        try:
+            return self._answer(decode(header, worker.Request, "the request"), payload)
+        except EdgewardError as error:
+            failure = Failure.of(error)
+        except Exception as error:  # a vendor's library may raise anything
+            log.exception("a request failed")
+            failure = Failure.of(EdgewardError(f"{type(error).__name__}: {str(error)[:600]}"))
+        return pack_frame(worker.Failed(failure=failure))
+
+    def _answer(self, request: worker.Request, payload: bytes) -> bytes:
+        match request, self._loaded:
+            case worker.Measure(), _:
+                return pack_frame(worker.Measured(cpu_seconds=time.process_time(), memory_bytes=resident_bytes()))
+            case worker.Load() as load, None:
+                self._loaded = LoadedVariant(load)
+                return pack_frame(worker.Loaded())
+            case Infer() as call, LoadedVariant() as loaded:
+                return pack_frame(*loaded.infer(call, payload))
+            case worker.Prove(), LoadedVariant() as loaded:
+                return pack_frame(worker.Proved(report=loaded.prove()))
+            case worker.Time(seconds=seconds), LoadedVariant() as loaded:
+                return pack_frame(loaded.time(seconds))
+            case worker.Shadow() as shadow, LoadedVariant() as loaded:
+                return pack_frame(loaded.shadow(shadow, payload))
+        raise Conflict("this worker has loaded a variant already" if self._loaded else "this worker has loaded nothing")

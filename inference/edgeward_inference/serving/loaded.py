@@ -1,0 +1,105 @@
+"""One variant of a release, loaded and warm."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from edgeward_bundles.folder import BundleFolder
+from edgeward_inference.packing import pack, unpack
+from edgeward_inference.proof.cases import read_input
+from edgeward_inference.proof.judging import Evidence, Trial, judge
+from edgeward_inference.proof.shadowing import judge_shadow
+from edgeward_inference.proof.sketches import decode_sketch, sketch
+from edgeward_inference.proof.timing import summarise, time_runs, timed_answer
+from edgeward_inference.runtimes.registry import find_runtime
+from edgeward_inference.serving.memory import peak_bytes
+from edgeward_inference.tasks.pictures import decode_picture
+from edgeward_inference.workload import Answer, Input, Workload
+from edgeward_protocol.errors import EdgewardError, NotFound, suggest
+from edgeward_protocol.serving.calls import Infer, Inferred
+from edgeward_protocol.serving.proofs import Check, ProofReport
+from edgeward_protocol.serving.worker import Load, Shadow, Shadowed, Timed
+
+_TIMED_INPUTS = 4
+_LATENCY_SECONDS = 5.0
+
+
+class LoadedVariant:
+    def __init__(self, request: Load) -> None:
+        self._release = BundleFolder(Path(request.release))
+        self._manifest = self._release.manifest()
+        names = [variant.name for variant in self._manifest.variants]
+        if request.variant not in names:
+            raise NotFound(f'{self._manifest.name} has no variant "{request.variant}"{suggest(request.variant, names)}')
+        self._variant = self._manifest.variant(request.variant)
+        cache = Path(request.cache)
+        cache.mkdir(parents=True, exist_ok=True)
+        runtime = find_runtime(self._variant.runtime)()
+        runtime.load(self._variant, self._release, cache=cache, threads=request.threads)
+        self._workload = Workload(runtime.run, self._variant.inputs, self._manifest.task)
+        self._warm_up()
+        self._accelerator_share = runtime.placement()
+
+    def infer(self, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
+        answer, latency_ms = timed_answer(self._workload, _given(call, payload))
+        tensors, data = pack(answer.outputs if call.outputs else {})
+        version, variant = self._manifest.version, self._variant.name
+        return Inferred(
+            version=version, variant=variant, latency_ms=latency_ms, results=answer.results, tensors=tensors
+        ), data
+
+    def shadow(self, request: Shadow, payload: bytes) -> Shadowed:
+        split = max(0, len(payload) - sum(tensor.size for tensor in request.served.tensors))
+        served = Answer(unpack(request.served.tensors, payload[split:]), request.served.results)
+        own, latency_ms = timed_answer(self._workload, _given(request.call, payload[:split]))
+        return judge_shadow(self._manifest.proof, self._manifest.task, self._variant.name, served, own, latency_ms)
+
+    def time(self, seconds: float, *, at_least: int = 3, at_most: int = 1_000_000) -> Timed:
+        inputs = list(islice(self._inputs(), _TIMED_INPUTS))
+        if not inputs:
+            raise EdgewardError(f"{self._manifest.name} cannot be timed: its proof has no input")
+        return time_runs(self._workload, inputs, seconds=seconds, at_least=at_least, at_most=at_most)
+
+    def prove(self) -> ProofReport:
+        try:
+            return judge(self._manifest.proof, self._manifest.task, self._variant.name, self._gather())
+        except EdgewardError as error:
+            check = Check(name="run", passed=False, detail=f"an input of the proof failed: {error}")
+            return ProofReport(variant=self._variant.name, passed=False, reason=check.detail, checks=(check,))
+
+    def _gather(self) -> Evidence:
+        proof, trials, latencies = self._manifest.proof, [], []
+        for case, given in zip(proof.cases, self._inputs(), strict=True):
+            answer, latency_ms = timed_answer(self._workload, given)
+            latencies.append(latency_ms)
+            if case.expected:
+                expected = decode_sketch(self._release.file(case.expected).read_bytes())
+                trials.append(Trial(expected, sketch(answer), is_sample=case.sample is not None))
+        if proof.max_p99_ms is not None and latencies:
+            timed: Timed | None = self.time(_LATENCY_SECONDS, at_least=10, at_most=300)
+        else:
+            timed = summarise(latencies) if latencies else None
+        return Evidence(
+            trials=trials, timed=timed, memory_bytes=peak_bytes(), accelerator_share=self._accelerator_share
+        )
+
+    def _inputs(self) -> Iterator[Input]:
+        """One at a time: a hundred decoded photographs would not fit a small board."""
+        return (read_input(case, self._release.file(case.input)) for case in self._manifest.proof.cases)
+
+    def _warm_up(self) -> None:
+        """An accelerator compiles in the first run of each shape; the run after that shows where the work goes."""
+        is_accelerated = self._variant.provider != "cpu"
+        seen = set()
+        for given in self._inputs():
+            shapes = tuple(array.shape for array in given.values()) if isinstance(given, dict) else ()
+            if shapes not in seen:
+                seen.add(shapes)
+                for _ in range(2 if is_accelerated else 1):
+                    self._workload.answer(given)
+            if not is_accelerated:
+                break
+
+
+def _given(call: Infer, payload: bytes) -> Input:
+    return decode_picture(payload) if call.picture else unpack(call.tensors, payload)

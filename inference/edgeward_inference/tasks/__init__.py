@@ -1,0 +1,1 @@
+"""Pictures to tensors, and tensors to labelled results."""

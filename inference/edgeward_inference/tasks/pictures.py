@@ -1,0 +1,45 @@
+"""Picture files, as a person sees them: upright, in 8-bit RGB."""
+
+import io
+import struct
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from edgeward_protocol.errors import BadInput, TooLarge
+
+MAX_PIXELS = 64_000_000
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+# Pillow knows dozens more, and hands some to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "WEBP", "TIFF")
+
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+def decode_picture(data: bytes, what: str = "the picture") -> Image.Image:
+    too_large = TooLarge(f"{what} has more than {MAX_PIXELS // 10**6} million pixels: scale it down")
+    try:
+        picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if picture.width * picture.height > MAX_PIXELS:
+            raise too_large
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _rgb(picture)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise BadInput(f"{what} is not in a known format: use one of {', '.join(_FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+        raise BadInput(f"{what} is damaged: {error}") from None
+
+
+def _rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode == "F":
+        raise ValueError("its pixels are floats of no known range; save it with 8 or 16 bits")
+    if picture.mode.startswith("I"):
+        # Pillow's own conversion clips 16 bits at 255, which leaves a white picture.
+        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -1,0 +1,46 @@
+"""A loaded model with its task: one input in, one answer out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from edgeward_bundles.task import Task
+from edgeward_inference.dtypes import Tensors
+from edgeward_inference.feeding import fit_inputs
+from edgeward_inference.tasks.preparing import Framing, prepare
+from edgeward_inference.tasks.results import decode_results
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.serving.calls import Result
+from edgeward_protocol.serving.tensors import TensorSpec
+
+Input = Image.Image | Tensors
+
+
+@dataclass(frozen=True)
+class Answer:
+    outputs: Tensors
+    results: tuple[Result, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workload:
+    run: Callable[[Tensors], Tensors]
+    inputs: Sequence[TensorSpec]
+    task: Task | None
+
+    def answer(self, given: Input) -> Answer:
+        if self.task is None:
+            if isinstance(given, Image.Image):
+                raise BadInput(
+                    "this workload has no task, so it takes tensors (.npy or .npz), not pictures: "
+                    "deploy it with --task classify or --task detect"
+                )
+            return Answer(self.run(fit_inputs(given, self.inputs)))
+        if isinstance(given, Image.Image):
+            tensor, framing = prepare(given, self.task, self.inputs[0])
+            given = {self.inputs[0].name: tensor}
+        else:
+            framing = Framing(self.task.size, self.task.size)
+        outputs = self.run(fit_inputs(given, self.inputs))
+        return Answer(outputs, decode_results(self.task, outputs, framing))
