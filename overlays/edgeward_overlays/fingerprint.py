@@ -1,6 +1,7 @@
 """The 64 bits that say which machine code a DPU runs. Two DPUs with one name, such as B4096, can differ in them."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,11 +9,25 @@ from msgspec import Struct
 from edgeward_protocol.errors import BadInput
 
 # Vitis-AI, src/vai_runtime/target_factory: the type is bits 63-56, the ISA 55-48, and features 47-0.
-DPU_TYPES = {1: "DPUCZDX8G", 2: "DPUCAHX8H", 3: "DPUCAHX8L", 6: "DPUCVDX8G", 7: "DPUCVDX8H", 8: "IPU", 9: "DPUCV2DX8G"}
-DPU_SIZES = (512, 800, 1024, 1152, 1600, 2304, 3136, 4096)
+DPU_TYPES = {
+    1: "DPUCZDX8G",
+    2: "DPUCAHX8H",
+    3: "DPUCAHX8L",
+    4: "DPUCZDI4G",
+    5: "DPUCVDX8H",
+    6: "DPUCVDX8G",
+    7: "DPUCADF8H",
+    8: "IPU_PHX",
+    9: "DPUCV2DX8G",
+}
+
+# create_target_DPUCZDX8G_ISA1.cpp: pixels and channels worked on at once, by the value of the size bits.
+_SHAPES = ((4, 8), (4, 10), (8, 8), (4, 12), (8, 10), (8, 12), (8, 14), (8, 16), (4, 4), (2, 6), (2, 8), (2, 4))
+_SHAPE_PARAMETERS = ("ARCH_PP", "ARCH_ICP", "ARCH_OCP")
+_ZYNQ_BASE = 0x0101000000010000
 
 
-class Bits(NamedTuple):
+class _Bits(NamedTuple):
     lowest: int
     width: int
 
@@ -24,16 +39,16 @@ class Bits(NamedTuple):
         return (value & self.mask) >> self.lowest
 
 
-_TYPE, _ISA, _FEATURES = Bits(56, 8), Bits(48, 8), Bits(0, 48)
+_TYPE, _ISA, _FEATURES = _Bits(56, 8), _Bits(48, 8), _Bits(0, 48)
 
-SIZE_BITS = Bits(0, 4)
-ZYNQ_FEATURES = {
-    "ALU_PARALLEL": Bits(8, 4),
-    "ARCH_IMG_BKGRP": Bits(24, 2),
-    "LOAD_AUGM": Bits(26, 1),
-    "CONV_LEAKYRELU": Bits(28, 1),
-    "ALU_LEAKYRELU": Bits(29, 1),
-    "SAVE_ARGMAX_ENA": Bits(30, 1),
+_SIZE = _Bits(0, 4)
+_ZYNQ_FEATURES = {
+    "ALU_PARALLEL": _Bits(8, 4),
+    "ARCH_IMG_BKGRP": _Bits(24, 2),
+    "LOAD_AUGM": _Bits(26, 1),
+    "CONV_LEAKYRELU": _Bits(28, 1),
+    "ALU_LEAKYRELU": _Bits(29, 1),
+    "SAVE_ARGMAX_ENA": _Bits(30, 1),
 }
 """The features of a DPUCZDX8G of ISA 1, by the names of their parameters in an .hwh."""
 
@@ -56,6 +71,32 @@ class Fingerprint(Struct, frozen=True):
             raise BadInput(f'"{text[:40]}" is not a DPU fingerprint; write one like 0x101000016010407')
         return cls(int(text, 16))
 
+    @classmethod
+    def in_name(cls, target: str) -> "Fingerprint | None":
+        """The name of a custom target ends in its fingerprint: `DPUCZDX8G_ISA1_B4096_0101000016010407`."""
+        found = re.search("_([0-9A-Fa-f]{16})$", target)
+        return cls(int(found[1], 16)) if found else None
+
+    @classmethod
+    def of_zynq_dpu(cls, parameters: Mapping[str, int]) -> "Fingerprint | None":
+        """From the parameters of a DPUCZDX8G in an .hwh. One with no ALU is older than ISA 1, and has no such rule."""
+        pixels, channels, output_channels = (parameters.get(name, 0) for name in _SHAPE_PARAMETERS)
+        if "ALU_PARALLEL" not in parameters or (pixels, channels) not in _SHAPES or channels != output_channels:
+            return None
+        value = _ZYNQ_BASE | _SHAPES.index((pixels, channels))
+        for name, bits in _ZYNQ_FEATURES.items():
+            if parameters.get(name, 0) >> bits.width:
+                return None
+            value |= parameters.get(name, 0) << bits.lowest
+        return cls(value)
+
+    def zynq_parameters(self) -> dict[str, int]:
+        """Those from which `of_zynq_dpu` gives this fingerprint, or none if there are no such."""
+        pixels, channels = _SHAPES[_SIZE.of(self.value) % len(_SHAPES)]
+        parameters = dict(zip(_SHAPE_PARAMETERS, (pixels, channels, channels), strict=True))
+        parameters |= {name: bits.of(self.value) for name, bits in _ZYNQ_FEATURES.items()}
+        return parameters if self.of_zynq_dpu(parameters) == self else {}
+
     def __str__(self) -> str:
         return f"{self.value:#x}"
 
@@ -73,10 +114,10 @@ class Fingerprint(Struct, frozen=True):
         rest = _FEATURES.of(self.value)
         if (self.dpu_type, self.isa) != ("DPUCZDX8G", 1):
             return fields | {"features": f"{rest:#x}"}
-        size = SIZE_BITS.of(rest)
-        fields["size"] = f"B{DPU_SIZES[size]}" if size < len(DPU_SIZES) else f"size {size}"
-        rest &= ~SIZE_BITS.mask
-        for name, bits in ZYNQ_FEATURES.items():
+        size = _SIZE.of(rest)
+        fields["size"] = f"B{2 * _SHAPES[size][0] * _SHAPES[size][1] ** 2}" if size < len(_SHAPES) else f"size {size}"
+        rest &= ~_SIZE.mask
+        for name, bits in _ZYNQ_FEATURES.items():
             fields[name] = str(bits.of(rest))
             rest &= ~bits.mask
         return fields | {"other features": f"{rest:#x}"}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from edgeward_bundles.models.onnx_tensors import read_pairs, read_value, read_weight
 from edgeward_bundles.models.protobuf import Message
 from edgeward_overlays.formats.contents import Malformed, opened
+from edgeward_overlays.formats.kinds import Kind
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.serving.tensors import TensorSpec
 
@@ -45,7 +46,7 @@ class OnnxModel(Struct, frozen=True, kw_only=True):
 
 
 def read_onnx(path: Path) -> OnnxModel:
-    with opened(path, "an ONNX model") as contents:
+    with opened(path, Kind.ONNX) as contents:
         model = Message.of(contents)
         if model.integer(_IR_VERSION) <= 0 or not model.size(_GRAPH):
             raise Malformed("it has no IR version or no graph, so it is cut short or of another kind")

@@ -5,7 +5,7 @@ The protobuf library copies a whole message, weights and all, and its version is
 
 from collections.abc import Iterator
 
-from edgeward_overlays.formats.contents import Contents, Malformed
+from edgeward_overlays.formats.contents import Contents, Malformed, PastLimit
 
 MAX_FIELDS = 3_000_000
 MAX_DEPTH = 100
@@ -33,7 +33,7 @@ class Message:
 
     def __init__(self, source: _Source, start: int, end: int, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise Malformed(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+            raise PastLimit("its nesting", f"{MAX_DEPTH} levels")
         self._source, self._depth = source, depth
         self._numbers: dict[int, list[int]] = {}
         self._spans: dict[int, list[tuple[int, int]]] = {}
@@ -41,7 +41,7 @@ class Message:
         while at < end:
             source.fields_left -= 1
             if source.fields_left < 0:
-                raise Malformed(f"it has more than the limit of {MAX_FIELDS:,} fields")
+                raise PastLimit("its structure", f"{MAX_FIELDS:,} fields")
             tag, at = _varint(contents, at, end)
             field, wire = tag >> 3, tag & 7
             if field and wire == _VARINT:
@@ -84,7 +84,7 @@ class Message:
         """A short repeated field, packed or not."""
         values = list(self._numbers.get(field, ()))
         if len(values) + self.size(field) > MAX_PACKED_BYTES:
-            raise Malformed(f"a tensor's shape is longer than the limit of {MAX_PACKED_BYTES:,} bytes")
+            raise PastLimit("a shape", f"{MAX_PACKED_BYTES:,} bytes")
         for at, end in self._spans.get(field, ()):
             while at < end:
                 value, at = _varint(self._source.contents, at, end)
@@ -101,7 +101,9 @@ class Message:
     def _decode(self, start: int, end: int) -> str:
         self._source.text_left -= end - start
         if end - start > MAX_TEXT_BYTES or self._source.text_left < 0:
-            raise Malformed(f"its names pass the limit of {MAX_TEXT_BYTES >> 20} MB each, or of their sum")
+            raise PastLimit(
+                "its text", f"{MAX_TEXT_BYTES >> 20} MB in one place or {MAX_TOTAL_TEXT_BYTES >> 20} MB in all"
+            )
         return self._source.contents[start:end].decode(errors="replace")
 
 

@@ -1,7 +1,6 @@
 """Opens a file for a reader, so that whatever is wrong with it becomes one message that names it."""
 
 import mmap
-import re
 import stat
 import struct
 from collections.abc import Iterator
@@ -9,53 +8,61 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from edgeward_overlays.formats.kinds import HEAD_BYTES, MAGICS, Kind, impostor, kind_by_magic
 from edgeward_protocol.errors import BadInput
 
 Contents = bytes | mmap.mmap
-
-HEAD_BYTES = 4096
-
-# What people get in place of the file that they wanted.
-_IMPOSTORS = (
-    (rb"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the file itself"),
-    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)", "an HTML page", "download the raw file, not the page about it"),
-    (rb"(?s)PK\x03\x04.*(data\.pkl|archive_format)", "a PyTorch zip archive", "convert it with `edgeward compile`"),
-    (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch checkpoint", "convert it with `edgeward compile`"),
-    (rb"\x89HDF\r\n", "a Keras HDF5 file", "convert it with `edgeward compile`"),
-    (rb"(?s).{4}TFL3", "a TensorFlow Lite model", "export the model to ONNX"),
-    (rb"PK\x03\x04", "a zip archive", "unpack it first"),
-    (rb"\x1f\x8b\x08", "a gzip archive", "unpack it first"),
-    (rb"\x00\x05\x16\x07", "a macOS resource fork", "use the file whose name does not start with `._`"),
-)
 
 
 class Malformed(Exception):
     """What is wrong with the bytes. `opened` adds the file's name and the fix."""
 
+    def __init__(self, fault: str, fix: str = "copy or export it again") -> None:
+        super().__init__(f"{fault}; {fix}")
+
+
+class PastLimit(Malformed):
+    def __init__(self, what: str, limit: str) -> None:
+        super().__init__(f"{what} passes the limit of {limit}", "check that it is the right file")
+
 
 @contextmanager
-def opened(path: Path, kind: str) -> Iterator[Contents]:
-    """Maps the file, so that what a reader skips is never read. `kind` completes "not ...": `an ONNX model`."""
+def opened(path: Path, kind: Kind | None) -> Iterator[Contents]:
+    """Maps the file, so that what a reader skips is never read."""
+    wanted = kind.phrase if kind else "a model or overlay file"
+    with _map(path, wanted) as contents:
+        head = contents[:HEAD_BYTES]
+        if other := impostor(head):
+            raise BadInput(f"{path}: is {other[0]}, not {wanted}; {other[1]}")
+        found = kind_by_magic(head)
+        if kind and found and found != kind:
+            raise wrong_kind(path, found, kind)
+        try:
+            if kind in MAGICS and not found:
+                raise Malformed(f"it starts with {head[:4].hex(' ')}, not {MAGICS[kind][:4].hex(' ')}")
+            yield contents
+        except Malformed as error:
+            raise BadInput(f"{path}: cannot be read as {wanted}: {error}") from error
+
+
+def wrong_kind(path: Path, found: Kind, wanted: Kind) -> BadInput:
+    return BadInput(
+        f"{path}: is {found.phrase}, not {wanted.phrase}; use the right file, or end this one's name in {found.ending}"
+    )
+
+
+def _map(path: Path, wanted: str) -> mmap.mmap:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             found = "a folder" if stat.S_ISDIR(status.st_mode) else "a device or pipe"
-            raise BadInput(f"{path}: is {found}, not {kind}; name the file itself")
+            raise BadInput(f"{path}: is {found}, not {wanted}; name the file itself")
         if not status.st_size:
-            raise BadInput(f"{path}: is empty, not {kind}; copy or export it again")
+            raise BadInput(f"{path}: is empty, not {wanted}; copy or export it again")
         with path.open("rb") as file:
-            contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
-    with contents:
-        head = contents[:HEAD_BYTES]
-        for pattern, found, fix in _IMPOSTORS:
-            if re.match(pattern, head):
-                raise BadInput(f"{path}: is {found}, not {kind}; {fix}")
-        try:
-            yield contents
-        except Malformed as error:
-            raise BadInput(f"{path}: cannot be read as {kind}: {error}; copy or export it again") from error
 
 
 def require(contents: Contents, offset: int, size: int, what: str) -> None:
