@@ -15,6 +15,10 @@ class Overlay(Struct, frozen=True, kw_only=True, omit_defaults=True):
     part: str | None = None
     """The die, in lower case with its `xc`: `xck26`, `xc7z020`."""
     design: str | None = None
+    uuid: str | None = None
+    """Of its .xclbin."""
+    firmware_name: str | None = None
+    """The name under /lib/firmware at which its .dtbo looks for the image. It need not be the image's own."""
     partial: bool = False
     kind: str = "custom"
     """`cnn`, `transformer` or `custom`."""

@@ -1,0 +1,26 @@
+"""Whether a compiled model runs on an overlay's DPU. VART aborts the process when it does not."""
+
+from edgeward_bundles.models.xmodel_file import XModel
+from edgeward_bundles.overlay_files.reading import OverlayFiles
+from edgeward_overlays.fingerprint import Difference, Fingerprint
+
+
+def disagreements(model: XModel, files: OverlayFiles) -> tuple[Difference, ...]:
+    """What the model needs and the overlay lacks: the fingerprint, and then each of its fields that differs.
+
+    An overlay whose files do not give the fingerprint cannot be shown to agree, so it does not.
+    """
+    if not model.dpu_subgraphs:
+        return (Difference("DPU subgraphs", "at least one", "none: compile the model with vai_c_xir"),)
+    present = Fingerprint.parse(files.overlay.fingerprint) if files.overlay.fingerprint else None
+    found: list[Difference] = []
+    for needed in dict.fromkeys(subgraph.fingerprint for subgraph in model.dpu_subgraphs):
+        if needed is None:
+            found.append(Difference("fingerprint", "one in the model", "none: compile it with a current Vitis AI"))
+        elif files.has_dpu is False:
+            found.append(Difference("fingerprint", str(needed), "no DPU"))
+        elif present is None:
+            found.append(Difference("fingerprint", str(needed), "none: put the design's arch.json beside its image"))
+        elif needed != present:
+            found += [Difference("fingerprint", str(needed), str(present)), *needed.differences(present)]
+    return tuple(found)

@@ -1,0 +1,178 @@
+"""Reads an image and its companions, and checks that they describe one design."""
+
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from msgspec import Struct
+
+from edgeward_bundles.overlay import Overlay
+from edgeward_bundles.overlay_files.companions import IMAGE_KINDS, choose_companions, stem_of
+from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_overlays.formats.addresses import Ip
+from edgeward_overlays.formats.bitstream import read_bin, read_bit
+from edgeward_overlays.formats.dtbo import Dtbo, read_dtbo
+from edgeward_overlays.formats.hwh import Hwh, read_hwh
+from edgeward_overlays.formats.json_files import Arch, read_arch, read_shell
+from edgeward_overlays.formats.kinds import Kind, kind_by_name
+from edgeward_overlays.formats.pdi import read_pdi
+from edgeward_overlays.formats.xclbin import Xclbin, read_xclbin
+from edgeward_overlays.parts import die_of, same_silicon
+from edgeward_protocol.errors import BadInput
+
+T = TypeVar("T")
+
+
+class OverlayFiles(Struct, frozen=True, kw_only=True):
+    overlay: Overlay
+    files: tuple[Path, ...]
+    """The image, and then its companions."""
+    ip: tuple[Ip, ...]
+    has_dpu: bool | None
+    """None when no companion lists the design's blocks."""
+    warnings: tuple[str, ...]
+    """What looks wrong but can work."""
+
+
+class _Image(Struct, frozen=True):
+    part: str | None
+    design: str | None
+    partial: bool | None
+    stand_in: bool
+
+
+def read_overlay(image: Path, *, prefix: str = "", needs_hwh: bool | None = None) -> OverlayFiles:
+    """The overlay's paths are file names after `prefix`. By default an .hwh is needed if only PYNQ can load the rest."""
+    header = _read_image(image)
+    try:
+        names = choose_companions(image.name, (file.name for file in image.parent.iterdir()), needs_hwh=needs_hwh)
+    except BadInput as error:
+        raise BadInput(f"{image}{str(error).removeprefix(image.name)}") from error
+    if kind_by_name(image.name) == Kind.XCLBIN:
+        names[Kind.XCLBIN] = image.name
+
+    def read(kind: Kind, reader: Callable[[Path], T]) -> T | None:
+        return reader(image.with_name(names[kind])) if kind in names else None
+
+    hwh, xclbin, dtbo = read(Kind.HWH, read_hwh), read(Kind.XCLBIN, read_xclbin), read(Kind.DTBO, read_dtbo)
+    has_dpu = _has_dpu(hwh, xclbin)
+    if has_dpu is False:
+        names.pop(Kind.ARCH, None)
+    shell, arch = read(Kind.SHELL, read_shell), read(Kind.ARCH, read_arch)
+    described = ((Kind.HWH, hwh), (Kind.XCLBIN, xclbin))
+    part = _agreed_part(image, {image.name: header.part} | {names[kind]: file.part for kind, file in described if file})
+    fingerprint = _agreed_fingerprint(image, names, hwh, arch)
+    paths = {kind: prefix + name for kind, name in names.items()}
+    overlay = Overlay(
+        image=prefix + image.name,
+        hwh=paths.get(Kind.HWH),
+        xclbin=paths.get(Kind.XCLBIN),
+        dtbo=paths.get(Kind.DTBO),
+        shell=paths.get(Kind.SHELL),
+        part=part,
+        design=header.design or (hwh.design if hwh else None),
+        uuid=xclbin.uuid if xclbin else None,
+        firmware_name=_firmware_name(image, names[Kind.DTBO], dtbo) if dtbo else None,
+        partial=_is_partial(image, header, hwh, dtbo),
+        kind="cnn" if has_dpu or fingerprint else "custom",
+        fingerprint=str(fingerprint) if fingerprint else None,
+        stand_in=any(file.stand_in for file in (header, hwh, xclbin, dtbo, shell, arch) if file),
+    )
+    return OverlayFiles(
+        overlay=overlay,
+        files=tuple(dict.fromkeys([image, *map(image.with_name, sorted(names.values()))])),
+        ip=hwh.ip if hwh else xclbin.ip if xclbin else (),
+        has_dpu=has_dpu,
+        warnings=_moved_kernels(names, hwh, xclbin) if hwh and xclbin else (),
+    )
+
+
+def _read_image(image: Path) -> _Image:
+    kind = kind_by_name(image.name)
+    if kind not in IMAGE_KINDS:
+        raise BadInput(f"{image}: is not an overlay's image; name its .bit, .bin, .pdi or .xclbin file")
+    if kind == Kind.PDI:
+        pdi = read_pdi(image)
+        return _Image(pdi.part, pdi.design, False if pdi.boot_header else None, pdi.stand_in)
+    if kind == Kind.XCLBIN:
+        xclbin = read_xclbin(image)
+        if not xclbin.has_image:
+            raise BadInput(f"{image}: only describes a design; name the .bit, .bin or .pdi that was built with it")
+        return _Image(
+            xclbin.part, xclbin.design, xclbin.bitstream.partial if xclbin.bitstream else None, xclbin.stand_in
+        )
+    bitstream = read_bit(image) if kind == Kind.BIT else read_bin(image)
+    return _Image(bitstream.part, bitstream.design, bitstream.partial, bitstream.stand_in)
+
+
+def _has_dpu(hwh: Hwh | None, xclbin: Xclbin | None) -> bool | None:
+    # A Vitis platform's .hwh is written before the kernels are linked in, so either file may be the one that knows.
+    if (hwh and hwh.dpus) or (xclbin and any(ip.is_dpu for ip in xclbin.ip)):
+        return True
+    return False if hwh else None
+
+
+def _agreed_part(image: Path, parts: dict[str, str | None]) -> str | None:
+    dies = [(name, die_of(part)) for name, part in parts.items() if part]
+    for name, die in dies[1:]:
+        if not same_silicon(dies[0][1], die):
+            raise BadInput(
+                f"{image}: its files disagree on the part: {dies[0][0]} is for {dies[0][1]} and {name} for {die}; "
+                "take them all from one build"
+            )
+    # The last is the surest: a .bin gives only an IDCODE, which several dies can share.
+    return dies[-1][1] if dies else None
+
+
+def _agreed_fingerprint(image: Path, names: dict[Kind, str], hwh: Hwh | None, arch: Arch | None) -> Fingerprint | None:
+    claims = [(f"{dpu.name} in {names[Kind.HWH]}", dpu.fingerprint) for dpu in hwh.dpus] if hwh else []
+    claims += [(names[Kind.ARCH], arch.fingerprint)] if arch else []
+    known = [(source, fingerprint) for source, fingerprint in claims if fingerprint]
+    for source, fingerprint in known[1:]:
+        if differences := known[0][1].differences(fingerprint):
+            fields = ", ".join(f"{each.field} {each.needed} against {each.found}" for each in differences)
+            raise BadInput(
+                f"{image}: its files disagree on the DPU: {known[0][0]} has {known[0][1]} and {source} {fingerprint} "
+                f"({fields}); take them all from one build"
+            )
+    return known[0][1] if known else None
+
+
+def _firmware_name(image: Path, name: str, dtbo: Dtbo) -> str | None:
+    if not (firmware := dtbo.firmware_name):
+        return None
+    wanted = PurePosixPath(firmware)
+    if wanted.is_absolute() or ".." in wanted.parts or not wanted.name:
+        raise BadInput(
+            f'{image.with_name(name)}: its firmware-name "{firmware[:200]}" leaves /lib/firmware; correct it'
+        )
+    stem = stem_of(image.name)
+    if stem.lower() not in (stem_of(name).lower(), stem_of(wanted.name).lower()):
+        raise BadInput(
+            f'{image}: {name} beside it programs "{firmware[:200]}", which is another design; '
+            f"move it away, or rename it to {stem}.dtbo if it does belong"
+        )
+    return firmware
+
+
+def _is_partial(image: Path, header: _Image, hwh: Hwh | None, dtbo: Dtbo | None) -> bool:
+    if header.partial is None:
+        # Vivado ends the name of each partial image so.
+        named = stem_of(image.name).lower().endswith("_partial")
+        return named or bool(dtbo and dtbo.partial) or bool(hwh and not hwh.has_processor)
+    if header.partial and hwh and hwh.has_processor:
+        raise BadInput(f"{image}: is partial, and its .hwh describes a whole design; use the .hwh of the partition")
+    if not header.partial and dtbo and dtbo.partial:
+        raise BadInput(f"{image}: is a whole design, and its .dtbo is for a partial one; take both from one build")
+    return header.partial
+
+
+def _moved_kernels(names: dict[Kind, str], hwh: Hwh, xclbin: Xclbin) -> tuple[str, ...]:
+    """Only a warning, as the .hwh of a Vitis platform rightly lacks the kernels."""
+    bases = {ip.base for ip in hwh.ip}
+    return tuple(
+        f"{names[Kind.XCLBIN]} puts {ip.name} at {ip.base:#x}, where {names[Kind.HWH]} has nothing; "
+        "check that both come from one build"
+        for ip in xclbin.ip
+        if ip.base not in bases
+    )

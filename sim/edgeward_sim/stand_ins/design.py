@@ -1,0 +1,70 @@
+"""What a stand-in overlay describes. Its image carries this, so that a simulated board can tell what was loaded."""
+
+import struct
+
+import msgspec
+from msgspec import Struct
+
+from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_overlays.formats.addresses import Ip
+from edgeward_overlays.formats.bitstream import swap_words
+from edgeward_overlays.parts import die_of, idcode_of
+from edgeward_protocol.errors import BadInput
+
+_NOTE = b"EDGEWARD-DESIGN:"
+
+
+class Design(Struct, frozen=True, kw_only=True):
+    part: str
+    name: str = "stand_in"
+    fingerprint: str | None = None
+    """With it the design has a DPU, as `0x...`. It gets a block of its own unless `ip` lists one."""
+    ip: tuple[Ip, ...] = ()
+    partial: bool = False
+
+    @property
+    def die(self) -> str:
+        return die_of(self.part)
+
+    @property
+    def family(self) -> str:
+        """As Vivado names it."""
+        return "zynq" if self.die.startswith("xc7z") else "versal" if self.die.startswith("xcv") else "zynquplus"
+
+    @property
+    def idcode(self) -> int:
+        """A part outside the table gets one that no die has."""
+        return idcode_of(self.part) or 0x93
+
+    @property
+    def dpu(self) -> Fingerprint | None:
+        return Fingerprint.parse(self.fingerprint) if self.fingerprint else None
+
+    @property
+    def blocks(self) -> tuple[Ip, ...]:
+        if not self.dpu or any(ip.is_dpu for ip in self.ip):
+            return self.ip
+        base = {"zynq": 0x4F000000, "zynquplus": 0x8F000000, "versal": 0xA4000000}[self.family]
+        kind = self.dpu.dpu_type if self.dpu.dpu_type.startswith("DPU") else "DPUCZDX8G"
+        return (*self.ip, Ip(f"{kind}_1", f"xilinx.com:RTLKernel:{kind}:1.0", base, 0x1000))
+
+    def note(self) -> bytes:
+        text = msgspec.json.encode(self)
+        return _NOTE + struct.pack(">I", len(text)) + padded(text)
+
+
+def design_in(image: bytes) -> Design | None:
+    """Of a stand-in .bit, .bin or .pdi; None for a vendor's."""
+    if (at := image.find(swap_words(_NOTE))) >= 0:
+        image = swap_words(padded(image[at:]))
+    _, found, rest = image.partition(_NOTE)
+    if not found:
+        return None
+    try:
+        return msgspec.json.decode(rest[4 : 4 + int.from_bytes(rest[:4], "big")], type=Design)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"the stand-in image is damaged ({error}); make it again") from error
+
+
+def padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 4)
