@@ -1,0 +1,1 @@
+"""The ways to code one piece of a target, each with its decoder beside it."""
