@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from edgeward_overlays.formats.contents import Contents, Malformed, PastLimit
 
-MAX_FIELDS = 3_000_000
+MAX_FIELDS = 2_000_000
+MAX_CHILDREN = 200_000
 MAX_DEPTH = 100
 MAX_TEXT_BYTES = 4 << 20
 MAX_TOTAL_TEXT_BYTES = 64 << 20
 MAX_PACKED_BYTES = 4096
 
+_SPAN_SCALE = 1 << 64
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
@@ -35,8 +37,10 @@ class Message:
         if depth > MAX_DEPTH:
             raise PastLimit("its nesting", f"{MAX_DEPTH} levels")
         self._source, self._depth = source, depth
+        source.fields_left -= 1
         self._numbers: dict[int, list[int]] = {}
-        self._spans: dict[int, list[tuple[int, int]]] = {}
+        # A span is one integer, start * _SPAN_SCALE + size, which takes a third of the memory of a pair.
+        self._spans: dict[int, list[int]] = {}
         contents, at = source.contents, start
         while at < end:
             source.fields_left -= 1
@@ -49,7 +53,7 @@ class Message:
                 self._numbers.setdefault(field, []).append(value)
             elif field and wire == _SIZED:
                 size, at = _varint(contents, at, end)
-                self._spans.setdefault(field, []).append((at, at + size))
+                self._spans.setdefault(field, []).append(at * _SPAN_SCALE + size)
                 at += size
             elif field and wire in _FIXED_SIZES:
                 at += _FIXED_SIZES[wire]
@@ -66,16 +70,18 @@ class Message:
         return field in self._spans or field in self._numbers
 
     def children(self, field: int) -> Iterator["Message"]:
-        for start, end in self._spans.get(field, ()):
+        if len(self._spans.get(field, ())) > MAX_CHILDREN:
+            raise PastLimit("its structure", f"{MAX_CHILDREN:,} operators or tensors in one graph")
+        for start, end in self._each_span(field):
             yield Message(self._source, start, end, self._depth + 1)
 
     def child(self, field: int) -> "Message":
         """An absent message reads as an empty one."""
-        start, end = self._spans.get(field, [(0, 0)])[-1]
+        start, end = self._last_span(field)
         return Message(self._source, start, end, self._depth + 1)
 
     def size(self, field: int) -> int:
-        return sum(end - start for start, end in self._spans.get(field, ()))
+        return sum(end - start for start, end in self._each_span(field))
 
     def integer(self, field: int) -> int:
         return _signed(self._numbers.get(field, [0])[-1])
@@ -85,7 +91,7 @@ class Message:
         values = list(self._numbers.get(field, ()))
         if len(values) + self.size(field) > MAX_PACKED_BYTES:
             raise PastLimit("a shape", f"{MAX_PACKED_BYTES:,} bytes")
-        for at, end in self._spans.get(field, ()):
+        for at, end in self._each_span(field):
             while at < end:
                 value, at = _varint(self._source.contents, at, end)
                 values.append(value)
@@ -93,10 +99,16 @@ class Message:
         return [_signed(value) for value in values]
 
     def texts(self, field: int) -> list[str]:
-        return [self._decode(start, end) for start, end in self._spans.get(field, ())]
+        return [self._decode(start, end) for start, end in self._each_span(field)]
 
     def text(self, field: int) -> str:
-        return self._decode(*self._spans[field][-1]) if field in self._spans else ""
+        return self._decode(*self._last_span(field)) if field in self._spans else ""
+
+    def _each_span(self, field: int) -> Iterator[tuple[int, int]]:
+        return map(_bounds, self._spans.get(field, ()))
+
+    def _last_span(self, field: int) -> tuple[int, int]:
+        return _bounds(self._spans.get(field, [0])[-1])
 
     def _decode(self, start: int, end: int) -> str:
         self._source.text_left -= end - start
@@ -105,6 +117,11 @@ class Message:
                 "its text", f"{MAX_TEXT_BYTES >> 20} MB in one place or {MAX_TOTAL_TEXT_BYTES >> 20} MB in all"
             )
         return self._source.contents[start:end].decode(errors="replace")
+
+
+def _bounds(span: int) -> tuple[int, int]:
+    start, size = divmod(span, _SPAN_SCALE)
+    return start, start + size
 
 
 def _varint(contents: Contents, at: int, end: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Which files of a folder belong to an image, told by their names."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from edgeward_overlays.formats.kinds import Kind, kind_by_name
 from edgeward_protocol.errors import BadInput
@@ -14,14 +15,14 @@ def stem_of(name: str) -> str:
     return stem[:-4] if name.lower().endswith(".bit.bin") else stem
 
 
-def choose_companions(image: str, folder: Iterable[str], *, needs_hwh: bool | None = None) -> dict[Kind, str]:
+def choose_companions(image: PurePath, folder: Iterable[str], *, needs_hwh: bool | None = None) -> dict[Kind, str]:
     """`folder` holds the names of the files beside `image`.
 
     PYNQ goes by the stem. A dfx-mgr package is a folder, whose files can have any name.
     """
-    names = sorted(name for name in folder if name != image and not name.startswith("."))
+    names = sorted(name for name in folder if name != image.name and not name.startswith("."))
     by_kind = {kind: [name for name in names if kind_by_name(name) == kind] for kind in Kind}
-    stem, image_kind = stem_of(image), kind_by_name(image)
+    stem, image_kind = stem_of(image.name), kind_by_name(image.name)
     other_designs = {stem_of(name).lower() for kind in (Kind.BIT, Kind.PDI) for name in by_kind[kind]}
     other_designs |= {stem_of(name).lower() for name in by_kind[Kind.BIN] if name.lower().endswith(".bit.bin")}
     other_designs.discard(stem.lower())

@@ -42,12 +42,9 @@ class _Image(Struct, frozen=True):
 
 
 def read_overlay(image: Path, *, prefix: str = "", needs_hwh: bool | None = None) -> OverlayFiles:
-    """The overlay's paths are file names after `prefix`. By default an .hwh is needed if only PYNQ can load the rest."""
+    """Each path in the overlay is `prefix` and a file name. By default only a set for PYNQ needs its .hwh."""
     header = _read_image(image)
-    try:
-        names = choose_companions(image.name, (file.name for file in image.parent.iterdir()), needs_hwh=needs_hwh)
-    except BadInput as error:
-        raise BadInput(f"{image}{str(error).removeprefix(image.name)}") from error
+    names = choose_companions(image, (file.name for file in image.parent.iterdir()), needs_hwh=needs_hwh)
     if kind_by_name(image.name) == Kind.XCLBIN:
         names[Kind.XCLBIN] = image.name
 

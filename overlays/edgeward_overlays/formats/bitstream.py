@@ -87,8 +87,8 @@ def _parse_data(contents: Contents, start: int, end: int) -> Bitstream:
     idcode = _find_idcode(head, head.index(DUMMY + SYNC))
     # A .bin has no length, but every bitstream ends by leaving configuration mode. An encrypted one hides that.
     _, desync, rest = tail.rpartition(DESYNC)
-    if idcode is not None and (not desync or rest.strip(NOOP + DUMMY)):
-        raise Malformed("it is cut short: it does not end with the DESYNC command")
+    if idcode is not None and (not (desync and rest) or rest.strip(NOOP + DUMMY)):
+        raise Malformed("it is cut short: it does not end with the DESYNC command and its padding")
     return Bitstream(
         part=next(iter(dies_with_idcode(idcode or 0)), None),
         idcode=idcode,

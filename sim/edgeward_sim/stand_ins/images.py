@@ -29,7 +29,7 @@ def _configuration(design: Design, filler: bytes) -> bytes:
     ignored = design.note() + padded(filler.replace(SYNC, DUMMY))
     start = STAND_IN_MARK.encode() + DUMMY * 4 + _BUS_WIDTH_PATTERN + DUMMY * 2 + SYNC + NOOP
     check = WRITE_IDCODE + struct.pack(">I", design.idcode)
-    return start + check + DESYNC + NOOP * 2 + ignored + DUMMY + SYNC + NOOP + DESYNC + NOOP * 16
+    return start + check + DESYNC + ignored + DUMMY + SYNC + NOOP + DESYNC + NOOP * 16
 
 
 def pdi_bytes(design: Design, filler: bytes = b"") -> bytes:

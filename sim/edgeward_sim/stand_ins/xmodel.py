@@ -27,7 +27,7 @@ class OnDpu(Struct, frozen=True):
 
 
 class OnCpu(Struct, frozen=True):
-    """A CPU subgraph for each tensor of the stage before it: `fix2float`, and then `operators`, which keep its shape."""
+    """A CPU subgraph for each tensor of the stage before it: `fix2float`, then `operators`, which keep its shape."""
 
     operators: tuple[str, ...] = ()
     fix_point: int | None = None
@@ -53,9 +53,10 @@ def write_xmodel(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(
         field(xir.GRAPH_NAME, "stand_in")
+        # The mark comes first, so that no cut leaves a readable file without it.
+        + _attributes(xir.GRAPH_ATTRIBUTES, {STAND_IN_MARK: field(xir.BYTES, field(1, filler))})
         + b"".join(field(xir.GRAPH_OPS, op) for op in graph.ops.values())
         + field(xir.GRAPH_ROOT, root)
-        + _attributes(xir.GRAPH_ATTRIBUTES, {STAND_IN_MARK: field(xir.BYTES, field(1, filler))})
     )
     return path
 
