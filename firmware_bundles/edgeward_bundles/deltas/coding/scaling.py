@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from edgeward_bundles.deltas.coding.numbers import Numbers
 from edgeward_bundles.deltas.format import Damaged, Element, Layout
 
-_TYPES: dict[Element, np.dtype[Any]] = {
+# NumPy 1.21, which PYNQ images carry, cannot subscript `dtype` at run time.
+_TYPES: "dict[Element, np.dtype[Any]]" = {
     Element.INT8: np.dtype("i1"),
     Element.FLOAT16: np.dtype("<f2"),
     Element.FLOAT32: np.dtype("<f4"),
@@ -56,6 +57,6 @@ def _values(words: Numbers, layout: Layout) -> NDArray[np.float64]:
     return words.astype(f"<u{layout.element.width}").view(_TYPES[layout.element]).astype(np.float64)
 
 
-def _is_ordinary(values: NDArray[Any], kind: np.dtype[Any]) -> NDArray[np.bool_]:
+def _is_ordinary(values: NDArray[Any], kind: "np.dtype[Any]") -> NDArray[np.bool_]:
     limits, sizes = np.finfo(kind), np.abs(values)
     return np.asarray((sizes >= float(limits.tiny)) & (sizes <= float(limits.max)), np.bool_)

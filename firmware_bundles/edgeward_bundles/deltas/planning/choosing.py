@@ -35,7 +35,7 @@ class Chooser:
         old, sources = piece.surroundings.read(), piece.surroundings.hops()
         quick = pack_record(Step(sources, places, encode_dictionary(old, new, QUICK)))
         # The thorough level gains little on weights, and can halve a bitstream or a graph.
-        promise = 1.05 if piece.layout or len(quick) > 0.8 * len(new) else 3
+        promise = 1.05 if piece.layout or len(quick) > 0.8 * len(new) else 2
         if len(quick) < promise * min(map(len, choices)) and self._thorough_left > 0:
             self._thorough_left -= len(old) + len(new)
             choices.append(pack_record(Step(sources, places, encode_dictionary(old, new, THOROUGH))))
