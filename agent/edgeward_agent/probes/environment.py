@@ -16,7 +16,7 @@ PYNQ_VENV = "usr/local/share/pynq-venv"
 SETTINGS = "etc/edgeward/workers.env"
 WORKER_PYTHON = "EDGEWARD_WORKER_PYTHON"
 
-_SETTING = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*(?:\"([^\"\0]*)\"|'([^'\0]*)'|([^\"'#\0]*))")
+_SETTING = re.compile(r"""(?:export\s+)?(\w+)\s*=\s*(?:"([^"$\0]*)"|'([^'\0]*)'|([^\s"'#$\0][^"'#$\0]*)?)""", re.ASCII)
 _log = logging.getLogger(__name__)
 
 
@@ -73,7 +73,7 @@ def read_settings(root: Path) -> dict[str, str]:
             if setting := _SETTING.fullmatch(line):
                 settings[setting[1]] = setting[2] or setting[3] or setting[4] or ""
             elif line and not line.startswith("#"):
-                raise BadInput(f'line {number} is not NAME=VALUE; a value that holds "#" needs quotes')
+                raise BadInput(f"line {number} is not NAME=VALUE: nothing is expanded, and # or $ needs single quotes")
     return settings
 
 

@@ -28,10 +28,10 @@ def probe_runtimes(root: Path, cache: Path | None, environment: Mapping[str, str
     python = worker_python(root)
     variables = [environment.get(name) for name in _LOADER_VARIABLES]
     key = (__version__, str(python), drivers, variables, _installed(root, python, environment))
-    return remembered(cache, key, tuple[Runtime, ...], lambda: _ask(python, environment))
+    return remembered(cache, key, tuple[Runtime, ...], lambda: ask_for_runtimes(python, environment))
 
 
-def _ask(python: Path, environment: Mapping[str, str]) -> tuple[Runtime, ...]:
+def ask_for_runtimes(python: Path, environment: Mapping[str, str]) -> tuple[Runtime, ...]:
     finished = run_with_deadline([python, "-m", RUNTIMES_MODULE], seconds=DEADLINE_S, environment=environment)
     # Vendor libraries print banners as they load.
     lists = [line for line in finished.output.splitlines() if line.startswith((b"[{", b"[]"))]

@@ -60,7 +60,7 @@ def _override(needs: Needs, gpu: Gpu) -> str | None:
 
 
 def _relative(targets: Sequence[str], gpu: Gpu) -> str | None:
-    """A target that differs from the GPU's in its step alone, as `10.3.0`. In gfx9 a step is another instruction set."""
+    """A target that differs from the GPU's in its step alone, as `10.3.0`. The steps of gfx9 are not alike."""
     for target in targets:
         rdna = re.fullmatch(r"gfx(1[0-9])([0-9a-f])([0-9a-f])", target)
         if rdna and gpu.gfx and gpu.gfx[:-1] == target[:-1]:
