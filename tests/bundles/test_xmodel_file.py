@@ -37,7 +37,9 @@ def test_any_number_of_dpu_subgraphs_comes_in_running_order(tmp_path, count):
         (op("a", "gone"), field(1, "root"), '"gone", which it lacks'),
         (op("a"), field(10, field(3, "gone")), '"gone", which it lacks'),
         (op("a"), field(10, field(3, "a")) * 2, "two subgraphs"),
+        (op("a") * 50_001, field(1, "root"), "limit of 50,000"),
     ],
+    ids=["cycle", "missing source", "missing member", "shared member", "too many"],
 )
 def test_impossible_graph(tmp_path, ops, root, message):
     (tmp_path / "m.xmodel").write_bytes(ops + field(10, root))

@@ -94,10 +94,11 @@ def test_pdi_with_a_changed_header_fails_its_checksum(saved):
         (b"<EDKSYSTEM>" + b"<MODULE>" * 100_000, "32 levels"),
         (b"<EDKSYSTEM>" + b"<a/>" * 400_001, "400,000 elements"),
         (b"<EDKSYSTEM>" + b" " * (32 << 20), "32 MB"),
+        (b"<EDKSYSTEM " + b'a="" ' * 500_000, "one tag"),
         (b'<?xml version="1.0" encoding="none"?><EDKSYSTEM/>', "damaged"),
         (b"<project/>", "no EDKSYSTEM"),
     ],
-    ids=["entities", "deep", "wide", "long", "encoding", "other XML"],
+    ids=["entities", "deep", "wide", "long", "attributes", "encoding", "other XML"],
 )
 def test_hostile_xml_is_refused(saved, text, message):
     with pytest.raises(BadInput, match=message):

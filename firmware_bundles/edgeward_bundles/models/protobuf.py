@@ -69,9 +69,9 @@ class Message:
     def __contains__(self, field: int) -> bool:
         return field in self._spans or field in self._numbers
 
-    def children(self, field: int) -> Iterator["Message"]:
-        if len(self._spans.get(field, ())) > MAX_CHILDREN:
-            raise PastLimit("its structure", f"{MAX_CHILDREN:,} operators or tensors in one graph")
+    def children(self, field: int, limit: int = MAX_CHILDREN) -> Iterator["Message"]:
+        if len(self._spans.get(field, ())) > limit:
+            raise PastLimit("its structure", f"{limit:,} operators or tensors in one graph")
         for start, end in self._each_span(field):
             yield Message(self._source, start, end, self._depth + 1)
 

@@ -73,7 +73,7 @@ def read_xmodel(path: Path) -> XModel:
 
 
 def _read_subgraphs(root: Message, graph: xir.Graph) -> tuple[Subgraph, ...]:
-    children = list(root.children(xir.SUBGRAPH_CHILDREN))
+    children = list(root.children(xir.SUBGRAPH_CHILDREN, xir.MAX_OPERATORS))
     members = [_members(child) for child in children]
     owners = {name: index for index, names in enumerate(members) for name in names}
     graph.require(owners)

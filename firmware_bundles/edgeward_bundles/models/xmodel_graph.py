@@ -18,6 +18,8 @@ TENSOR_NAME, TENSOR_DIMS, TENSOR_TYPE, TENSOR_BITS, TENSOR_ATTRIBUTES = 1, 2, 5,
 KEY, VALUE = 1, 2
 BOOL, INT32, UINT32, INT64, UINT64, STRING, BYTES, INT32_LIST, INT32_MAP = 4, 5, 6, 7, 8, 11, 12, 14, 22
 
+MAX_OPERATORS = 50_000
+
 # xir::DataType. XINT and XUINT, 2 and 3, are the fixed-point forms.
 _TYPES = {0: "int", 1: "uint", 2: "int", 3: "uint", 4: "float", 5: "bfloat"}
 
@@ -39,7 +41,7 @@ class Graph:
     """Decodes an operator in full only when asked: a DPU's hundreds have dozens of attributes each."""
 
     def __init__(self, graph: Message) -> None:
-        self._ops = {op.text(OP_NAME): op for op in graph.children(GRAPH_OPS)}
+        self._ops = {op.text(OP_NAME): op for op in graph.children(GRAPH_OPS, MAX_OPERATORS)}
         self.types = {name: op.text(OP_TYPE) for name, op in self._ops.items()}
         self.producers = {
             name: tuple(source for argument in op.children(OP_ARGUMENTS) for source in argument.texts(ARGUMENT_OPS))

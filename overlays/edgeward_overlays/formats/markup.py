@@ -9,12 +9,14 @@ from edgeward_overlays.formats.contents import Contents, Malformed, PastLimit
 MAX_XML_BYTES = 32 << 20
 MAX_ELEMENTS = 400_000
 MAX_DEPTH = 32
+MAX_TAG_BYTES = 1 << 20
 
 
 def parse_xml(contents: Contents, start: int, size: int, keep: Set[str]) -> Element:
     """A root above the elements named in `keep`, each of which hangs from its nearest kept ancestor."""
     if size > MAX_XML_BYTES:
         raise PastLimit("its XML", f"{MAX_XML_BYTES >> 20} MB")
+    end = start + size - (contents[start + size - 1 : start + size] == b"\0")
     root = Element("")
     parents, count = [root], 0
 
@@ -33,7 +35,13 @@ def parse_xml(contents: Contents, start: int, size: int, keep: Set[str]) -> Elem
     parser.EndElementHandler = lambda _: parents.pop()
     parser.StartDoctypeDeclHandler = refuse_doctype
     try:
-        parser.Parse(contents[start : start + size].removesuffix(b"\0"), True)
+        # Expat holds a tag's attributes until it ends, so a chunk with no new element ends the reading.
+        for at in range(start, end, MAX_TAG_BYTES):
+            before = count
+            parser.Parse(contents[at : min(at + MAX_TAG_BYTES, end)], False)
+            if count == before and at + MAX_TAG_BYTES < end:
+                raise PastLimit("one tag or text of its XML", f"{MAX_TAG_BYTES >> 20} MB")
+        parser.Parse(b"", True)
     except (expat.ExpatError, LookupError, ValueError) as error:
         raise Malformed(f"its XML is cut short or damaged ({error})") from error
     return root
