@@ -20,7 +20,7 @@ from edgeward_compiler.tasks.task import make_task
 from edgeward_compiler.variants.built import Built
 from edgeward_compiler.variants.kinds import build_variant
 from edgeward_protocol import features
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, suggest
 from edgeward_protocol.names import MAX_NAME_CHARACTERS, check_version, check_word
 from edgeward_protocol.wire import encode
 from edgeward_system.digests import hexadecimal
@@ -41,7 +41,7 @@ def build(
 ) -> Bundle:
     """The keyword arguments override the file. Some of the bundle's files are written below `scratch`."""
     origin, recipe = _open(path)
-    name = check_word(_first(name, recipe.name) or _default_name(origin.path), "bundle name")
+    name = check_word(_first(name, recipe.name) or _default_name(origin.path), f"{origin.path}: name")
     version = _first(version, recipe.version)
     if version is not None:
         check_version(version)
@@ -53,9 +53,11 @@ def build(
 
     contents = Contents()
     variants = _build_variants(recipe, origin, contents)
-    reference = load_reference(_reference_path(recipe, origin, variants))
-    settled = make_task(task_keys, reference, origin, labels) if task_keys else None
     scratch.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix="proof-", dir=scratch))
+    reference = load_reference(_reference_path(recipe, origin, variants), scratch / "reference")
+    _check_ignored(recipe, origin, [spec.name for spec in reference.model.outputs])
+    settled = make_task(task_keys, reference, origin, labels) if task_keys else None
     proof, proof_files = make_proof(
         recipe.proof,
         reference,
@@ -63,7 +65,7 @@ def build(
         samples=samples,
         tolerances={built.variant.name: built.tolerance for built in variants},
         contents=contents,
-        scratch=Path(tempfile.mkdtemp(prefix="proof-", dir=scratch)),
+        scratch=scratch,
     )
     requires = {features.MANIFEST_V1, *(feature for built in variants for feature in built.requires)}
     manifest = Manifest(
@@ -110,6 +112,12 @@ def _build_variants(recipe: Recipe, origin: Origin, contents: Contents) -> list[
             raise BadInput(f'{origin.path} has two variants named "{built.variant.name}": give each a name of its own')
         variants.append(built)
     return variants
+
+
+def _check_ignored(recipe: Recipe, origin: Origin, outputs: Sequence[str]) -> None:
+    for name in recipe.proof.ignore:
+        if name not in outputs:
+            raise BadInput(f'{origin.path}: [proof] ignores "{name}", which is no output{suggest(name, outputs)}')
 
 
 def _reference_path(recipe: Recipe, origin: Origin, variants: Sequence[Built]) -> Path:

@@ -70,8 +70,8 @@ def _read_archive(path: Path, file: IO[bytes]) -> Tensors:
     room = MAX_CALL_BYTES
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
-        if not 0 < len(entries) <= MAX_TENSORS:
-            raise BadInput(f"{path} holds {len(entries)} tensors: it needs 1 to {MAX_TENSORS}")
+        if len(entries) > MAX_TENSORS:
+            raise TooLarge(f"{path} holds {len(entries)} tensors: the limit is {MAX_TENSORS}")
         for entry in entries:
             with archive.open(entry) as member:
                 array = arrays[entry.filename.removesuffix(".npy")] = _read_array(path, member, room)

@@ -16,7 +16,8 @@ from edgeward_inference.proof.cases import read_input
 from edgeward_inference.proof.judging import answers_differ, emptiness
 from edgeward_inference.proof.sketches import encode_sketch, sketch
 from edgeward_inference.workload import Workload
-from edgeward_protocol.errors import BadInput, suggest
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.wire import encode
 
 _RANDOM_OPERATORS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
@@ -35,15 +36,15 @@ def make_proof(
     contents: Contents,
     scratch: Path,
 ) -> tuple[Proof, tuple[File, ...]]:
-    outputs = [spec.name for spec in reference.model.outputs]
-    for name in keys.ignore:
-        if name not in outputs:
-            raise BadInput(f'[proof] ignores "{name}", which is no output of {reference.path}{suggest(name, outputs)}')
-    if set(keys.ignore) == set(outputs):
-        raise BadInput(f"[proof] ignores every output of {reference.path}, so it would prove nothing")
     workload = Workload(reference.session.run, reference.model.inputs, task)
     answers = _answer_all(workload, reference.path, samples, scratch)
-    random = _random_outputs(workload, answers[0]) if _RANDOM_OPERATORS & set(reference.model.operators) else []
+    is_random = _RANDOM_OPERATORS & set(reference.model.operators)
+    if is_random and (random := {*_random_outputs(workload, answers[0])} - {*keys.ignore}):
+        names = encode(sorted(random)).decode()
+        raise BadInput(
+            f"{reference.path} gives random values in {names}, which no device could match. To serve it with those "
+            f"values unchecked, write ignore = {names} under [proof] in a bundle.toml"
+        )
     files = []
     for answered in answers:
         assert answered.case.expected
@@ -55,7 +56,7 @@ def make_proof(
         reference=contents.digest(reference.path),
         cases=tuple(answered.case for answered in answers),
         tolerances=tolerances,
-        ignore=tuple(sorted({*keys.ignore, *random})),
+        ignore=tuple(sorted(set(keys.ignore))),
         min_agreement=usual.min_agreement if keys.min_agreement is None else keys.min_agreement,
         min_accelerator_share=usual.min_accelerator_share
         if keys.min_accelerator_share is None

@@ -1,5 +1,6 @@
 """The model that gives the expected outputs, on this machine's ONNX Runtime."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,15 +18,28 @@ class Reference:
     session: OnnxSession
 
 
-def load_reference(path: Path) -> Reference:
+def load_reference(path: Path, scratch: Path) -> Reference:
     model = read_servable(path)
     try:
-        return Reference(path, model, OnnxSession(path))
+        return Reference(path, model, OnnxSession(_without_links(path, model, scratch)))
     except EdgewardError as error:
         raise BadInput(
             f"{path} must run on this machine to give the proof's expected outputs, but {_why_not(model) or error}. "
             "To deploy it all the same, name an equivalent model that runs here as `reference` under [proof]"
         ) from None
+
+
+def _without_links(path: Path, model: OnnxModel, scratch: Path) -> Path:
+    """ONNX Runtime refuses external data behind a link, which is how model caches and build tools keep files."""
+    names = (path.name, *model.external_files)
+    if not model.external_files or all(
+        (path.parent / name).resolve() == path.parent.resolve() / name for name in names
+    ):
+        return path
+    for name in names:
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path.parent / name, scratch / name)
+    return scratch / path.name
 
 
 def _why_not(model: OnnxModel) -> str | None:

@@ -25,11 +25,14 @@ class Guess:
     """For dynamic dimensions other than the batch."""
     lowest: float
     integers: range
+    channels: int | None
+    """For the second of four dimensions, if it is dynamic."""
 
 
 GUESSES = tuple(
-    Guess(side, lowest, integers)
+    Guess(side, lowest, integers, channels)
     for side in (8, 64, 224, 1)
+    for channels in (3, 1, None)
     for lowest, integers in ((-1.0, range(10)), (0.05, range(2)), (0.05, range(1, 2)), (1.05, range(1)))
 )
 
@@ -43,7 +46,7 @@ def seeded_shapes(specs: Sequence[TensorSpec], guess: Guess) -> dict[str, tuple[
             return declared
         if (axis == 0 and rank > 1) or (declared is not None and declared in batches):
             return 1
-        return 3 if rank == 4 and "channel" in str(declared).lower() else guess.side
+        return guess.channels if guess.channels and (rank, axis) == (4, 1) else guess.side
 
     return {
         spec.name: (1, guess.side) if spec.shape is None else tuple(size(spec, *each) for each in enumerate(spec.shape))

@@ -88,7 +88,7 @@ def _convert(table: Any, kind: type[S], where: str) -> S:
             msgspec.convert({key: value}, kind)
         except msgspec.ValidationError as error:
             needed = re.sub(r"`(.*?)`", _in_words, re.split(r", got | - at ", str(error))[0].removeprefix("Expected "))
-            spelt = msgspec.json.encode(value).decode()[:80]
+            spelt = f'"{value[:80]}"' if isinstance(value, str) else str(value)[:80]
             raise BadInput(f"{where} has {key} = {spelt}, but needs {needed}") from None
     return msgspec.convert(table, kind)
 

@@ -8,12 +8,14 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Number = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Side = Annotated[int, Meta(ge=1, le=8192)]
+# In msgspec 0.23 a union of a bounded number and a tuple of fixed length crashes the garbage collector.
+Sides = Annotated[tuple[Side, ...], Meta(min_length=2, max_length=2)]
 
 
 class TaskKeys(Struct, frozen=True, kw_only=True):
     kind: str | None = None
     labels: str | tuple[str, ...] | None = None
-    size: Side | tuple[Side, Side] | None = None
+    size: Side | Sides | None = None
     resize: str | None = None
     short_side: Side | None = None
     filter: str | None = None

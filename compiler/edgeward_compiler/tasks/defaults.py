@@ -14,7 +14,7 @@ _IMAGENET = Task(
 _ULTRALYTICS = Task(kind="detect", resize="letterbox", filter="linear", scale=_UNIT, threshold=0.25, top_k=300)
 _FAMILIES = {
     "yolox": Task(kind="detect", resize="letterbox-corner", filter="linear", colour="bgr", threshold=0.3, top_k=300),
-    "fastestdet": Task(kind="detect", filter="area", colour="bgr", scale=_UNIT, threshold=0.65, top_k=300),
+    "fastestdet": Task(kind="detect", colour="bgr", scale=_UNIT, threshold=0.65, top_k=300),
 }
 
 

@@ -14,7 +14,8 @@ from edgeward_inference.tasks.results import CLASSIFIERS
 from edgeward_protocol.errors import BadInput, suggest
 from edgeward_protocol.serving.tensors import TensorSpec
 
-_SPELLINGS = {"gray": "grey", "center-crop": "crop", "centre-crop": "crop"}
+# Of Pillow's filters, bilinear is the nearest to OpenCV's area.
+_SPELLINGS = {"area": "bilinear", "gray": "grey", "center-crop": "crop", "centre-crop": "crop"}
 
 
 def settle_task(
@@ -148,6 +149,6 @@ def _check_consistent(task: Task, is_grey: bool) -> None:
         raise BadInput(f'short_side under [task] needs resize = "crop" and a value of {min(task.size)} or more')
     if max(task.mean) > 255 * max(task.scale):
         raise BadInput(
-            f"[task] has the mean {max(task.mean):g}, above every pixel once scaled by {max(task.scale):.3g}. The input "
-            "is (pixel * scale - mean) / deviation: for a mean in pixels, set scale = 1 and give the deviation too"
+            f"[task] has the mean {max(task.mean):g}, above every pixel once scaled by {max(task.scale):.3g}. "
+            "The input is (pixel * scale - mean) / deviation: for a mean in pixels, set scale = 1 and the deviation too"
         )

@@ -14,6 +14,7 @@ Results = Sequence[Result]
 MATCHING_IOU = 0.5
 NEAR_TIE = 0.7
 """A class that the reference scored at this share of its best is as good an answer."""
+_NOISE = 1e-6
 
 
 def tensor_error(expected: Array, found: Array) -> float:
@@ -35,15 +36,23 @@ def tensor_error(expected: Array, found: Array) -> float:
     if np.array_equal(wanted, got):
         return 0.0
     # An output that hardly varies is held to its size instead, and one of zeros to rounding noise.
-    spread = max(float(wanted.std()), 0.05 * _rms(wanted), 1e-6)
+    spread = max(float(wanted.std()), 0.05 * _rms(wanted), _NOISE)
     return _rms(got - wanted) / spread
+
+
+def tensor_gain(expected: Array, found: Array) -> float:
+    """The factor that best turns the expected values into the found ones. Rounding adds noise and leaves it near 1."""
+    if not (_is_quantity(expected) and _is_quantity(found)):
+        return 1.0
+    wanted, got = (array.astype(np.float64)[np.isfinite(expected)] for array in (expected, found))
+    return float(wanted @ got / (wanted @ wanted)) if wanted.size and _rms(wanted) > _NOISE else 1.0
 
 
 def result_agreement(task: Task, pairs: Sequence[tuple[Results, Results]], *, benefit: float = 0.0) -> float:
     """From 0 to 1, over pairs of expected and found results. `benefit` is a weight that counts as matched."""
-    if task.kind == "classify":
-        return sum(_same_class(*pair) for pair in pairs) / len(pairs)
-    weights = [_matched_weight(*pair, task.threshold) for pair in pairs]
+    weights = [
+        _class_weight(*pair) if task.kind == "classify" else _box_weight(*pair, task.threshold) for pair in pairs
+    ]
     matched, total = (benefit + sum(each) for each in zip(*weights, strict=True))
     return matched / total if total else 1.0
 
@@ -56,13 +65,17 @@ def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def _same_class(expected: Results, found: Results) -> bool:
-    if not (expected and found):
-        return not (expected or found)
-    return any(each.index == found[0].index and each.score >= NEAR_TIE * expected[0].score for each in expected)
+def _class_weight(expected: Results, found: Results) -> tuple[float, float]:
+    """The matched and the whole weight. A picture weighs its best score: int8 may turn a guess, but not a certainty."""
+    weight = max((abs(results[0].score) for results in (expected, found) if results), default=0.0)
+    is_same = bool(found) and any(
+        each.index == found[0].index and (each is expected[0] or each.score >= NEAR_TIE * expected[0].score)
+        for each in expected
+    )
+    return weight * is_same, weight
 
 
-def _matched_weight(expected: Results, found: Results, threshold: float) -> tuple[float, float]:
+def _box_weight(expected: Results, found: Results, threshold: float) -> tuple[float, float]:
     """A box weighs what its score has above the threshold, so one that flickers at the threshold hardly counts."""
 
     def weight(result: Result) -> float:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeward_bundles.proof import QUANTIZED_TOLERANCE, Proof
+from edgeward_bundles.proof import HALF_TOLERANCE, QUANTIZED_TOLERANCE, Proof
 from edgeward_bundles.task import Task
 from edgeward_inference.feeding import spell_shape
-from edgeward_inference.proof.agreement import result_agreement, tensor_error
+from edgeward_inference.proof.agreement import result_agreement, tensor_error, tensor_gain
 from edgeward_inference.proof.sketches import Sketch
 from edgeward_inference.tasks.results import decoded_output
 from edgeward_protocol.quantities import format_bytes
@@ -56,11 +56,11 @@ def reason(checks: Sequence[Check]) -> str:
     return "; ".join([check.detail for check in checks if not check.passed][:4])
 
 
-def compare(proof: Proof, task: Task | None, variant: str, trials: Sequence[Trial]) -> tuple[list[Check], float]:
-    """The checks of the answers themselves, and their agreement from 0 to 1."""
+def compare(proof: Proof, task: Task | None, variant: str, trials: Sequence[Trial]) -> tuple[list[Check], float | None]:
+    """The checks of the answers themselves, and their agreement from 0 to 1 if any value was compared."""
     with_nan = sorted({name for trial in trials for name in trial.found.with_nan})
     detail = f'output "{with_nan[0]}" holds NaN' if with_nan else "no output holds NaN"
-    checks, errors = [Check(name="nan", passed=not with_nan, detail=detail)], [0.0]
+    checks, errors = [Check(name="nan", passed=not with_nan, detail=detail)], []
     samples = [(trial.expected.results, trial.found.results) for trial in trials if trial.is_sample]
     for name in trials[0].expected.values:
         tolerance = proof.tolerance(variant)
@@ -70,9 +70,9 @@ def compare(proof: Proof, task: Task | None, variant: str, trials: Sequence[Tria
             tolerance = max(tolerance, QUANTIZED_TOLERANCE)
         check, error = _check_output(name, trials, None if name in proof.ignore else tolerance)
         checks.append(check)
-        errors.append(error)
+        errors += [] if name in proof.ignore else [error]
     if not (task and samples):
-        return checks, max(0.0, 1 - max(errors))
+        return checks, max(0.0, 1 - max(errors)) if errors else None
     agreement = result_agreement(task, samples)
     return [check_results(proof, task, agreement), *checks], agreement
 
@@ -93,19 +93,21 @@ def _check_output(name: str, trials: Sequence[Trial], tolerance: float | None) -
     if own not in first.found.values:
         return check(False, f"is missing: the variant gives {', '.join(first.found.values)}"), 1.0
     if tolerance is None:
-        return check(True, "is there; its values are random or ignored, and not compared"), 0.0
+        return check(True, "is there; [proof] ignores its values"), 0.0
     for trial in trials:
         found, needed = trial.found.shapes[own], trial.expected.shapes[name]
         if found != needed:
             return check(False, f"has the shape {spell_shape(found)}, and the reference's {spell_shape(needed)}"), 1.0
-    error = tensor_error(
-        np.concatenate([trial.expected.values[name] for trial in trials]),
-        np.concatenate([trial.found.values[own] for trial in trials]),
-    )
-    amount = f"by {error:.2%}" if np.isfinite(error) else "in values that are not finite"
-    return check(
-        error <= tolerance, f"differs from the reference {amount}; the tolerance is {tolerance * 100:g}%"
-    ), error
+    wanted = np.concatenate([trial.expected.values[name] for trial in trials])
+    got = np.concatenate([trial.found.values[own] for trial in trials])
+    error = tensor_error(wanted, got)
+    if not np.isfinite(error):
+        return check(False, "differs from the reference in values that are not finite"), error
+    # The room that int8 needs for its noise would also hide a wrong scale.
+    if error <= tolerance and abs((gain := tensor_gain(wanted, got)) - 1) > max(tolerance / 2, HALF_TOLERANCE):
+        return check(False, f"is {gain:.2f} times the reference's, which rounding does not explain"), error
+    detail = f"differs from the reference by {error:.2%}; the tolerance is {tolerance * 100:g}%"
+    return check(error <= tolerance, detail), error
 
 
 def emptiness(task: Task | None, expected: Sequence[Sketch], samples: Sequence[Sketch]) -> str | None:

@@ -11,8 +11,8 @@ from edgeward_inference.workload import Answer
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.serving.worker import Shadowed
 
-_DOUBTFUL_BOX = 0.4
-"""Matched weight that every frame starts with, so that a lone box just above the threshold is no disagreement."""
+_DOUBT = 0.4
+"""Matched weight that every frame starts with, so that a faint box or a wild guess is no disagreement."""
 
 
 def judge_shadow(
@@ -29,12 +29,13 @@ def judge_shadow(
             if task.labels
             else served.results
         )
-        agreement = result_agreement(task, [(known, own.results)], benefit=_DOUBTFUL_BOX)
+        agreement = result_agreement(task, [(known, own.results)], benefit=_DOUBT)
         checks = [check_results(proof, task, agreement)]
     elif served.outputs:
         # The serving version is another model, not this one's reference: it is no closer than an int8 copy would be.
         loose = structs.replace(proof, tolerances={variant: max(proof.tolerance(variant), QUANTIZED_TOLERANCE)})
-        checks, agreement = compare(loose, None, variant, [Trial(sketch(served), found)])
+        checks, compared = compare(loose, None, variant, [Trial(sketch(served), found)])
+        agreement = 1.0 if compared is None else compared
     else:
         raise BadInput("a workload without a task is shadowed on tensors, but the served answer carries none")
     return Shadowed(agrees=not reason(checks), agreement=agreement, latency_ms=latency_ms, detail=reason(checks))

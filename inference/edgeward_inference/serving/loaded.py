@@ -37,7 +37,10 @@ class LoadedVariant:
         runtime = find_runtime(self._variant.runtime)()
         runtime.load(self._variant, self._release, cache=cache, threads=request.threads)
         self._workload = Workload(runtime.run, self._variant.inputs, self._manifest.task)
-        self._warm_up()
+        try:
+            self._warm_up()
+        except EdgewardError as error:
+            raise EdgewardError(f"the warm-up on the proof's inputs failed: {error}") from None
         self._accelerator_share = runtime.placement()
 
     def infer(self, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
@@ -85,7 +88,10 @@ class LoadedVariant:
 
     def _inputs(self) -> Iterator[Input]:
         """One at a time: a hundred decoded photographs would not fit a small board."""
-        return (read_input(case, self._release.file(case.input)) for case in self._manifest.proof.cases)
+        for case in self._manifest.proof.cases:
+            given = read_input(case, self._release.file(case.input))
+            # A compiler may rename an input; a lone one is still known.
+            yield {"": next(iter(given.values()))} if isinstance(given, dict) and len(given) == 1 else given
 
     def _warm_up(self) -> None:
         """An accelerator compiles in the first run of each shape; the run after that shows where the work goes."""

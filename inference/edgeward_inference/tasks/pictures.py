@@ -5,7 +5,7 @@ import struct
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from edgeward_protocol.errors import BadInput, TooLarge
 
@@ -13,6 +13,16 @@ MAX_PIXELS = 64_000_000
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 # Pillow knows dozens more, and hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "WEBP", "TIFF")
+_ORIENTATION = 0x0112
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
@@ -24,8 +34,9 @@ def decode_picture(data: bytes, what: str = "the picture") -> Image.Image:
         if picture.width * picture.height > MAX_PIXELS:
             raise too_large
         picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
-        return _rgb(picture)
+        # `ImageOps.exif_transpose` would write the tags anew, and fails on those that some cameras get wrong.
+        turn = _UPRIGHT.get(picture.getexif().get(_ORIENTATION, 1))
+        return _rgb(picture if turn is None else picture.transpose(turn))
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
@@ -40,6 +51,6 @@ def _rgb(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith("I"):
         # Pillow's own conversion clips 16 bits at 255, which leaves a white picture.
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:
+    if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -17,7 +17,6 @@ _SMOOTHING = {
     "bilinear": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
     "lanczos": Image.Resampling.LANCZOS,
-    "area": Image.Resampling.BOX,
 }
 FILTERS = (*_SMOOTHING, "linear")
 """`linear` is OpenCV's bilinear filter, which unlike Pillow's does not smooth as it shrinks."""
@@ -50,7 +49,7 @@ def frame(source: tuple[int, int], task: Task) -> Framing:
     size = (max(1, int(width * ratio + 1e-6)), max(1, int(height * ratio + 1e-6)))
     if task.resize == "letterbox-corner":
         return Framing(source, size)
-    return Framing(source, size, (round((room_x - size[0]) / 2), round((room_y - size[1]) / 2)))
+    return Framing(source, size, (int((room_x - size[0]) / 2), int((room_y - size[1]) / 2)))
 
 
 def prepare(picture: Image.Image, task: Task, spec: TensorSpec) -> tuple[Array, Framing]:
@@ -99,5 +98,4 @@ def _scale(
 ) -> Image.Image:
     if how == "linear":
         return picture.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
-    is_growing = how == "area" and size[0] > box[2] - box[0]
-    return picture.resize(size, _SMOOTHING["bilinear" if is_growing else how], box)
+    return picture.resize(size, _SMOOTHING[how], box)
