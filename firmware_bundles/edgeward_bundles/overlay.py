@@ -20,6 +20,10 @@ class Overlay(Struct, frozen=True, kw_only=True, omit_defaults=True):
     firmware_name: str | None = None
     """The name under /lib/firmware at which its .dtbo looks for the image. It need not be the image's own."""
     partial: bool = False
+    region: str | None = None
+    """The reconfigurable partition that a partial design fills."""
+    static: "Overlay | None" = None
+    """The whole design that a partial one was built against. Without it, the one that is loaded is trusted."""
     kind: str = "custom"
     """`cnn`, `transformer` or `custom`."""
     fingerprint: str | None = None

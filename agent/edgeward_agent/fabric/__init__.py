@@ -1,0 +1,1 @@
+"""The programmable logic: what is in it, and who may share it."""

@@ -1,0 +1,154 @@
+"""Puts a variant's overlay into the programmable logic, and remembers that it is there."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from edgeward_agent.fabric.kernel_log import kernel_log
+from edgeward_agent.fabric.sharing import design_of, regions_overlap, whole_design
+from edgeward_agent.fabric.ways import choose_way
+from edgeward_agent.probes.environment import worker_environment, worker_python
+from edgeward_agent.probes.tree import Tree
+from edgeward_bundles.folder import BundleFolder
+from edgeward_bundles.manifest import Variant
+from edgeward_bundles.overlay import Overlay
+from edgeward_overlays.programming.kernel import DTBO_FOLDER, MANAGER, OPERATING
+from edgeward_overlays.programming.request import PROGRAMMING_MODULE, Request
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.deadline import DeadlineExceeded, run_with_deadline
+from edgeward_system.digests import hexadecimal
+from edgeward_system.durable import write_durably
+
+# PYNQ takes most of a minute to import and to parse a large .hwh on a Cortex-A9.
+DEADLINE_S = 180.0
+# The process must have time left to say which of its own calls hung.
+_SHARE_FOR_CALLS = 0.75
+
+
+class _Loaded(Struct, frozen=True, kw_only=True):
+    boot: str | None = None
+    whole: str | None = None
+    regions: dict[str, str] = {}
+    """Partial designs by their region, which may be the empty name."""
+    dtbos: tuple[str, ...] = ()
+    """The device-tree overlays that came with them. `xmutil unloadapp` removes one and leaves the state as it was."""
+
+    def holds(self, overlay: Overlay, design: str) -> bool:
+        return design == (self.regions.get(overlay.region or "") if overlay.partial else self.whole)
+
+
+class Fabric:
+    """One caller at a time, which has stopped the workers that `sharing.displaces` names."""
+
+    def __init__(self, root: Path, state: Path, *, deadline_s: float = DEADLINE_S) -> None:
+        self._root = Tree(root.absolute())
+        self._folder = state.absolute() / "fabric"
+        self._record = self._folder / "loaded.json"
+        self._deadline_s = deadline_s
+
+    def is_loaded(self, variant: Variant) -> bool:
+        """Whether `program` would leave the logic alone."""
+        loaded = self._loaded()
+        return all(loaded.holds(overlay, design_of(variant, overlay)) for overlay in _layers(variant))
+
+    def program(
+        self, release: BundleFolder, variant: Variant, capabilities: Capabilities, *, force: bool = False
+    ) -> None:
+        """`force` is for the variant's own overlay: the static design beneath a partial one may carry others."""
+        for overlay, way in [(overlay, choose_way(overlay, capabilities)) for overlay in _layers(variant)]:
+            before, design = self._loaded(), design_of(variant, overlay)
+            if before.holds(overlay, design) and not (force and overlay is variant.overlay):
+                continue
+            request = Request(
+                way=way,
+                root=str(self._root.path),
+                folder=str(self._folder / _short(design)),
+                name=_short(design),
+                image=str(release.file(overlay.image).absolute()),
+                companions=tuple(str(release.file(path).absolute()) for path in _companions(variant, overlay)),
+                firmware_name=overlay.firmware_name,
+                partial=overlay.partial,
+                region=overlay.region,
+                replaces_own=before.whole is not None,
+                seconds=self._deadline_s * _SHARE_FOR_CALLS,
+            )
+            try:
+                self._replace(before, overlay, design, request)
+            except OSError as error:
+                raise EdgewardError(f"cannot record the overlay in {self._folder}: {error.strerror}") from None
+
+    def _replace(self, before: _Loaded, overlay: Overlay, design: str, request: Request) -> None:
+        self._record.unlink(missing_ok=True)
+        others = self._dtbos().difference(before.dtbos)
+        self._run(overlay, request)
+        whole, regions = design, {}
+        if overlay.partial:
+            regions = {name: held for name, held in before.regions.items() if not regions_overlap(name, overlay.region)}
+            regions[overlay.region or ""] = design
+        after = _Loaded(
+            boot=self._boot(),
+            whole=before.whole if overlay.partial else whole,
+            regions=regions,
+            dtbos=tuple(sorted(self._dtbos() - others)),
+        )
+        write_durably(self._record, encode(after))
+        kept = {_short(held) for held in (after.whole, *regions.values()) if held}
+        for staged in self._folder.iterdir():
+            if staged.is_dir() and staged.name not in kept:
+                shutil.rmtree(staged, ignore_errors=True)
+
+    def _run(self, overlay: Overlay, request: Request) -> None:
+        root, what = self._root.path, f"programming {overlay.image} through {request.way}"
+        with kernel_log(root) as logged:
+            try:
+                finished = run_with_deadline(
+                    [worker_python(root), "-m", PROGRAMMING_MODULE],
+                    seconds=self._deadline_s,
+                    given=encode(request),
+                    environment=worker_environment(root, os.environ),
+                )
+            except DeadlineExceeded as error:
+                advice = "; the driver is stuck, and the board needs a reboot" if error.stuck else ""
+                raise DeadlineExceeded(_with_log(f"{what}: {error}{advice}", logged()), stuck=error.stuck) from None
+            if finished.status:
+                said = finished.last_lines or f"it ended with status {finished.status}"
+                raise EdgewardError(_with_log(f"{what} failed: {said}", logged()))
+
+    def _loaded(self) -> _Loaded:
+        with suppress(OSError, BadInput):
+            loaded = decode(self._record.read_bytes(), _Loaded, self._record.name)
+            is_operating = self._root.line(f"{MANAGER}/state") == OPERATING
+            if loaded.boot and loaded.boot == self._boot() and is_operating and self._dtbos().issuperset(loaded.dtbos):
+                return loaded
+        return _Loaded()
+
+    def _boot(self) -> str | None:
+        return self._root.line("proc/sys/kernel/random/boot_id")
+
+    def _dtbos(self) -> set[str]:
+        return set((self._root / DTBO_FOLDER).names())
+
+
+def _layers(variant: Variant) -> list[Overlay]:
+    """In the order of programming."""
+    partial = variant.overlay if variant.overlay and variant.overlay.partial else None
+    return [overlay for overlay in (whole_design(variant), partial) if overlay]
+
+
+def _companions(variant: Variant, overlay: Overlay) -> list[str]:
+    arch = str(PurePosixPath(overlay.image).with_name("arch.json"))
+    listed = {file.path for file in variant.files}
+    return [path for path in (overlay.hwh, overlay.xclbin, overlay.dtbo, arch) if path and path in listed]
+
+
+def _short(design: str) -> str:
+    return hexadecimal(design)[:12]
+
+
+def _with_log(message: str, logged: str) -> str:
+    return f"{message}; the kernel logged: {logged}" if logged else message

@@ -1,0 +1,70 @@
+"""Programs one image. On failure the status is 1, and the last line of standard error says why."""
+
+import os
+import sys
+from pathlib import Path
+
+from edgeward_overlays.formats.kinds import Kind
+from edgeward_overlays.programming import fpga_manager, through_pynq
+from edgeward_overlays.programming.dfx_mgr import DfxMgr
+from edgeward_overlays.programming.kernel import Kernel, find_kernel
+from edgeward_overlays.programming.request import Request
+from edgeward_overlays.programming.staging import Staged, point_vart_at, searched_first, stage
+from edgeward_protocol.capabilities import DFX_MGR, PYNQ
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.wire import decode
+
+
+def program(request: Request) -> None:
+    kernel = find_kernel(Path(request.root))
+    staged = stage(request)
+    # PYNQ writes loaded.xclbin into the working folder.
+    os.chdir(staged.folder)
+    dfx_mgr = DfxMgr(kernel.root, request.seconds)
+    _make_room(kernel, request, dfx_mgr)
+    try:
+        with searched_first(kernel, staged.folder):
+            _load(kernel, request, staged, dfx_mgr)
+        kernel.require_operating("after programming")
+    except Exception:
+        # PYNQ writes its cache before it programs.
+        through_pynq.forget()
+        raise
+    if xclbin := staged.companions.get(Kind.XCLBIN):
+        point_vart_at(kernel.root, xclbin)
+
+
+def _make_room(kernel: Kernel, request: Request, dfx_mgr: DfxMgr) -> None:
+    if request.partial:
+        kernel.require_operating("(a partial design needs its static one loaded: give the variant `static`)")
+    elif request.way == PYNQ and request.replaces_own:
+        through_pynq.drain()
+    through_pynq.forget()
+    fpga_manager.remove_dtbos(kernel, request)
+    if not request.partial:
+        dfx_mgr.unload()
+
+
+def _load(kernel: Kernel, request: Request, staged: Staged, dfx_mgr: DfxMgr) -> None:
+    if request.way == DFX_MGR:
+        dfx_mgr.program(request, staged)
+    elif request.way == PYNQ:
+        through_pynq.program(staged)
+        fpga_manager.apply_dtbo(kernel, request, staged)
+    else:
+        fpga_manager.program(kernel, request, staged)
+
+
+def main() -> None:
+    try:
+        program(decode(sys.stdin.buffer.read(), Request, "the request"))
+    except EdgewardError as error:
+        sys.exit(str(error))
+    except PermissionError as error:
+        sys.exit(f"{error}; programming needs root")
+    except Exception as error:  # a vendor's library may raise anything
+        sys.exit(f"{type(error).__name__}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Lays a design's files out as the vendors want them: one stem, lower-case endings, and a .bin for the kernel."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeward_overlays.formats.bitstream import bin_chunks, read_bin, read_bit
+from edgeward_overlays.formats.kinds import Kind, kind_by_name
+from edgeward_overlays.formats.pdi import read_pdi
+from edgeward_overlays.programming.kernel import SEARCH_PATH, Kernel
+from edgeward_overlays.programming.request import Request
+from edgeward_system.durable import write_durably
+
+STEM = "edgeward"
+VART_CONF = "etc/vart.conf"
+
+
+@dataclass(frozen=True)
+class Staged:
+    folder: Path
+    image: Path
+    """A .bin with its words reversed, a .pdi or an .xclbin."""
+    companions: dict[Kind, Path]
+
+
+def stage(request: Request) -> Staged:
+    """Reads the image whole, so that a damaged one is refused while the old design still runs."""
+    folder, source = Path(request.folder), Path(request.image)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    image = _stage_image(source, folder)
+    if request.firmware_name and not (wanted := folder / request.firmware_name).exists():
+        wanted.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(image, wanted)
+    companions = {}
+    for companion in map(Path, request.companions):
+        if kind := kind_by_name(companion.name):
+            name = STEM + kind.ending if kind.ending.startswith(".") else kind.ending
+            companions[kind] = shutil.copyfile(companion, folder / name)
+    return Staged(folder, image, companions)
+
+
+def _stage_image(source: Path, folder: Path) -> Path:
+    kind = kind_by_name(source.name)
+    if kind == Kind.PDI:
+        read_pdi(source)
+        return shutil.copyfile(source, folder / f"{STEM}.pdi")
+    if kind == Kind.XCLBIN:
+        return shutil.copyfile(source, folder / f"{STEM}.xclbin")
+    bitstream = read_bit(source) if kind == Kind.BIT else read_bin(source)
+    image = folder / f"{STEM}.bin"
+    with image.open("wb") as file:
+        file.writelines(bin_chunks(source, bitstream))
+    return image
+
+
+@contextmanager
+def searched_first(kernel: Kernel, folder: Path) -> Iterator[None]:
+    """The kernel looks here before /lib/firmware, so no file of the system is overwritten (fw_search_path.rst)."""
+    before = kernel.read(SEARCH_PATH)
+    kernel.write(SEARCH_PATH, str(folder))
+    try:
+        yield
+    finally:
+        # A write of nothing never reaches the driver.
+        kernel.write(SEARCH_PATH, before or "\n")
+
+
+def point_vart_at(root: Path, xclbin: Path) -> None:
+    """VART loads the .xclbin that this file names. The image's own setting is kept beside it."""
+    settings = root / VART_CONF
+    original = settings.with_name("vart.conf.before-edgeward")
+    if not original.exists():
+        write_durably(original, settings.read_bytes() if settings.exists() else b"")
+    write_durably(settings, f"firmware: {xclbin}\n".encode())

@@ -1,0 +1,1 @@
+"""The vendors' drivers, tools and libraries, as a simulated machine has them."""

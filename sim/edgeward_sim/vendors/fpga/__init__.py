@@ -1,0 +1,1 @@
+"""Simulated programmable logic, with the kernel, dfx-mgr and PYNQ above it."""
