@@ -72,21 +72,25 @@ def run(*command) -> float:
     return seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
+def children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         files = write_files(Path(name))
         tiny = run(EDGEWARD, "inspect", write_overlay(Path(name, "tiny.bit"), Design(part="xck26"), ()), "--json")
-        print(f"tiny file   command {tiny:.3f} s")
+        print(f"tiny      {tiny:.3f} s")
         slowest = 0.0
         for path in files:
+            before = children_cpu()
             whole, reader = run(EDGEWARD, "inspect", path, "--json"), seconds(lambda path=path: inspect_file(path))
+            cpu = (children_cpu() - before) / RUNS
             slowest = max(slowest, whole)
-            megabytes = path.stat().st_size / 1e6
-            print(
-                f"{path.suffix:8}{megabytes:4.0f} MB  {whole:.3f} s  {whole / tiny:.2f} x tiny  reader {reader:.4f} s"
-            )
+            print(f"{path.suffix:8}  {whole:.3f} s  {whole / tiny:.2f} x tiny  CPU {cpu:.3f} s  reader {reader:.4f} s")
         loading = run(sys.executable, "-c", "import onnx, sys; onnx.load(sys.argv[1])", files[-1])
-        print(f"onnx.load   command {loading:.3f} s  {loading / whole:.1f} x inspect")
+        print(f"onnx.load {loading:.3f} s  {loading / whole:.1f} x inspect")
     print(f"slowest {slowest:.3f} s: target of {TARGET_SECONDS} s {'met' if slowest < TARGET_SECONDS else 'MISSED'}")
     return slowest >= TARGET_SECONDS
 
