@@ -84,7 +84,8 @@ def _can_be_written(state: Path) -> bool:
 def _bad_files(root: Path, state: Path) -> tuple[str, ...]:
     errors = []
     readers: list[Callable[[], object]] = [partial(read_table, path) for path in table_paths(root, state)]
-    for read in (*readers, partial(read_settings, root)):
+    readers.append(partial(read_settings, root))
+    for read in readers:
         try:
             read()
         except BadInput as error:

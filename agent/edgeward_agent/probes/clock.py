@@ -1,6 +1,5 @@
 """Whether the time of day can be believed. Most boards have no battery, and boot into the past."""
 
-import ctypes
 import sys
 from pathlib import Path
 
@@ -18,6 +17,8 @@ def clock_is_trusted(root: Path) -> bool:
 
 def _system_is_synchronised() -> bool:
     if sys.platform == "linux":
+        import ctypes  # Not at the top: most devices never get here, and it would stay in memory.
+
         # chrony and ntpd leave no file, but tell the kernel. With no mode set, adjtimex(2) only reads.
         return 0 <= int(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(_TIMEX_BYTES))) < _TIME_ERROR
     else:  # noqa: RET505 - mypy reads this as a platform branch only with the else.

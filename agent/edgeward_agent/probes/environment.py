@@ -16,7 +16,8 @@ PYNQ_VENV = "usr/local/share/pynq-venv"
 SETTINGS = "etc/edgeward/workers.env"
 WORKER_PYTHON = "EDGEWARD_WORKER_PYTHON"
 
-_SETTING = re.compile(r"""(?:export\s+)?(\w+)\s*=\s*(?:"([^"$\0]*)"|'([^'\0]*)'|([^\s"'#$\0][^"'#$\0]*)?)""", re.ASCII)
+_VALUE = r""""([^"$\0]*)"|'([^'\0]*)'|([^\s"'#$\0](?:[^"'#$\0]*[^\s"'#$\0])?)?"""
+_SETTING = re.compile(rf"(?:export\s+)?(\w+)\s*=\s*(?:{_VALUE})(?:(?<=\S)\s+#.*)?", re.ASCII)
 _log = logging.getLogger(__name__)
 
 
@@ -25,6 +26,10 @@ def worker_python(root: Path) -> Path:
         return Path(chosen)
     pynq = root.absolute() / PYNQ_VENV / "bin/python3"
     return pynq if os.access(pynq, os.X_OK) else Path(sys.executable)
+
+
+def site_packages(prefix: Tree) -> list[Tree]:
+    return prefix.find("lib/python3*/*-packages")
 
 
 def worker_environment(root: Path, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from edgeward_agent.probes.desktop import probe_desktop
 from edgeward_agent.probes.environment import worker_environment
 from edgeward_agent.probes.hardware.board import kind_of, read_nameplate
 from edgeward_agent.probes.hardware.board_table import KNOWN_BOARDS, Listing, look_up, read_table, table_paths
@@ -47,7 +46,7 @@ def probe_hardware(root: Path, state: Path, *, cache: Path | None = None) -> Cap
     tree = Tree(root.absolute())
     plate = read_nameplate(tree)
     listing = look_up(plate.names, (*_listed_by_users(root, state), *KNOWN_BOARDS))
-    found = probe_desktop() if tree.is_system_root and not tree.has("proc/cpuinfo") else _probe_linux(tree)
+    found = _probe_system(tree)
     dpu = probe_dpu(tree, cache and cache / "dpu.json", worker_environment(root, os.environ))
     if listing.fingerprint and not (dpu and dpu.fingerprint):
         dpu = Dpu(fingerprint=listing.fingerprint)
@@ -65,7 +64,11 @@ def probe_hardware(root: Path, state: Path, *, cache: Path | None = None) -> Cap
     return replace(found, kind=listing.kind or kind_of(found))
 
 
-def _probe_linux(root: Tree) -> Capabilities:
+def _probe_system(root: Tree) -> Capabilities:
+    if root.is_system_root and not root.has("proc/cpuinfo"):
+        from edgeward_agent.probes.desktop import probe_desktop
+
+        return probe_desktop()
     memory = read_meminfo(root)
     return Capabilities(
         system="linux" if root.has("proc") else None,

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from edgeward_agent.probes.environment import worker_python
+from edgeward_agent.probes.environment import site_packages, worker_python
 from edgeward_agent.probes.remembered import remembered
-from edgeward_agent.probes.software import package_folders
 from edgeward_agent.probes.tree import Tree
 from edgeward_protocol import __version__
 from edgeward_protocol.capabilities import Runtime
@@ -43,11 +42,10 @@ def ask_for_runtimes(python: Path, environment: Mapping[str, str]) -> tuple[Runt
 def _installed(root: Path, python: Path, environment: Mapping[str, str]) -> list[tuple[str, int]]:
     """Every package on the interpreter's path, with the time at which its record was written."""
     named = [*site.getsitepackages(), site.getusersitepackages(), *environment.get("PYTHONPATH", "").split(os.pathsep)]
-    folders = {
-        *(Path(name) for name in named if name),
-        *(folder.path for folder in package_folders(Tree(root))),
-        *(folder.path for folder in Tree(python.parent.parent).find("lib/python3*/site-packages")),
-    }
+    # PYNQ's environment sees the system's packages too, and VART is among them.
+    prefixes = (python.parent.parent, root / "usr", root / "usr/local")
+    folders = {Path(name) for name in named if name}
+    folders |= {folder.path for prefix in prefixes for folder in site_packages(Tree(prefix))}
     installed = []
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:

@@ -3,7 +3,7 @@
 import re
 import site
 
-from edgeward_agent.probes.environment import PYNQ_VENV, xrt_prefix
+from edgeward_agent.probes.environment import PYNQ_VENV, site_packages, worker_python, xrt_prefix
 from edgeward_agent.probes.tree import Tree, fact
 from edgeward_protocol.capabilities import Software
 
@@ -11,7 +11,6 @@ UNKNOWN = "unknown"
 
 _VERSION = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,4}"
 _SYSTEM_LIBRARIES = ("usr/lib", "usr/lib64", "usr/lib/*-linux-gnu*", "usr/local/lib")
-_SYSTEM_PACKAGES = ("usr/local/lib/python3*/*-packages", "usr/lib/python3*/*-packages")
 _ROCM = {
     "hip": "amdhip64",
     "migraphx": "migraphx_c",
@@ -45,15 +44,13 @@ def probe_software(root: Tree) -> Software:
     )
 
 
-def package_folders(root: Tree) -> list[Tree]:
-    """Where a worker's Python packages may be, outside the agent's own environment."""
-    patterns = (f"{PYNQ_VENV}/lib/python3*/site-packages", *_SYSTEM_PACKAGES)
-    return [folder for pattern in patterns for folder in root.find(pattern)]
-
-
 def _pynq(root: Tree) -> str | None:
-    own = [root / folder for folder in site.getsitepackages()] if root.is_system_root else []
-    for folder in (*package_folders(root), *own):
+    """Only one that a worker could import: in the image's environment, or in that of the workers' interpreter."""
+    folders = site_packages(root / PYNQ_VENV)
+    if root.is_system_root:
+        folders += site_packages(Tree(worker_python(root.path).parent.parent))
+        folders += [root / folder for folder in site.getsitepackages()]
+    for folder in folders:
         if record := _newest(folder.find("pynq-[0-9]*-info")):
             return _first_version(record.name)
     return None

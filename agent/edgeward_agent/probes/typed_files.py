@@ -11,11 +11,6 @@ from msgspec import inspect
 
 from edgeward_protocol.errors import BadInput, suggest
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 MAX_TYPED_BYTES = 64 * 1024
 
 T = TypeVar("T")
@@ -43,6 +38,12 @@ def read_typed_text(path: Path) -> str:
 
 
 def read_toml(path: Path, kind: type[T]) -> T:
+    # Most devices have no such file, and the supervisor has no memory to spare for a parser that it never uses.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
     document = tomllib.loads(read_typed_text(path))
     _check_keys(document, inspect.type_info(kind), "")
     return msgspec.convert(document, kind)

@@ -177,6 +177,14 @@ def test_registers_are_not_read_unless_the_kernel_shows_a_dpu(root, state, put):
 
 
 @needs_shell
+@pytest.mark.parametrize(("kernel", "is_dpu"), [(b"DPUCZDX8G:DPUCZDX8G_1", True), (b"resize_accel:resize_1", False)])
+def test_an_older_xrt_shows_its_kernels_in_the_ip_layout(root, state, put, kernel, is_dpu):
+    layout = b"\1" + bytes(23) + kernel.ljust(64, b"\0")
+    put(KRIA | {"usr/bin/xdputil": XDPUTIL, "sys/class/drm/renderD128/device/ip_layout": layout})
+    assert (probe_hardware(root, state).dpu is not None) is is_dpu
+
+
+@needs_shell
 def test_a_loaded_dpu_is_asked_once_for_each_design(root, state, put):
     put(KRIA | DPU_UNIT | {"usr/bin/xdputil": XDPUTIL})
     expected = Dpu(fingerprint="0x101000056010407", name="DPUCZDX8G_ISA1_B4096", cores=1, mhz=300)

@@ -98,14 +98,20 @@ def test_xrt_in_opt_joins_the_search_paths_once(root, put):
 def test_the_operator_s_settings_win(root, put, boot):
     boot("kv260")
     assert worker_environment(root, {"XILINX_XRT": "/mine"})["XILINX_XRT"] == "/mine"
-    lines = ["\ufeff# Ours", "export XILINX_XRT = /opt/new ", "", 'EDGEWARD_WORKER_PYTHON="/my env/#1/python"', "A="]
+    lines = [
+        "\ufeff# Ours",
+        "export XILINX_XRT = /opt/new  # Why.",
+        "",
+        'EDGEWARD_WORKER_PYTHON="/my env/#1/python"',
+        "A=",
+    ]
     put({"etc/edgeward/workers.env": "\r\n".join(lines)})
     environment = worker_environment(root, {"XILINX_XRT": "/mine", "A": "1"})
     assert (environment["XILINX_XRT"], environment["A"]) == ("/opt/new", "")
     assert worker_python(root) == Path("/my env/#1/python")
 
 
-@pytest.mark.parametrize("line", ["source /etc/profile", "A=1 # why", 'A="open', "A=\0", "PATH=$PATH:/mine"])
+@pytest.mark.parametrize("line", ["source /etc/profile", "A=1#why", 'A="open', "A=\0", "PATH=$PATH:/mine"])
 def test_a_line_that_only_a_shell_could_read_is_named(root, put, line):
     put({"etc/edgeward/workers.env": f"B=2\n{line}\n"})
     with pytest.raises(BadInput, match=r"workers\.env: line 2"):

@@ -62,7 +62,7 @@ def table_paths(root: Path, state: Path) -> tuple[Path, Path]:
 def look_up(names: Sequence[str], listings: Iterable[Listing]) -> Listing:
     """Each fact comes from the first matching listing that has it."""
     spelt = "\n".join(names).lower()
-    matching = [listing for listing in listings if listing.match.strip().lower() in spelt]
+    matching = [listing for listing in listings if listing.match.lower() in spelt]
     return Listing(
         kind=next((listing.kind for listing in matching if listing.kind), None),
         part=next((listing.part for listing in matching if listing.part), None),
@@ -77,7 +77,7 @@ def read_table(path: Path) -> list[Listing]:
 
 def _checked(typed: Listing) -> Listing:
     return Listing(
-        match=typed.match,
+        match=" ".join(typed.match.split()),
         kind=typed.kind and check_word(typed.kind.strip(), "kind"),
         part=typed.part and check_word(die_of(typed.part), "part"),
         fingerprint=typed.fingerprint and str(Fingerprint.parse(typed.fingerprint)),

@@ -1,6 +1,7 @@
 """The DPU that is loaded now. Its fingerprint is in its registers, which `xdputil query` reads."""
 
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from edgeward_system.deadline import run_with_deadline
 
 QUERY_DEADLINE_S = 20.0
 
+_ZOCL = "sys/class/drm/renderD*/device"
 _log = logging.getLogger(__name__)
 
 
@@ -34,7 +36,7 @@ def probe_dpu(root: Tree, cache: Path | None, environment: Mapping[str, str]) ->
     """Reading the registers of a DPU that is not there can hang the board, so the kernel must show one first."""
     if not (signs := _signs_of_a_dpu(root)):
         return None
-    loaded = [entry.text() for entry in root.find("sys/class/drm/renderD*/device/xclbinid")]
+    loaded = [entry.text() for entry in root.find(f"{_ZOCL}/xclbinid")]
     programmed = [entry.text("path") for entry in root.find("sys/kernel/config/device-tree/overlays/*")]
     key = (signs, loaded, programmed, root.text("proc/sys/kernel/random/boot_id"), root.text("etc/vart.conf"))
     try:
@@ -44,13 +46,11 @@ def probe_dpu(root: Tree, cache: Path | None, environment: Mapping[str, str]) ->
         return Dpu()
 
 
-def _signs_of_a_dpu(root: Tree) -> list[str]:
-    """A compute unit of XRT's zocl driver, as `...,kernel:instance,address,status,usage`, or the DPU's own driver."""
-    units = [
-        line for entry in root.find("sys/class/drm/renderD*/device/kds_custat_raw") for line in entry.text().split()
-    ]
-    signs = [unit.rsplit(",", 2)[0] for unit in units if "dpu" in unit.lower()]
-    return [*signs, "dev/dpu"] if root.has("dev/dpu") else signs
+def _signs_of_a_dpu(root: Tree) -> list[bytes]:
+    """The DPU's own driver, or a compute unit that XRT's zocl names `kernel:instance`, as text or in its IP layout."""
+    lists = [zocl.data(name) for zocl in root.find(_ZOCL) for name in ("kds_custat_raw", "ip_layout")]
+    units: list[bytes] = re.findall(rb"(?i)dpu\w{0,64}:\w{1,64}", b"\n".join(lists))
+    return [*units, b"dev/dpu"] if root.has("dev/dpu") else units
 
 
 def _query(root: Tree, environment: Mapping[str, str]) -> Dpu:

@@ -18,7 +18,7 @@ _FORMATS = {
     "fp6": ("gfx95",),
     "fp4": ("gfx95",),
 }
-# By PCI device id, since one target serves several products. The 0x..b. ids are virtual functions.
+# One target serves several products. PCI ids, physical and virtual, from rocprofiler-compute's mi_gpu_spec.yaml.
 _INSTINCTS = {
     0x74A0: "MI300A",
     0x74A1: "MI300X",
