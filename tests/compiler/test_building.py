@@ -1,4 +1,7 @@
+import gc
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +95,16 @@ def test_files_saved_on_windows_or_a_mac_build_the_same_bundle(project, built):
     for clutter in (".DS_Store", "._red.PNG", "Thumbs.db", "notes.txt"):
         (project / "my samples" / clutter).write_bytes(b"\0")
     assert built(project / "bundle.toml") == clean
+
+
+def test_documented_example_builds(project, built):
+    page = (Path(__file__).parents[2] / "docs/bundles.md").read_text()
+    (project / "bundle.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    models.colour_classifier(project / "resnet18.onnx", size=224)
+    (project / "my samples").rename(project / "samples")
+    manifest = built(project)
+    assert (manifest.task.size, manifest.task.short_side, manifest.proof.max_p99_ms) == ((224, 224), 235, 33)
+    gc.collect()  # some unions in the schema of bundle.toml would crash here
 
 
 def test_one_task_key_leaves_the_other_defaults(project, built):

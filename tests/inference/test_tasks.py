@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from edgeward_bundles.task import Task
 from edgeward_inference.packing import pack
 from edgeward_inference.tasks.pictures import decode_picture
-from edgeward_inference.tasks.preparing import prepare
+from edgeward_inference.tasks.preparing import Framing, frame, prepare
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.serving.calls import Infer
 from edgeward_protocol.serving.tensors import TensorSpec
@@ -77,6 +77,11 @@ def test_thin_picture_is_prepared(resize, size):
     tensor, _ = prepare(plain("red", size), Task(kind="classify", resize=resize, short_side=256), spec)
     assert tensor.shape == spec.shape
     assert tensor[1, 111, 111].tolist() == [255, 0, 0]
+
+
+def test_centre_crop_rounds_down():
+    task = Task(kind="classify", resize="crop", short_side=235)
+    assert frame((640, 427), task) == Framing((640, 427), (352, 235), (-64, -5))
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
