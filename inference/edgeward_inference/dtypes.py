@@ -24,7 +24,7 @@ NARROW_FLOATS = {
 DTYPES = frozenset({STRING, *_NATIVE, *NARROW_FLOATS})
 
 
-def dtype_named(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> "np.dtype[Any]":  # NumPy 1.21 cannot subscript it
     if name not in DTYPES:
         raise BadInput(f'"{name[:40]}" is not a tensor type: choose from {", ".join(sorted(DTYPES))}')
     if name in NARROW_FLOATS:
