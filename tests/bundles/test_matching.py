@@ -159,6 +159,8 @@ def test_an_overlay_reaches_only_its_own_die(overlay_part, board_part, reason):
     ("files", "fpga", "ways"),
     [
         ({"image": "a.bit", "hwh": "a.hwh"}, K26, ("pynq", "fpga-manager")),
+        ({"image": "a.bit", "hwh": "a.hwh", "dtbo": "a.dtbo", "partial": True}, K26, ("fpga-manager",)),
+        ({"image": "a.bit", "hwh": "a.hwh", "dtbo": "a.dtbo"}, replace(K26, takes_dtbo=False), ("dfx-mgr",)),
         ({"image": "a.bit.bin", "dtbo": "a.dtbo"}, K26, ("dfx-mgr", "fpga-manager")),
         ({"image": "a.bit"}, Fpga(part="xck26", programmers=("fpga-manager",), takes_dtbo=True), ()),
         (
@@ -181,6 +183,15 @@ def test_a_stand_in_fits_only_a_simulated_device(stand_in):
     real = replace(KRIA, dpu=Dpu(fingerprint=VITIS_2_5))
     assert [mismatch.field for mismatch in fit(stand_in, real).mismatches] == ["simulated"]
     assert reasons(stand_in, replace(real, simulated=True)) == []
+
+
+def test_the_static_design_beneath_a_partial_one_must_fit_too():
+    def reasons_with(static):
+        partial = Overlay(image="add.bit", part="xck26", partial=True, static=static)
+        return [mismatch.field for mismatch in fit(variant(runtime="registers", overlay=partial), KRIA).mismatches]
+
+    assert reasons_with(DPU_OVERLAY) == []
+    assert reasons_with(replace(DPU_OVERLAY, part="xc7z020", stand_in=True)) == ["simulated", "fpga.part"]
 
 
 def test_a_gpu_is_no_use_without_its_provider_nor_a_provider_without_a_gpu():

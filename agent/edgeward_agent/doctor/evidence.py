@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from edgeward_agent.probes.clock import clock_is_trusted
 from edgeward_agent.probes.environment import read_settings, vendor_variables, worker_environment, worker_python
 from edgeward_agent.probes.hardware.board_table import read_table, table_paths
-from edgeward_agent.probes.hardware.fabric import MANAGER
 from edgeward_agent.probes.machine import probe_hardware
 from edgeward_agent.probes.runtimes import ask_for_runtimes
 from edgeward_agent.probes.sensors import Sensors
 from edgeward_agent.probes.tree import Tree
+from edgeward_overlays.programming.kernel import MANAGER
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.errors import BadInput, EdgewardError
 

@@ -14,10 +14,11 @@ from edgeward_protocol.errors import BadInput
 
 def check_fabric(variant: Variant, device: Capabilities) -> Iterator[Mismatch]:
     overlay, needs = variant.overlay, variant.needs
-    if (needs.stand_in or (overlay and overlay.stand_in)) and not device.simulated:
+    designs = [design for design in (overlay and overlay.static, overlay) if design]
+    if (needs.stand_in or any(design.stand_in for design in designs)) and not device.simulated:
         yield Mismatch("simulated", "a simulated device, as its files are stand-ins", "a real one")
     if overlay:
-        yield from _check_fpga(overlay, device.fpga)
+        yield from dict.fromkeys(fault for design in designs for fault in _check_fpga(design, device.fpga))
         yield from _check_own_overlay(variant, overlay)
     elif provider_of(variant) == "vitisai" and not (device.dpu or needs.fingerprint):
         yield from _check_npu(device)
@@ -28,9 +29,11 @@ def check_fabric(variant: Variant, device: Capabilities) -> Iterator[Mismatch]:
 def ways_to_program(overlay: Overlay, fpga: Fpga) -> tuple[str, ...]:
     """Those of the device's programmers for which the overlay has the files."""
     container = overlay.image.lower().endswith(".xclbin")
+    has_configfs = overlay.dtbo is None or fpga.takes_dtbo
+    # dfx-mgr takes a partial design only inside its base's package.
     suits = {
-        PYNQ: container or overlay.hwh is not None,
-        DFX_MGR: not container and overlay.dtbo is not None,
+        PYNQ: has_configfs and (container or (overlay.hwh is not None and not overlay.partial)),
+        DFX_MGR: not (container or overlay.partial) and overlay.dtbo is not None,
         FPGA_MANAGER: not container and (fpga.takes_dtbo if overlay.dtbo else fpga.takes_images),
     }
     return tuple(name for name in fpga.programmers if suits.get(name))
@@ -54,8 +57,7 @@ def _check_fpga(overlay: Overlay, fpga: Fpga | None) -> Iterator[Mismatch]:
 def _what_would_program(overlay: Overlay) -> str:
     if overlay.image.lower().endswith(".xclbin"):
         return "pynq for an .xclbin"
-    kernel = "dfx-mgr or configfs for its .dtbo" if overlay.dtbo else "a .dtbo or an FPGA manager that loads by name"
-    return f"pynq or {kernel}" if overlay.hwh else f"an .hwh with pynq or {kernel}"
+    return "a kernel with configfs for its .dtbo" if overlay.dtbo else "a .dtbo or an FPGA manager that loads by name"
 
 
 def _check_own_overlay(variant: Variant, overlay: Overlay) -> Iterator[Mismatch]:

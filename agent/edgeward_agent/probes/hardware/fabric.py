@@ -2,10 +2,9 @@
 
 from edgeward_agent.probes.hardware.board import device_tree
 from edgeward_agent.probes.tree import Tree, positive
+from edgeward_overlays.programming.kernel import DTBO_FOLDER, MANAGER
 from edgeward_protocol.capabilities import DFX_MGR, FPGA_MANAGER, PYNQ, AiEngine, Fpga
 
-MANAGER = "sys/class/fpga_manager/fpga0"
-DTBO_FOLDER = "sys/kernel/config/device-tree/overlays"
 _AIE_GENERATIONS = {b"\x01": "aie", b"\x02": "aie-ml"}
 
 

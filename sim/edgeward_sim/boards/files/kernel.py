@@ -2,8 +2,8 @@
 
 import sys
 
-from edgeward_agent.probes.hardware.fabric import DTBO_FOLDER, MANAGER
 from edgeward_agent.probes.machine import SIMULATOR_FOLDER
+from edgeward_overlays.programming.kernel import DTBO_FOLDER, MANAGER
 from edgeward_protocol.wire import encode
 from edgeward_sim.boards.board import AiEngine, Board, Cpu, DeviceTree, Dpu, Gpu, Npu
 from edgeward_sim.boards.files import Files
