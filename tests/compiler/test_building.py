@@ -10,6 +10,7 @@ from onnx.helper import make_node, make_tensor_sequence_value_info
 from PIL import Image
 
 from edgeward_compiler.building import build
+from edgeward_inference.tensor_files import read_tensors
 from edgeward_protocol.errors import BadInput
 from tests import models
 from tests.inference.workers import load
@@ -236,6 +237,16 @@ def test_model_that_cannot_be_proved_is_refused_with_a_way_forward(tmp_path, bui
 )
 def test_seeded_inputs_are_found_for_a_choosy_model(tmp_path, make):
     assert load(make(tmp_path / "m.onnx"), tmp_path).prove().passed
+
+
+@pytest.mark.parametrize(("vocabulary", "lowest"), [(30_000, 1000), (5, 0)])
+def test_seeded_tokens_are_ordinary_words_where_the_vocabulary_allows(tmp_path, vocabulary, lowest):
+    nodes = [make_node("Gather", ["table", "input_ids"], ["y"])]
+    inputs = [models.tensor("input_ids", ["batch", "words"], TensorProto.INT64)]
+    table = {"table": np.arange(vocabulary, dtype=np.float32)}
+    bundle = build(models.save(tmp_path / "m.onnx", nodes, inputs, [models.tensor("y", None)], table), tmp_path)
+    tokens = read_tensors(bundle.sources[bundle.manifest.proof_files[0].digest])["input_ids"]
+    assert lowest <= tokens.min() < tokens.max() < vocabulary
 
 
 def test_seeded_proof_of_a_large_model_is_a_small_download(tmp_path, built):

@@ -14,6 +14,8 @@ SEEDED_CASES = 3
 MAX_SEEDED_ELEMENTS = 64_000_000
 _PATTERN = 1021
 """A prime, so that the pattern falls differently on every row."""
+_TOKENS = range(1000, 10_000)
+"""A vocabulary starts with unused entries, on which an honest int8 model is far from its original."""
 _WORDS = ("edge", "ward", "north gate", "Straße", "7", "a")
 
 
@@ -33,7 +35,13 @@ GUESSES = tuple(
     Guess(side, lowest, integers, channels)
     for side in (8, 64, 224, 1)
     for channels in (3, 1, None)
-    for lowest, integers in ((-1.0, range(10)), (0.05, range(2)), (0.05, range(1, 2)), (1.05, range(1)))
+    for lowest, integers in (
+        (-1.0, _TOKENS),
+        (-1.0, range(10)),
+        (0.05, range(2)),
+        (0.05, range(1, 2)),
+        (1.05, range(1)),
+    )
 )
 
 
@@ -82,6 +90,9 @@ def _values(spec: TensorSpec, guess: Guess, noise: Array) -> Array:
         return (guess.lowest + noise * (1 - guess.lowest if guess.lowest < 1 else 1)).astype(np.float32)
     if "mask" in spec.name.lower():
         return np.ones(len(noise), spec.dtype)
+    if "token_type" in spec.name.lower():
+        return np.zeros(len(noise), spec.dtype)
+    integers = range(10) if guess.integers == _TOKENS and "input_ids" not in spec.name.lower() else guess.integers
     # Wide integers are usually indices, which must stay small; bytes are usually pixels.
-    choices = {"bool": range(2), "uint8": range(256), "int8": range(-128, 128)}.get(spec.dtype, guess.integers)
+    choices = {"bool": range(2), "uint8": range(256), "int8": range(-128, 128)}.get(spec.dtype, integers)
     return np.asarray(choices.start + np.floor(noise * len(choices)), spec.dtype)
