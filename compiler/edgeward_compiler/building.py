@@ -9,10 +9,11 @@ from pathlib import Path
 from msgspec import structs
 
 from edgeward_bundles.folder import Bundle
-from edgeward_bundles.manifest import Manifest, parse_manifest
+from edgeward_bundles.manifest import File, Manifest, parse_manifest
 from edgeward_compiler.contents import Contents
 from edgeward_compiler.proofs.proof import make_proof
 from edgeward_compiler.proofs.reference import load_reference
+from edgeward_compiler.proofs.registers import make_register_proof
 from edgeward_compiler.recipes.places import Origin, nearest
 from edgeward_compiler.recipes.reading import read_recipe
 from edgeward_compiler.recipes.recipe import Recipe, TaskKeys, VariantKeys
@@ -53,20 +54,24 @@ def build(
 
     contents = Contents()
     variants = _build_variants(recipe, origin, contents)
-    scratch.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix="proof-", dir=scratch))
-    reference = load_reference(_reference_path(recipe, origin, variants), scratch / "reference")
-    _check_ignored(recipe, origin, [spec.name for spec in reference.model.outputs])
-    settled = make_task(task_keys, reference, origin, labels) if task_keys else None
-    proof, proof_files = make_proof(
-        recipe.proof,
-        reference,
-        settled,
-        samples=samples,
-        tolerances={built.variant.name: built.tolerance for built in variants},
-        contents=contents,
-        scratch=scratch,
-    )
+    if any(built.variant.registers for built in variants):
+        proof = make_register_proof(recipe.proof, variants, origin, has_inputs=bool(task_keys or samples))
+        settled, proof_files = None, tuple[File, ...]()
+    else:
+        scratch.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix="proof-", dir=scratch))
+        reference = load_reference(_reference_path(recipe, origin, variants), scratch / "reference")
+        _check_ignored(recipe, origin, [spec.name for spec in reference.model.outputs])
+        settled = make_task(task_keys, reference, origin, labels) if task_keys else None
+        proof, proof_files = make_proof(
+            recipe.proof,
+            reference,
+            settled,
+            samples=samples,
+            tolerances={built.variant.name: built.tolerance for built in variants},
+            contents=contents,
+            scratch=scratch,
+        )
     requires = {features.MANIFEST_V1, *(feature for built in variants for feature in built.requires)}
     manifest = Manifest(
         name=name,
@@ -106,7 +111,8 @@ def _build_variants(recipe: Recipe, origin: Origin, contents: Contents) -> list[
     variants: list[Built] = []
     for keys in recipe.variants:
         tolerance = recipe.proof.tolerance if keys.tolerance is None else keys.tolerance
-        built = build_variant(structs.replace(keys, tolerance=tolerance), origin, contents)
+        registers = recipe.proof.registers if keys.registers is None else keys.registers
+        built = build_variant(structs.replace(keys, tolerance=tolerance, registers=registers), origin, contents)
         # Names are folders, and some file systems ignore case.
         if any(built.variant.name.lower() == other.variant.name.lower() for other in variants):
             raise BadInput(f'{origin.path} has two variants named "{built.variant.name}": give each a name of its own')

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from edgeward_bundles.needs import Needs
 from edgeward_bundles.overlay import Overlay
 from edgeward_bundles.proof import Proof
+from edgeward_bundles.registers import Step
 from edgeward_bundles.task import Task
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.names import Count, Digest, Word, check_version
@@ -38,6 +39,8 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
     needs: Needs = Needs()
+    registers: tuple[Step, ...] = ()
+    """The proof of a variant that has an overlay and no model."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -50,6 +53,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     proof: Proof = Proof()
     proof_files: tuple[File, ...] = ()
     """The files that `proof.cases` name."""
+    prefer: Word = "speed"
+    """What autotune looks for: `speed` or `energy`."""
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

@@ -3,7 +3,9 @@
 MANIFEST_V1 = "manifest.v1"
 CLASSIFY = "task.classify"
 DETECT = "task.detect"
+REGISTERS = "overlay.registers"
+PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
 
-FEATURES = frozenset({SHADOW, MANIFEST_V1, CLASSIFY, DETECT})
+FEATURES = frozenset({REGISTERS, PARTIAL, SHADOW, MANIFEST_V1, CLASSIFY, DETECT})
 """What this release's agent and workers can do."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edgeward_agent.fabric.kernel_log import kernel_log
 from edgeward_agent.fabric.sharing import design_of, regions_overlap, whole_design
@@ -37,6 +38,8 @@ class _Loaded(Struct, frozen=True, kw_only=True):
     """Partial designs by their region, which may be the empty name."""
     dtbos: tuple[str, ...] = ()
     """The device-tree overlays that came with them. `xmutil unloadapp` removes one and leaves the state as it was."""
+    region_failed: bool = False
+    """The FPGA manager's state is then that of the partial design that failed, and says nothing of the rest."""
 
     def holds(self, overlay: Overlay, design: str) -> bool:
         return design == (self.regions.get(overlay.region or "") if overlay.partial else self.whole)
@@ -85,19 +88,24 @@ class Fabric:
     def _replace(self, before: _Loaded, overlay: Overlay, design: str, request: Request) -> None:
         self._record.unlink(missing_ok=True)
         others = self._dtbos().difference(before.dtbos)
-        self._run(overlay, request)
-        whole, regions = design, {}
+        regions = {}
         if overlay.partial:
             regions = {name: held for name, held in before.regions.items() if not regions_overlap(name, overlay.region)}
-            regions[overlay.region or ""] = design
-        after = _Loaded(
-            boot=self._boot(),
-            whole=before.whole if overlay.partial else whole,
-            regions=regions,
-            dtbos=tuple(sorted(self._dtbos() - others)),
-        )
-        write_durably(self._record, encode(after))
-        kept = {_short(held) for held in (after.whole, *regions.values()) if held}
+        after = _Loaded(boot=self._boot(), whole=before.whole if overlay.partial else design, regions=regions)
+        try:
+            self._run(overlay, request)
+        except EdgewardError:
+            if overlay.partial:
+                # The rest of the logic runs on, and must not be programmed again under its workers.
+                self._remember(replace(after, region_failed=True), others)
+            raise
+        if overlay.partial:
+            after = replace(after, regions=regions | {overlay.region or "": design})
+        self._remember(after, others)
+
+    def _remember(self, loaded: _Loaded, other_dtbos: set[str]) -> None:
+        write_durably(self._record, encode(replace(loaded, dtbos=tuple(sorted(self._dtbos() - other_dtbos)))))
+        kept = {_short(held) for held in (loaded.whole, *loaded.regions.values()) if held}
         for staged in self._folder.iterdir():
             if staged.is_dir() and staged.name not in kept:
                 shutil.rmtree(staged, ignore_errors=True)
@@ -122,7 +130,7 @@ class Fabric:
     def _loaded(self) -> _Loaded:
         with suppress(OSError, BadInput):
             loaded = decode(self._record.read_bytes(), _Loaded, self._record.name)
-            is_operating = self._root.line(f"{MANAGER}/state") == OPERATING
+            is_operating = loaded.region_failed or self._root.line(f"{MANAGER}/state") == OPERATING
             if loaded.boot and loaded.boot == self._boot() and is_operating and self._dtbos().issuperset(loaded.dtbos):
                 return loaded
         return _Loaded()

@@ -12,6 +12,8 @@ def choose_way(overlay: Overlay, device: Capabilities) -> str:
     fpga = device.fpga
     if fpga is None:
         raise EdgewardError(f"{overlay.image} needs an FPGA, and this device has none")
+    if overlay.stand_in and not device.simulated:
+        raise EdgewardError(f"{overlay.image} is a stand-in, which only a simulated device takes")
     if not (overlay.part and fpga.part and die_of(overlay.part) == die_of(fpga.part)):
         raise EdgewardError(
             f"{overlay.image} is for {overlay.part or 'an unknown part'}, "

@@ -34,11 +34,11 @@ def read_recipe(path: Path) -> Recipe:
         raise BadInput(f"{path} needs one or more variants, each under a heading with double brackets: [[variant]]")
     task, proof = document.pop("task", None), document.pop("proof", {})
     return structs.replace(
-        _convert(document, Recipe, f"{path}: the top level"),
-        task=None if task is None else _convert(task, TaskKeys, f"{path}: [task]"),
-        proof=_convert(proof, ProofKeys, f"{path}: [proof]"),
+        convert_table(document, Recipe, f"{path}: the top level"),
+        task=None if task is None else convert_table(task, TaskKeys, f"{path}: [task]"),
+        proof=convert_table(proof, ProofKeys, f"{path}: [proof]"),
         variants=tuple(
-            _convert(table, VariantKeys, f"{path}: variant {_title(table, number)}")
+            convert_table(table, VariantKeys, f"{path}: variant {_title(table, number)}")
             for number, table in enumerate(variants, 1)
         ),
     )
@@ -79,7 +79,7 @@ def _check_keys(table: dict[str, Any], kind: type[Struct], where: str) -> None:
         raise BadInput(f'{where} has no key "{key[:80]}"{fix}')
 
 
-def _convert(table: Any, kind: type[S], where: str) -> S:
+def convert_table(table: Any, kind: type[S], where: str) -> S:
     if not isinstance(table, dict):
         raise BadInput(f"{where} is {str(table)[:80]!r}, but must be a table: a heading with keys under it")
     _check_keys(table, kind, where)

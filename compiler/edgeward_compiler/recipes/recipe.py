@@ -1,6 +1,6 @@
 """The keys of bundle.toml. None means that the build chooses."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
@@ -32,6 +32,18 @@ class TaskKeys(Struct, frozen=True, kw_only=True):
     top_k: Annotated[int, Meta(ge=1, le=10_000)] | None = None
 
 
+class StepKeys(Struct, frozen=True, kw_only=True):
+    """One entry of `registers`. A negative value is taken in two's complement."""
+
+    ip: str | None = None
+    register: str | None = None
+    offset: int | None = None
+    write: Annotated[int, Meta(ge=-(2**31), lt=2**32)] | None = None
+    expect: Annotated[int, Meta(ge=-(2**31), lt=2**32)] | None = None
+    mask: Annotated[int, Meta(ge=1, lt=2**32)] | None = None
+    within_ms: Annotated[float, Meta(ge=0, le=60_000)] | None = None
+
+
 class ProofKeys(Struct, frozen=True, kw_only=True):
     reference: str | None = None
     inputs: str | None = None
@@ -43,6 +55,8 @@ class ProofKeys(Struct, frozen=True, kw_only=True):
     max_memory_mb: Positive | None = None
     warm_up_s: Positive | None = None
     deadline_s: Positive | None = None
+    registers: tuple[Any, ...] | None = None
+    """Tables of `StepKeys`."""
 
 
 class VariantKeys(Struct, frozen=True, kw_only=True):
@@ -51,6 +65,9 @@ class VariantKeys(Struct, frozen=True, kw_only=True):
     provider: str | None = None
     model: str | None = None
     overlay: str | None = None
+    static: str | None = None
+    region: str | None = None
+    registers: tuple[Any, ...] | None = None
     options: dict[str, str | bool | int | float] = {}
     tolerance: Annotated[float, Meta(ge=0, le=10)] | None = None
     gfx: tuple[str, ...] = ()

@@ -4,22 +4,28 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
 
+from msgspec import structs
+
+from edgeward_bundles.matching.host import REGISTERS
 from edgeward_compiler.contents import Contents
 from edgeward_compiler.recipes.places import Origin
 from edgeward_compiler.recipes.recipe import VariantKeys
 from edgeward_compiler.variants.built import Built, Draft
 from edgeward_compiler.variants.onnx_variant import build_onnx
+from edgeward_compiler.variants.registers_variant import build_registers
 from edgeward_inference.runtimes.registry import runtime_names
 from edgeward_protocol.errors import suggest
 from edgeward_protocol.names import check_word
 
-BUILDERS: dict[str, Callable[[Draft], Built]] = {"onnxruntime": build_onnx}
+BUILDERS: dict[str, Callable[[Draft], Built]] = {"onnxruntime": build_onnx, REGISTERS: build_registers}
 """By runtime. A runtime that another package adds is given an ONNX model."""
 
 _RUNTIMES_BY_SUFFIX = {".xmodel": "vart"}
 
 
 def build_variant(keys: VariantKeys, origin: Origin, contents: Contents) -> Built:
+    if keys.overlay is not None and keys.model is None and keys.runtime is None:
+        keys = structs.replace(keys, runtime=REGISTERS)
     runtime = (
         keys.runtime or _RUNTIMES_BY_SUFFIX.get(PurePath(keys.model or "").suffix.lower(), "onnxruntime")
     ).lower()
@@ -27,5 +33,9 @@ def build_variant(keys: VariantKeys, origin: Origin, contents: Contents) -> Buil
     draft = Draft(name, runtime, keys, origin, contents)
     if runtime not in BUILDERS and runtime not in (installed := runtime_names()):
         raise draft.fault(f'has the unknown runtime "{runtime[:80]}"{suggest(runtime, {*BUILDERS, *installed})}')
+    if runtime != REGISTERS and keys.registers is not None:
+        raise draft.fault('has a model, and "registers" proves only an overlay without one')
+    if keys.overlay is None and (keys.static is not None or keys.region is not None):
+        raise draft.fault('has "static" or "region", and no overlay')
     built = BUILDERS.get(runtime, build_onnx)(draft)
     return built if keys.tolerance is None else replace(built, tolerance=keys.tolerance)

@@ -7,6 +7,7 @@ from edgeward_bundles.folder import BundleFolder
 from edgeward_bundles.manifest import Variant
 from edgeward_inference.dtypes import Tensors
 from edgeward_protocol import capabilities
+from edgeward_protocol.serving.proofs import Check
 
 
 class Runtime(ABC):
@@ -31,3 +32,7 @@ class Runtime(ABC):
 
         It is called once, at the end of the warm-up.
         """
+
+    def own_checks(self) -> list[Check]:
+        """The whole proof of a variant that has no model whose answers could be compared."""
+        return []

@@ -7,7 +7,7 @@ from pathlib import Path
 from edgeward_bundles.folder import BundleFolder
 from edgeward_inference.packing import pack, unpack
 from edgeward_inference.proof.cases import read_input
-from edgeward_inference.proof.judging import Evidence, Trial, judge
+from edgeward_inference.proof.judging import Evidence, Trial, judge, reason
 from edgeward_inference.proof.shadowing import judge_shadow
 from edgeward_inference.proof.sketches import decode_sketch, sketch
 from edgeward_inference.proof.timing import summarise, time_runs, timed_answer
@@ -34,8 +34,9 @@ class LoadedVariant:
         self._variant = self._manifest.variant(request.variant)
         cache = Path(request.cache)
         cache.mkdir(parents=True, exist_ok=True)
-        runtime = find_runtime(self._variant.runtime)()
+        runtime = find_runtime(request.runtime or self._variant.runtime)()
         runtime.load(self._variant, self._release, cache=cache, threads=request.threads)
+        self._own_checks = runtime.own_checks
         self._workload = Workload(runtime.run, self._variant.inputs, self._manifest.task)
         try:
             self._warm_up()
@@ -64,6 +65,9 @@ class LoadedVariant:
         return time_runs(self._workload, inputs, seconds=seconds, at_least=at_least, at_most=at_most)
 
     def prove(self) -> ProofReport:
+        if checks := tuple(self._own_checks()):
+            why = reason(checks)
+            return ProofReport(variant=self._variant.name, passed=not why, reason=why, checks=checks)
         try:
             return judge(self._manifest.proof, self._manifest.task, self._variant.name, self._gather())
         except EdgewardError as error:
@@ -88,6 +92,8 @@ class LoadedVariant:
 
     def _inputs(self) -> Iterator[Input]:
         """One at a time: a hundred decoded photographs would not fit a small board."""
+        if self._variant.registers:
+            yield {}
         for case in self._manifest.proof.cases:
             given = read_input(case, self._release.file(case.input))
             # A compiler may rename an input; a lone one is still known.
@@ -97,7 +103,8 @@ class LoadedVariant:
         """An accelerator compiles in the first run of each shape; the run after that shows where the work goes."""
         is_accelerated = self._variant.provider != "cpu"
         seen = set()
-        for given in self._inputs():
+        # Reading a register can change it, so an overlay alone gets no warm-up.
+        for given in () if self._variant.registers else self._inputs():
             shapes = tuple(array.shape for array in given.values()) if isinstance(given, dict) else ()
             if shapes not in seen:
                 seen.add(shapes)

@@ -2,17 +2,19 @@
 
 import os
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from edgeward_overlays.formats.kinds import Kind
 from edgeward_overlays.programming import fpga_manager, through_pynq
 from edgeward_overlays.programming.dfx_mgr import DfxMgr
-from edgeward_overlays.programming.kernel import Kernel, find_kernel
+from edgeward_overlays.programming.kernel import MANAGER, Kernel, find_kernel
 from edgeward_overlays.programming.request import Request
 from edgeward_overlays.programming.staging import Staged, point_vart_at, searched_first, stage
 from edgeward_protocol.capabilities import DFX_MGR, PYNQ
-from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.errors import Conflict, EdgewardError
 from edgeward_protocol.wire import decode
+from edgeward_system.locks import exclusive
 
 
 def program(request: Request) -> None:
@@ -36,7 +38,9 @@ def program(request: Request) -> None:
 
 def _make_room(kernel: Kernel, request: Request, dfx_mgr: DfxMgr) -> None:
     if request.partial:
-        kernel.require_operating("(a partial design needs its static one loaded: give the variant `static`)")
+        # An error may be that of the last partial design, which left the static one as it was.
+        if "error" not in kernel.read(f"{MANAGER}/state"):
+            kernel.require_operating("(a partial design needs its static one loaded: give the variant `static`)")
     elif request.way == PYNQ and request.replaces_own:
         through_pynq.drain()
     through_pynq.forget()
@@ -55,9 +59,26 @@ def _load(kernel: Kernel, request: Request, staged: Staged, dfx_mgr: DfxMgr) -> 
         fpga_manager.program(kernel, request, staged)
 
 
+def _program_in_turn(request: Request) -> None:
+    """The process that an agent left behind when it was killed may still be at work. The deadline bounds the wait."""
+    folder = Path(request.folder).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        while not _take_turn(held, folder):
+            print("waiting for an earlier programming to end", file=sys.stderr)
+        program(request)
+
+
+def _take_turn(held: ExitStack, folder: Path) -> bool:
+    with suppress(Conflict):
+        held.enter_context(exclusive(folder, "the logic is being programmed"))
+        return True
+    return False
+
+
 def main() -> None:
     try:
-        program(decode(sys.stdin.buffer.read(), Request, "the request"))
+        _program_in_turn(decode(sys.stdin.buffer.read(), Request, "the request"))
     except EdgewardError as error:
         sys.exit(str(error))
     except PermissionError as error:

@@ -14,6 +14,20 @@ from edgeward_protocol.errors import BadInput
 _NOTE = b"EDGEWARD-DESIGN:"
 
 
+class Register(Struct, frozen=True, omit_defaults=True):
+    """It is memory, unless it is read-only and holds `constant` plus the registers of its block named in `sum_of`."""
+
+    block: str
+    name: str
+    offset: int
+    constant: int | None = None
+    sum_of: tuple[str, ...] = ()
+
+    @property
+    def is_computed(self) -> bool:
+        return self.constant is not None or bool(self.sum_of)
+
+
 class Design(Struct, frozen=True, kw_only=True):
     part: str
     name: str = "stand_in"
@@ -21,6 +35,13 @@ class Design(Struct, frozen=True, kw_only=True):
     """With it the design has a DPU, as `0x...`. It gets a block of its own unless `ip` lists one."""
     ip: tuple[Ip, ...] = ()
     partial: bool = False
+    registers: tuple[Register, ...] = ()
+
+    def register(self, block: str, name: str) -> Register:
+        return {(each.block, each.name): each for each in self.registers}[block, name]
+
+    def address_of(self, register: Register) -> int:
+        return {ip.name: ip.base for ip in self.blocks}[register.block] + register.offset
 
     @property
     def die(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from edgeward_overlays.formats.kinds import STAND_IN_MARK
-from edgeward_sim.stand_ins.design import Design
+from edgeward_sim.stand_ins.design import Design, Register
 
 _PROCESSORS = {"zynq": "processing_system7:5.5", "zynquplus": "zynq_ultra_ps_e:3.5", "versal": "versal_cips:3.4"}
 _MASTER, _SLAVE = "M_AXI", "S_AXI"
@@ -27,6 +27,8 @@ def hwh_bytes(design: Design) -> bytes:
     for ip in design.blocks:
         parameters = design.dpu.zynq_parameters() if design.dpu and ip.is_dpu else {}
         module = _add_module(modules, ip.name, ip.vlnv, parameters, _SLAVE)
+        if registers := [register for register in design.registers if register.block == ip.name]:
+            _add_registers(module, ip.size, registers)
         SubElement(
             windows,
             "MEMRANGE",
@@ -51,6 +53,19 @@ def _add_module(modules: Element, name: str, vlnv: str, parameters: Mapping[str,
     buses, role = SubElement(module, "BUSINTERFACES"), "MASTER" if bus == _MASTER else "SLAVE"
     SubElement(buses, "BUSINTERFACE", NAME=bus, TYPE=role, VLNV="xilinx.com:interface:aximm:1.0")
     return module
+
+
+def _add_registers(module: Element, size: int, registers: list[Register]) -> None:
+    blocks = SubElement(module, "ADDRESSBLOCKS")
+    block = SubElement(blocks, "ADDRESSBLOCK", INTERFACE=_SLAVE, NAME="Reg", RANGE=str(size), USAGE="register")
+    group = SubElement(block, "REGISTERS")
+    for register in registers:
+        element = SubElement(group, "REGISTER", NAME=register.name)
+        access = "read-only" if register.is_computed else "read-write"
+        properties = {"DESCRIPTION": register.name, "ADDRESS_OFFSET": register.offset, "SIZE": 32, "ACCESS": access}
+        for name, value in (properties | {"IS_ENABLED": "true"}).items():
+            SubElement(element, "PROPERTY", NAME=name, VALUE=str(value))
+        SubElement(element, "FIELDS")
 
 
 def _add_parameters(owner: Element, parameters: Mapping[str, object]) -> None:

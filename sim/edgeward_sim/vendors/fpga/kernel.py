@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NoReturn
 
 from edgeward_overlays.formats.dtbo import read_dtbo
-from edgeward_overlays.programming.kernel import DTBO_FOLDER, MANAGER, OPERATING, SEARCH_PATH, Kernel
+from edgeward_overlays.programming.kernel import DTBO_FOLDER, MANAGER, OPERATING, SEARCH_PATH, Kernel, Words
 from edgeward_protocol.errors import BadInput
 from edgeward_sim.boards.board import board_under
 from edgeward_sim.boards.files.disk import FIRMWARE_FOLDER
@@ -15,6 +15,7 @@ from edgeward_sim.stand_ins.design import Design
 from edgeward_sim.vendors.fpga.faults import strikes
 from edgeward_sim.vendors.fpga.images import accept_image
 from edgeward_sim.vendors.fpga.logic import loaded_logic, set_designs
+from edgeward_sim.vendors.fpga.registers import Window, reset_registers
 
 KERNEL_LOG = "dev/kmsg"
 HOLDS_REGION = ".holds-region"
@@ -38,6 +39,9 @@ class SimulatedKernel(Kernel):
 
     def remove_folder(self, name: str) -> None:
         shutil.rmtree(self.root / name)
+
+    def map(self, base: int, size: int) -> Words:
+        return Window(self.root, base)
 
     def apply(self, node: str, firmware: str, package: Path | None = None) -> None:
         """Like the real one, it reports no failure: `path` just reads back empty."""
@@ -76,6 +80,7 @@ class SimulatedKernel(Kernel):
         except BadInput as error:
             set_designs(self.root, kept)
             self._fail("write error", errno.EIO, f"Error while writing image data to FPGA: {error}")
+        reset_registers(self.root, design)
         set_designs(self.root, (*(old for old in kept if not _same_region(old, design)), design))
         super().write(f"{MANAGER}/state", f"{OPERATING}\n")
 

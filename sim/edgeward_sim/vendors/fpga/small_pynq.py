@@ -1,10 +1,13 @@
 """The part of `pynq` that programming calls, for a simulated board where the real package is not installed."""
 
+import os
 import shutil
 from pathlib import Path
 
 from edgeward_overlays.programming.kernel import MANAGER, find_kernel
 from edgeward_sim.boards.files.disk import FIRMWARE_FOLDER
+
+XRT_VARIABLE = "XILINX_XRT"
 
 
 class _Device:
@@ -18,6 +21,8 @@ class Device:
 
 class Overlay:
     def __init__(self, bitfile_name: str, *, download: bool = True) -> None:
+        if XRT_VARIABLE not in os.environ:
+            raise RuntimeError("No Devices Found")
         self._image = Path(bitfile_name)
         if self._image.suffix not in (".bin", ".pdi"):
             raise RuntimeError(f"the simulator's own pynq takes no {self._image.suffix} image; use the real package")
