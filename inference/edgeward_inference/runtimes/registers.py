@@ -28,7 +28,8 @@ class Registers(Runtime):
     def load(self, variant: Variant, release: BundleFolder, *, cache: Path, threads: int | None) -> None:
         kernel = find_kernel()
         # An access to logic that is not there can hang the board.
-        kernel.require_operating("before its registers are used")
+        if kernel.is_blank():
+            raise EdgewardError("the overlay's registers cannot be used: no design is loaded")
         self._steps = variant.registers
         try:
             self._words = {address: kernel.map(address, WORD_BYTES) for address in {s.address for s in self._steps}}

@@ -8,7 +8,7 @@ from pathlib import Path
 from edgeward_overlays.formats.kinds import Kind
 from edgeward_overlays.programming import fpga_manager, through_pynq
 from edgeward_overlays.programming.dfx_mgr import DfxMgr
-from edgeward_overlays.programming.kernel import MANAGER, Kernel, find_kernel
+from edgeward_overlays.programming.kernel import Kernel, find_kernel
 from edgeward_overlays.programming.request import Request
 from edgeward_overlays.programming.staging import Staged, point_vart_at, searched_first, stage
 from edgeward_protocol.capabilities import DFX_MGR, PYNQ
@@ -27,7 +27,7 @@ def program(request: Request) -> None:
     try:
         with searched_first(kernel, staged.folder):
             _load(kernel, request, staged, dfx_mgr)
-        kernel.require_operating("after programming")
+        kernel.require_operating()
     except Exception:
         # PYNQ writes its cache before it programs.
         through_pynq.forget()
@@ -37,11 +37,9 @@ def program(request: Request) -> None:
 
 
 def _make_room(kernel: Kernel, request: Request, dfx_mgr: DfxMgr) -> None:
-    if request.partial:
-        # An error may be that of the last partial design, which left the static one as it was.
-        if "error" not in kernel.read(f"{MANAGER}/state"):
-            kernel.require_operating("(a partial design needs its static one loaded: give the variant `static`)")
-    elif request.way == PYNQ and request.replaces_own:
+    if request.partial and kernel.is_blank():
+        raise EdgewardError("it is partial, and no design is loaded: give the variant `static`")
+    if request.way == PYNQ and request.replaces_own and not request.partial:
         through_pynq.drain()
     through_pynq.forget()
     fpga_manager.remove_dtbos(kernel, request)

@@ -12,6 +12,7 @@ MANAGER = "sys/class/fpga_manager/fpga0"
 DTBO_FOLDER = "sys/kernel/config/device-tree/overlays"
 SEARCH_PATH = "sys/module/firmware_class/parameters/path"
 OPERATING = "operating"
+_NEVER_PROGRAMMED = ("", "unknown", "power off", "power up", "reset")
 
 ROOT_VARIABLE = "EDGEWARD_ROOT"
 KERNEL_VARIABLE = "EDGEWARD_KERNEL"
@@ -58,9 +59,15 @@ class Kernel:
         finally:
             os.close(descriptor)
 
-    def require_operating(self, when: str) -> None:
+    def is_blank(self) -> bool:
+        """An error does not say so: it may be that of a partial design, which left the rest as it was."""
+        return self.read(f"{MANAGER}/state") in _NEVER_PROGRAMMED
+
+    def require_operating(self) -> None:
         if (state := self.read(f"{MANAGER}/state")) != OPERATING:
-            raise EdgewardError(f'the FPGA manager\'s state is "{state or "missing"}" {when}, not "{OPERATING}"')
+            raise EdgewardError(
+                f'the FPGA manager\'s state is "{state or "missing"}" after programming, not "{OPERATING}"'
+            )
 
 
 def find_kernel(root: Path | None = None) -> Kernel:

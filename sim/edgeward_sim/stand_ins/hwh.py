@@ -85,5 +85,9 @@ def _clock_parameters(family: str) -> dict[str, object]:
         elif family == "zynquplus":
             prefix = f"PSU__CRL_APB__PL{clock}_REF_CTRL_"
             parameters |= {f"{prefix}_DIVISOR0": 15, f"{prefix}_DIVISOR1": 1, f"{prefix}_SRCSEL": "IOPLL"}
-            parameters[f"PSU__FPGA_PL{clock}_ENABLE"] = int(clock == 0)
+            parameters |= {f"PSU__FPGA_PL{clock}_ENABLE": int(clock == 0), f"{prefix}_ACT_FREQMHZ": 100}
+        else:
+            prefix = f"PMC_CRP_PL{clock}_REF_CTRL"
+            parameters |= {f"{prefix}_DIVISOR0": 12, f"{prefix}_SRCSEL": "PPLL", f"{prefix}_ACT_FREQMHZ": 100}
+            parameters[f"PS_USE_PMCPL_CLK{clock}"] = int(clock == 0)
     return parameters

@@ -1,12 +1,15 @@
 """`dfx-mgr-client` and its daemon in one program, for flat designs. It speaks as the board's release does."""
 
 import sys
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgeward_overlays.programming.dfx_mgr import PACKAGES
-from edgeward_overlays.programming.kernel import DTBO_FOLDER
-from edgeward_sim.boards.board import board_under
-from edgeward_sim.vendors.fpga.kernel import HOLDS_REGION, SimulatedKernel
+from edgeward_overlays.programming.kernel import DTBO_FOLDER, Kernel
+
+if TYPE_CHECKING:
+    from edgeward_sim.vendors.fpga.kernel import SimulatedKernel
 
 JOURNAL = "run/log/dfx-mgr"
 _SLOT = "run/dfx-mgr-slot"
@@ -22,15 +25,21 @@ def start(root: Path) -> None:
     (root / JOURNAL).touch()
     if name := daemon.kernel.read("etc/dfx-mgrd/default_firmware"):
         daemon.kernel.make_folder(_node(name))
-        (root / _node(name) / HOLDS_REGION).touch()
+        daemon.kernel.hold_region(_node(name))
         (root / _SLOT).write_text(name)
 
 
 class _Daemon:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.kernel = SimulatedKernel(root)
-        self.active = self.kernel.read(_SLOT)
+        self.active = Kernel(root).read(_SLOT)
+
+    @cached_property
+    def kernel(self) -> "SimulatedKernel":
+        """Most calls only list, and the import would double their time."""
+        from edgeward_sim.vendors.fpga.kernel import SimulatedKernel
+
+        return SimulatedKernel(self.root)
 
     def packages(self) -> list[str]:
         return sorted(shell.parent.name for shell in (self.root / PACKAGES).glob("*/shell.json"))
@@ -85,9 +94,9 @@ def _listing(daemon: _Daemon, year: int) -> str:
     return "\n".join([header, "", *rows])
 
 
-def answer(root: Path, command: str, argument: str = "0") -> tuple[str, int]:
+def answer(root: Path, release: str, command: str, argument: str = "0") -> tuple[str, int]:
     """What the client prints, and its exit status. Before 2025 a failure has status 0."""
-    daemon, year = _Daemon(root), int((board_under(root).software.dfx_mgr or "0").partition(".")[0])
+    daemon, year = _Daemon(root), int(release.partition(".")[0])
     load, unload = ("-loadByName", "-unloadByName") if year >= 2026 else ("-load", "-remove")
     failed = _FAILED if year >= 2025 else 0
     if command == "-listPackage":
@@ -103,6 +112,6 @@ def answer(root: Path, command: str, argument: str = "0") -> tuple[str, int]:
 
 
 if __name__ == "__main__":
-    text, status = answer(Path(sys.argv[1]), *sys.argv[2:4])
+    text, status = answer(Path(sys.argv[1]), *sys.argv[2:5])
     print(text)
     sys.exit(status)

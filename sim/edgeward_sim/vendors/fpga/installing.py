@@ -27,7 +27,8 @@ def install_fpga(machine: Machine, packages: str, pynq_python: Path | None) -> d
         # Windows runs no shell script, so the board goes without.
         (root / _CLIENT).unlink(missing_ok=True)
     elif board.software.dfx_mgr:
-        files[_CLIENT] = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-m", dfx_mgr.__name__, str(root)])} "$@"\n'
+        command = shlex.join([sys.executable, "-m", dfx_mgr.__name__, str(root), board.software.dfx_mgr])
+        files[_CLIENT] = f'#!/bin/sh\nexec {command} "$@"\n'
         files["usr/bin/journalctl"] = f"#!/bin/sh\nexec cat {shlex.quote(str(root / dfx_mgr.JOURNAL))}\n"
         dfx_mgr.start(root)
     if pynq_python:

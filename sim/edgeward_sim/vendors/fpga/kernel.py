@@ -18,8 +18,7 @@ from edgeward_sim.vendors.fpga.logic import loaded_logic, set_designs
 from edgeward_sim.vendors.fpga.registers import Window, reset_registers
 
 KERNEL_LOG = "dev/kmsg"
-HOLDS_REGION = ".holds-region"
-"""In the folder of the device-tree overlay that programmed the whole design."""
+_HOLDS_REGION = ".holds-region"
 
 
 class SimulatedKernel(Kernel):
@@ -49,7 +48,7 @@ class SimulatedKernel(Kernel):
             raise OSError(errno.EPERM, os.strerror(errno.EPERM))
         try:
             dtbo = read_dtbo(self._find(firmware, package))
-            if dtbo.firmware_name and not dtbo.partial and any((self.root / DTBO_FOLDER).glob(f"*/{HOLDS_REGION}")):
+            if dtbo.firmware_name and not dtbo.partial and any((self.root / DTBO_FOLDER).glob(f"*/{_HOLDS_REGION}")):
                 raise BadInput("fpga_region region0: Region already has overlay applied.")
             if dtbo.firmware_name:
                 self.configure(dtbo.firmware_name, partial=dtbo.partial, package=package)
@@ -57,9 +56,13 @@ class SimulatedKernel(Kernel):
             self._log(f"create_overlay: Failed to create overlay: {error}")
             return
         if dtbo.firmware_name and not dtbo.partial:
-            (self.root / node / HOLDS_REGION).touch()
+            self.hold_region(node)
         super().write(f"{node}/path", f"{firmware}\n")
         super().write(f"{node}/status", "applied\n")
+
+    def hold_region(self, node: str) -> None:
+        """Until this device-tree overlay is removed, no other can program the whole design."""
+        (self.root / node / _HOLDS_REGION).touch()
 
     def configure(self, firmware: str, *, partial: bool, package: Path | None = None) -> None:
         fpga = board_under(self.root).fpga

@@ -16,8 +16,8 @@ from edgeward_sim.boards.files.disk import FIRMWARE_FOLDER
 from edgeward_sim.vendors.fpga.logic import loaded_logic
 from edgeward_sim.vendors.fpga.small_pynq import XRT_VARIABLE
 
-# The I/O PLLs as a boot loader leaves them, on Zynq-7000 (UG585) and Zynq UltraScale+ (UG1087).
-_AT_BOOT = {0xF8000108: 30 << 12, 0xF8000100: 20 << 12, 0xFF5E0020: 0x15A00}
+# The PLLs as a boot loader leaves them, on Zynq-7000, Zynq UltraScale+ and Versal. PYNQ's ps.py has the fields.
+_AT_BOOT = {0xF8000108: 30 << 12, 0xF8000100: 20 << 12, 0xFF5E0020: 0x15A00, 0xF1260040: 0x14800}
 _PAGE_BYTES = 1 << 16
 
 
