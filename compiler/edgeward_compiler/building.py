@@ -61,6 +61,7 @@ def build(
         scratch.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix="proof-", dir=scratch))
         reference = load_reference(_reference_path(recipe, origin, variants), scratch / "reference")
+        variants = [built.fitted_to(reference.model) for built in variants]
         _check_ignored(recipe, origin, [spec.name for spec in reference.model.outputs])
         settled = make_task(task_keys, reference, origin, labels) if task_keys else None
         proof, proof_files = make_proof(

@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from edgeward_bundles.needs import Needs
 from edgeward_bundles.overlay import Overlay
+from edgeward_bundles.ports import Port
 from edgeward_bundles.proof import Proof
 from edgeward_bundles.registers import Step
 from edgeward_bundles.task import Task
@@ -38,6 +39,8 @@ class Variant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     files: tuple[File, ...]
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
+    ports: tuple[Port, ...] = ()
+    """Where `inputs` and `outputs` lie in an .xmodel."""
     needs: Needs = Needs()
     registers: tuple[Step, ...] = ()
     """The proof of a variant that has an overlay and no model."""

@@ -72,6 +72,9 @@ class VariantKeys(Struct, frozen=True, kw_only=True):
     tolerance: Annotated[float, Meta(ge=0, le=10)] | None = None
     gfx: tuple[str, ...] = ()
     gfx_override: bool = False
+    tensors: dict[str, str | tuple[str, ...]] = {}
+    layout: str | None = None
+    sigmoid_from: Annotated[int, Meta(ge=0, le=100_000)] | None = None
 
 
 class Recipe(Struct, frozen=True, kw_only=True):

@@ -1,9 +1,11 @@
 """What every kind of variant is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgeward_bundles.manifest import Variant
+from edgeward_bundles.models.onnx_file import OnnxModel
 from edgeward_compiler.contents import Contents
 from edgeward_compiler.recipes.places import Origin
 from edgeward_compiler.recipes.recipe import VariantKeys
@@ -35,3 +37,8 @@ class Built:
     reference: Path | None = None
     """An ONNX file of its own, which may give the expected outputs."""
     requires: tuple[str, ...] = ()
+    fit: Callable[[OnnxModel], Variant] | None = None
+    """Completes a variant that takes its tensors from the reference."""
+
+    def fitted_to(self, reference: OnnxModel) -> "Built":
+        return replace(self, variant=self.fit(reference)) if self.fit else self

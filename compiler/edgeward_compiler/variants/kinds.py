@@ -13,11 +13,16 @@ from edgeward_compiler.recipes.recipe import VariantKeys
 from edgeward_compiler.variants.built import Built, Draft
 from edgeward_compiler.variants.onnx_variant import build_onnx
 from edgeward_compiler.variants.registers_variant import build_registers
+from edgeward_compiler.variants.xmodel_variant import build_xmodel
 from edgeward_inference.runtimes.registry import runtime_names
 from edgeward_protocol.errors import suggest
 from edgeward_protocol.names import check_word
 
-BUILDERS: dict[str, Callable[[Draft], Built]] = {"onnxruntime": build_onnx, REGISTERS: build_registers}
+BUILDERS: dict[str, Callable[[Draft], Built]] = {
+    "onnxruntime": build_onnx,
+    "vart": build_xmodel,
+    REGISTERS: build_registers,
+}
 """By runtime. A runtime that another package adds is given an ONNX model."""
 
 _RUNTIMES_BY_SUFFIX = {".xmodel": "vart"}
@@ -37,5 +42,7 @@ def build_variant(keys: VariantKeys, origin: Origin, contents: Contents) -> Buil
         raise draft.fault('has a model, and "registers" proves only an overlay without one')
     if keys.overlay is None and (keys.static is not None or keys.region is not None):
         raise draft.fault('has "static" or "region", and no overlay')
+    if runtime != "vart" and (keys.tensors or keys.layout is not None or keys.sigmoid_from is not None):
+        raise draft.fault('has "tensors", "layout" or "sigmoid_from", which are for an .xmodel')
     built = BUILDERS.get(runtime, build_onnx)(draft)
     return built if keys.tolerance is None else replace(built, tolerance=keys.tolerance)

@@ -12,7 +12,7 @@ from edgeward_inference.runtimes.onnx_providers import PROVIDERS
 from edgeward_protocol.errors import BadInput, suggest
 from edgeward_protocol.names import check_word
 
-_WORKER_BYTES = 64_000_000
+WORKER_BYTES = 64_000_000
 _QUANTIZING = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm")
 _FILE_OPTIONS = ("config_file", "xclbin")
 
@@ -46,7 +46,7 @@ def build_onnx(draft: Draft) -> Built:
         needs=Needs(
             ir_version=model.ir_version,
             opset=model.opset,
-            memory_bytes=_WORKER_BYTES + model.weight_bytes,
+            memory_bytes=WORKER_BYTES + model.weight_bytes,
             vram_bytes=model.weight_bytes if provider == "migraphx" else 0,
             gfx=tuple(target.lower() for target in keys.gfx),
             gfx_override=keys.gfx_override,

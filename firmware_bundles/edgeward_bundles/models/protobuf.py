@@ -104,6 +104,10 @@ class Message:
     def text(self, field: int) -> str:
         return self._decode(*self._last_span(field)) if field in self._spans else ""
 
+    def data(self, field: int) -> bytes:
+        start, end = self._last_span(field)
+        return bytes(self._source.contents[start:end])
+
     def _each_span(self, field: int) -> Iterator[tuple[int, int]]:
         return map(_bounds, self._spans.get(field, ()))
 

@@ -32,9 +32,13 @@ class Operator(Struct, frozen=True, kw_only=True):
     type: str
     inputs: tuple[str, ...]
     """The names of the operators that feed it."""
+    sources: tuple[str, ...]
+    """The names of their tensors."""
     output: TensorSpec
     attributes: dict[str, Attribute]
     """Those that are flags, integers, texts or lists of integers."""
+    data: bytes = b""
+    """Of a constant."""
 
 
 class Graph:
@@ -65,11 +69,14 @@ class Graph:
         return tuple(sorted(map(self._tensor, set(names)), key=lambda tensor: tensor.name))
 
     def operator(self, name: str) -> Operator:
-        values = {key: _simple(value) for key, value in read_attributes(self._ops[name], OP_ATTRIBUTES).items()}
+        attributes = read_attributes(self._ops[name], OP_ATTRIBUTES)
+        values = {key: _simple(value) for key, value in attributes.items()}
         return Operator(
             name=name,
             type=self.types[name],
             inputs=self.producers[name],
+            sources=tuple(self._tensor(source).name for source in self.producers[name]),
+            data=attributes["data"].child(BYTES).data(1) if "data" in attributes else b"",
             output=self._tensor(name),
             attributes={key: value for key, value in sorted(values.items()) if value is not None},
         )
@@ -86,6 +93,11 @@ class Graph:
                 fix_point=fix_point.integer(INT32) if fix_point and "float" not in kind else None,
             )
         return self._tensors[name]
+
+
+def sizes_of(tensor: TensorSpec) -> tuple[int, ...]:
+    """An .xmodel has no dynamic dimension."""
+    return tuple(size for size in tensor.shape or () if isinstance(size, int))
 
 
 def in_order(needs: dict[T, tuple[T, ...]]) -> list[T]:

@@ -5,31 +5,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import msgspec
-from msgspec import Struct
-
 from edgeward_agent.probes.remembered import remembered
 from edgeward_agent.probes.tree import Tree, fact
 from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_overlays.xdputil import query_dpus
 from edgeward_protocol.capabilities import Dpu
 from edgeward_protocol.errors import EdgewardError
-from edgeward_protocol.wire import decode
-from edgeward_system.deadline import run_with_deadline
-
-QUERY_DEADLINE_S = 20.0
 
 _ZOCL = "sys/class/drm/renderD*/device"
 _log = logging.getLogger(__name__)
-
-
-class _Kernel(Struct):
-    fingerprint: str | None = None
-    name: str | None = msgspec.field(default=None, name="DPU Arch")
-    mhz: float | None = msgspec.field(default=None, name="DPU Frequency (MHz)")
-
-
-class _Query(Struct):
-    kernels: list[_Kernel] = []
 
 
 def probe_dpu(root: Tree, cache: Path | None, environment: Mapping[str, str]) -> Dpu | None:
@@ -54,15 +38,7 @@ def _signs_of_a_dpu(root: Tree) -> list[bytes]:
 
 
 def _query(root: Tree, environment: Mapping[str, str]) -> Dpu:
-    command = [str(root.path / "usr/bin/xdputil"), "query"]
-    finished = run_with_deadline(command, seconds=QUERY_DEADLINE_S, environment=environment)
-    start, end = finished.output.find(b"{"), finished.output.rfind(b"}")
-    if finished.status or start < 0:
-        raise EdgewardError(f"xdputil query failed: {finished.last_lines}")
-    kernels = decode(finished.output[start : end + 1], _Query, "the output of xdputil query").kernels
-    # A softmax core is listed too, with no fingerprint.
-    cores = [kernel for kernel in kernels if kernel.fingerprint and kernel.fingerprint.strip("0x")]
-    if not cores:
+    if not (cores := query_dpus(root.path, environment)):
         raise EdgewardError("xdputil query lists no DPU with a fingerprint")
     first = cores[0]
     return Dpu(

@@ -1,0 +1,86 @@
+"""The operators that Vitis AI's compiler leaves to the CPU, as xir/src/xir/op/built_in_ops.cpp defines them.
+
+Values are real numbers throughout; a fixed-point tensor holds only those that its integers can stand for.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from edgeward_bundles.models.xmodel_graph import Operator, sizes_of
+from edgeward_inference.dtypes import Array
+from edgeward_inference.runtimes.vart.fixed_point import to_fixed, to_real
+
+Compute = Callable[[Operator, Sequence[Array]], Any]
+
+_RESHAPING = ("reshape", "reshape-fix", "flatten", "squeeze", "identity", "download", "upload")
+CONVERSIONS = frozenset({"fix2float", "float2fix", "fix", *_RESHAPING})
+"""They change how a tensor is stored, and compute nothing."""
+
+
+def sigmoid(values: Array) -> Array:
+    result: Array = 0.5 + 0.5 * np.tanh(0.5 * values)
+    return result
+
+
+def _attribute(step: Operator, name: str, default: Any = None) -> Any:
+    return step.attributes.get(name, default)
+
+
+def _softmax(step: Operator, inputs: Sequence[Array]) -> Any:
+    axis = _attribute(step, "axis", -1)
+    powers = np.exp(inputs[0] - inputs[0].max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _constant(step: Operator, _: Sequence[Array]) -> Array:
+    return to_real(np.frombuffer(step.data, step.output.dtype), step.output.fix_point)
+
+
+def _each(function: Callable[[Array], Any]) -> Compute:
+    return lambda _, inputs: function(inputs[0])
+
+
+def _between(function: Callable[[Array, Array], Any]) -> Compute:
+    return lambda _, inputs: reduce(function, inputs)
+
+
+def _along(function: Callable[..., Any]) -> Compute:
+    return lambda step, inputs: function(inputs[0], axis=_attribute(step, "axis"))
+
+
+OPERATORS: dict[str, Compute] = {
+    **dict.fromkeys(CONVERSIONS, _each(np.asarray)),
+    **dict.fromkeys(("const", "const-fix"), _constant),
+    **dict.fromkeys(("concat", "concat-fix"), lambda step, inputs: np.concatenate(inputs, _attribute(step, "axis"))),
+    "transpose": lambda step, inputs: inputs[0].transpose(_attribute(step, "order")),
+    "softmax": _softmax,
+    "sigmoid": _each(sigmoid),
+    "swish": _each(lambda values: values * sigmoid(values)),
+    "tanh": _each(np.tanh),
+    "exp": _each(np.exp),
+    "neg": _each(np.negative),
+    "relu": _each(lambda values: np.maximum(values, 0)),
+    "relu6": _each(lambda values: np.clip(values, 0, 6)),
+    "add": _between(np.add),
+    "sub": _between(np.subtract),
+    "mul": _between(np.multiply),
+    "div": _between(np.divide),
+    "reduction_max": _along(np.max),
+    "reduction_mean": _along(np.mean),
+    "reduction_sum": _along(np.sum),
+}
+
+
+def run_operator(step: Operator, inputs: Sequence[Array]) -> Array:
+    """For one item of a batch, which is what the shapes in an .xmodel describe."""
+    with np.errstate(all="ignore"):
+        result: Array = np.asarray(OPERATORS[step.type](step, inputs), np.float32).reshape(sizes_of(step.output))
+    fix_point, dtype = step.output.fix_point, step.output.dtype
+    if step.type == "fix":
+        fix_point, dtype = _attribute(step, "fix_point"), f"int{_attribute(step, 'bit_width', 8)}"
+    if fix_point is None:
+        return result
+    return to_real(to_fixed(result, fix_point, dtype, _attribute(step, "round_mode", "DPU_ROUND")), fix_point)

@@ -1,0 +1,132 @@
+"""Runs an .xmodel: its DPU subgraphs through VART, and those between and after them in NumPy."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import vart
+import xir
+from msgspec import structs
+
+from edgeward_bundles.folder import BundleFolder
+from edgeward_bundles.manifest import Variant
+from edgeward_bundles.models.xmodel_file import XModel, read_xmodel
+from edgeward_bundles.models.xmodel_graph import Operator, sizes_of
+from edgeward_inference.dtypes import Array, Tensors, dtype_named
+from edgeward_inference.runtimes.seam import Runtime
+from edgeward_inference.runtimes.vart.dpu_stage import DpuStage
+from edgeward_inference.runtimes.vart.operators import CONVERSIONS, OPERATORS, run_operator
+from edgeward_inference.runtimes.vart.ports import to_caller, to_compiled
+from edgeward_overlays.fingerprint import Fingerprint
+from edgeward_overlays.programming.kernel import ROOT_VARIABLE
+from edgeward_overlays.xdputil import query_dpus
+from edgeward_protocol import capabilities
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.serving.tensors import TensorSpec
+
+_LIBRARY = "libvart-runner.so."
+
+log = logging.getLogger(__name__)
+
+
+class Vart(Runtime):
+    @staticmethod
+    def available() -> capabilities.Runtime:
+        # The module has no version of its own.
+        versions = [path.name.removeprefix(_LIBRARY) for path in _root().glob(f"usr/lib/{_LIBRARY}*")]
+        return capabilities.Runtime(name="vart", version=max(versions, key=len, default="unknown"), providers=("dpu",))
+
+    def load(self, variant: Variant, release: BundleFolder, *, cache: Path, threads: int | None) -> None:
+        if variant.model is None:
+            raise EdgewardError(f'variant "{variant.name}" has no model for VART')
+        path = release.file(variant.model)
+        # XIR aborts the process on a damaged file, so it is read here first.
+        self._model = read_xmodel(path)
+        if lacking := [name for name in self._model.cpu_operators if name not in OPERATORS]:
+            raise EdgewardError(f"{variant.model} needs {', '.join(lacking)} on the CPU: update this device's agent")
+        _check_fingerprint(self._model)
+        self._variant, self._ports = variant, {port.name: port for port in variant.ports}
+        self._sizes = {tensor.name: sizes_of(tensor) for tensor in self._model.inputs}
+        # The subgraphs point into the graph, so it must outlive the runners.
+        self._graph = xir.Graph.deserialize(str(path))
+        children = {child.get_name(): child for child in self._graph.get_root_subgraph().toposort_child_subgraph()}
+        self._stages = {
+            subgraph.name: DpuStage(subgraph, vart.Runner.create_runner(children[subgraph.name], "run"))
+            for subgraph in self._model.dpu_subgraphs
+        }
+        self._batch = min(stage.batch for stage in self._stages.values())
+        self._dpu_s = self._cpu_s = 0.0
+
+    def run(self, inputs: Tensors) -> Tensors:
+        counts = {len(array) for array in inputs.values()}
+        if len(counts) != 1 or 0 in counts:
+            found = ", ".join(f'"{name}" has {len(array)}' for name, array in inputs.items())
+            raise BadInput(f"a DPU needs one or more items in a batch, and as many in each input: {found}")
+        count, self._dpu_s, self._cpu_s = counts.pop(), 0.0, 0.0
+        outputs = {spec.name: _empty(spec, count) for spec in self._variant.outputs}
+        for start in range(0, count, self._batch):
+            numbers = range(start, min(start + self._batch, count))
+            items = [self._item(inputs, number) for number in numbers]
+            self._run_subgraphs(items)
+            for name, array in outputs.items():
+                array[start : numbers.stop] = [to_caller(item, self._ports[name], array.shape[1:]) for item in items]
+        return outputs
+
+    def placement(self) -> float:
+        return self._dpu_s / (self._dpu_s + self._cpu_s) if self._dpu_s else 0.0
+
+    def _item(self, inputs: Tensors, number: int) -> Tensors:
+        item = {}
+        for name, array in inputs.items():
+            (tensor,) = self._ports[name].tensors
+            item[tensor] = to_compiled(array[number], self._ports[name], self._sizes[tensor])
+        return item
+
+    def _run_subgraphs(self, items: Sequence[Tensors]) -> None:
+        for subgraph in self._model.subgraphs:
+            if subgraph.device == "DPU":
+                started = time.perf_counter()
+                self._stages[subgraph.name].run(items)
+                self._dpu_s += time.perf_counter() - started
+            elif subgraph.device == "CPU":
+                for step in subgraph.steps:
+                    self._run_step(step, items)
+
+    def _run_step(self, step: Operator, items: Sequence[Tensors]) -> None:
+        """Timed by the thread's own clock, so that a busy machine does not count against the variant."""
+        started = time.thread_time()
+        for item in items:
+            item[step.output.name] = run_operator(step, [item[source] for source in step.sources])
+        if step.type not in CONVERSIONS:
+            self._cpu_s += time.thread_time() - started
+
+
+def _empty(spec: TensorSpec, count: int) -> Array:
+    item = structs.replace(spec, shape=(spec.shape or ())[1:])
+    return np.empty((count, *sizes_of(item)), dtype_named(spec.dtype))
+
+
+def _root() -> Path:
+    return Path(os.environ.get(ROOT_VARIABLE, "/"))
+
+
+def _check_fingerprint(model: XModel) -> None:
+    """VART aborts the process on a mismatch. An overlay's files can be wrong about its DPU; the registers cannot."""
+    if model.fingerprint is None:
+        raise EdgewardError("the model has no DPU subgraph with a fingerprint: compile it with vai_c_xir")
+    try:
+        present = [Fingerprint.parse(core.fingerprint or "") for core in query_dpus(_root(), os.environ)]
+    except EdgewardError as error:
+        log.warning("the DPU's fingerprint is left for VART to check: %s", error)
+        return
+    if not present:
+        raise EdgewardError(f"the model needs the DPU {model.fingerprint}, and no DPU is loaded")
+    if model.fingerprint not in present:
+        differences = "; ".join(map(str, model.fingerprint.differences(present[0])))
+        raise EdgewardError(
+            f"the model needs the DPU {model.fingerprint}, and the one loaded is {present[0]} ({differences}): "
+            "compile it for that fingerprint"
+        )
