@@ -15,10 +15,12 @@ _PREFIX = "ew1."
 TOKEN_PATTERN = re.compile(re.escape(_PREFIX) + r"[A-Za-z0-9_-]{40,}")
 
 
-class Token(Struct, frozen=True, kw_only=True):
+class Token(Struct, frozen=True, kw_only=True, omit_defaults=True):
     role: Role
     fleet: str
     api: Annotated[tuple[str, ...], Meta(min_length=1)]
+    mqtt: tuple[str, ...] = ()
+    """In a join token, for an enrolled device that must find a controller which has moved."""
     root: str
     """The id of the first root key, which anchors the chain of trust documents."""
     trust_version: int

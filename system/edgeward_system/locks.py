@@ -22,3 +22,11 @@ def exclusive(folder: Path, taken: str) -> Iterator[None]:
         except sqlite3.OperationalError:
             raise Conflict(taken) from None
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with exclusive(folder, ""):
+            return False
+    except Conflict:
+        return True

@@ -15,6 +15,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 
 from edgeward_protocol.addresses import split_address
+from edgeward_protocol.errors import EdgewardError
 from edgeward_system.backoff import backoff_s
 
 log = logging.getLogger(__name__)
@@ -101,6 +102,8 @@ class Link:
                 cause, refused = self._connect(dial)
                 if not self._stop.is_set():
                     self._peer.lost(cause, refused=refused)
+            except EdgewardError as error:
+                log.warning("%s", error)
             except Exception:
                 log.exception("the MQTT link failed, and will connect again")
             failures = 0 if time.monotonic() - started > STEADY_S else failures + 1

@@ -79,12 +79,10 @@ class Steering(Struct, frozen=True, kw_only=True):
 
 
 class PreviewRequest(Struct, frozen=True, kw_only=True):
-    """Of a manifest that need not be pushed, or else of the pushed `name` and `version`."""
+    """Of a manifest, which need not be pushed. Without one, only the selector and the policy are checked."""
 
     selector: str
     manifest: bytes | None = None
-    name: str = ""
-    version: str = ""
     policy: Policy = Policy()
     inherit: bool = True
 

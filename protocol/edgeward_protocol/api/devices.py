@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from edgeward_protocol.capabilities import Capabilities, Readings
-from edgeward_protocol.mqtt.desired import Intervals, Seconds
+from edgeward_protocol.mqtt.desired import Intervals, KeepAlive, Seconds
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -35,7 +35,7 @@ class DeviceChange(Struct, frozen=True, kw_only=True):
     """A value of None removes that label."""
     heartbeat_s: Seconds | None = None
     telemetry_s: Seconds | None = None
-    keep_alive_s: int | None = None
+    keep_alive_s: KeepAlive | None = None
     offline_s: Seconds | None = None
 
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from edgeward_protocol.names import Count, Digest, Word
 
 Seconds = Annotated[float, Meta(ge=0.1, le=7 * 86400)]
+KeepAlive = Annotated[int, Meta(ge=2, le=65535)]
 
 
 class Position(Struct, frozen=True, order=True):
@@ -19,7 +20,7 @@ class Position(Struct, frozen=True, order=True):
 class Intervals(Struct, frozen=True, kw_only=True):
     heartbeat_s: Seconds = 10.0
     telemetry_s: Seconds = 10.0
-    keep_alive_s: Annotated[int, Meta(ge=2, le=65535)] = 60
+    keep_alive_s: KeepAlive = 60
     offline_s: Seconds = 35.0
     """How long a silence makes the controller call the device offline."""
 
@@ -29,6 +30,10 @@ class Endpoints(Struct, frozen=True, kw_only=True):
 
     api: tuple[str, ...] = ()
     mqtt: tuple[str, ...] = ()
+
+    def then(self, others: "Endpoints") -> "Endpoints":
+        api, mqtt = (*self.api, *others.api), (*self.mqtt, *others.mqtt)
+        return Endpoints(api=tuple(dict.fromkeys(api)), mqtt=tuple(dict.fromkeys(mqtt)))
 
 
 class ShadowPolicy(Struct, frozen=True, kw_only=True):

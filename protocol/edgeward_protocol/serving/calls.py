@@ -31,5 +31,8 @@ class Inferred(Struct, frozen=True, kw_only=True, tag="inferred"):
     version: str
     variant: str
     latency_ms: float
+    simulated: bool = False
+    has_task: bool = False
+    """Tells "nothing was found" from a workload that gives only tensors."""
     results: tuple[Result, ...] = ()
     tensors: tuple[PackedTensor, ...] = ()

@@ -14,6 +14,8 @@ MAX_HEADER_BYTES = 8 * 1024 * 1024
 
 _LENGTHS = struct.Struct("<IQ")
 
+MAX_FRAME_BYTES = _LENGTHS.size + MAX_HEADER_BYTES + MAX_CALL_BYTES
+
 
 def pack_frame(header: Struct, payload: bytes = b"") -> bytes:
     text = encode(header)

@@ -23,6 +23,8 @@ class Load(Struct, frozen=True, kw_only=True, tag="load"):
     cache: str
     """A folder that outlives the worker, for what runtimes compile."""
     threads: int | None = None
+    runtime: str | None = None
+    """Another one than the variant names, which reads the same files."""
 
 
 class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):

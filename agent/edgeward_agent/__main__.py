@@ -1,0 +1,3 @@
+from edgeward_agent.commands.main import main
+
+main()

@@ -1,0 +1,106 @@
+"""The supervisor's loop."""
+
+import logging
+import threading
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from edgeward_agent.host import Host
+from edgeward_agent.installing import take_from_inbox
+from edgeward_agent.reconcile.decisions import kept_manifests
+from edgeward_agent.reconcile.workload import Workload
+from edgeward_agent.telemetry.sampler import Sampler
+from edgeward_agent.uplink.calls import CallAnswerer
+from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_agent.uplink.reporting import Reporter
+from edgeward_protocol.errors import EdgewardError, NotFound, suggest
+from edgeward_protocol.serving.calls import Infer, Inferred
+
+log = logging.getLogger(__name__)
+
+IDLE_S = 1.0
+PROGRESS_S = 0.25
+PROBE_EVERY_S = 300.0
+TRUST_RETRY_S = 30.0
+
+
+class Agent:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.workloads: dict[str, Workload] = {}
+        self._calls = CallAnswerer(host.access, self.infer)
+        self._peer = DevicePeer(host, self._calls.ring)
+        self._reporter = Reporter(host, self._peer)
+        self._sampler = Sampler(host)
+        self._kept: set[str] | None = None
+        self._probe_at, self._trust_at = time.monotonic() + PROBE_EVERY_S, 0.0
+
+    def infer(self, name: str, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
+        if workload := self.workloads.get(name):
+            answer, data = workload.server.infer(call, payload)
+            return replace(answer, simulated=self.host.capabilities.simulated), data
+        raise NotFound(f'this device has no workload "{name}"{suggest(name, self.workloads)}')
+
+    def run(self, stop: threading.Event) -> None:
+        threading.Thread(target=self._wake_on, args=(stop,), daemon=True).start()
+        self._peer.link.start()
+        try:
+            while not stop.is_set():
+                self.host.wake.clear()
+                try:
+                    wait_s = self._turn()
+                except Exception:
+                    log.exception("a turn of the agent's loop failed")
+                    wait_s = IDLE_S
+                self.host.wake.wait(wait_s)
+        finally:
+            self._peer.link.stop()
+            self._calls.close()
+            for name, workload in self.workloads.items():
+                workload.stop()
+                # An orderly stop is no sign that a version freezes the device.
+                self.host.state.change_record(name, partial(replace, proof_starts=0, overlay_starts=0))
+
+    def _wake_on(self, stop: threading.Event) -> None:
+        stop.wait()
+        self.host.wake.set()
+
+    def _turn(self) -> float:
+        host = self.host
+        take_from_inbox(host)
+        state = host.state.now
+        for name in self.workloads.keys() - state.workloads.keys():
+            self.workloads.pop(name).stop()
+            host.tell("removed", name, "removed")
+        if (kept := kept_manifests(state)) != self._kept:
+            host.releases.keep_only(kept)
+            self._kept = kept
+        for name in state.workloads:
+            if name not in self.workloads:
+                self.workloads[name] = Workload(host, name)
+            self.workloads[name].reconcile()
+        self._start_chores()
+        sample_s = self._sampler.sample_if_due()
+        records = host.state.now.workloads
+        reports = tuple(workload.report(records[name]) for name, workload in self.workloads.items() if name in records)
+        heartbeat_s = self._reporter.speak(reports)
+        updating = any(workload.is_updating for workload in self.workloads.values())
+        return min(PROGRESS_S if updating else IDLE_S, sample_s, heartbeat_s)
+
+    def _start_chores(self) -> None:
+        """In threads, since each may wait for another program."""
+        access, now = self.host.access, time.monotonic()
+        if now >= self._probe_at:
+            self._probe_at = now + PROBE_EVERY_S
+            threading.Thread(target=self.host.probe_again, daemon=True).start()
+        if access.needed_trust > access.membership.trust.version and now >= self._trust_at:
+            self._trust_at = now + TRUST_RETRY_S
+            threading.Thread(target=self._refresh_trust, daemon=True).start()
+
+    def _refresh_trust(self) -> None:
+        try:
+            self.host.access.refresh_trust()
+        except EdgewardError as error:
+            log.warning("cannot follow the chain of trust: %s", error)

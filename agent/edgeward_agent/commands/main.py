@@ -1,0 +1,18 @@
+"""`edgeward-agent`."""
+
+from edgeward_system.commandline import run_command_line
+from edgeward_system.lazy_commands import LazyGroup
+from edgeward_system.privacy import silence_runtimes
+
+COMMANDS = {
+    "run": ("edgeward_agent.commands.run:run", "Run the agent until stopped."),
+    "doctor": ("edgeward_agent.commands.doctor:doctor", "Say what was found on this device, and what is missing."),
+    "install": ("edgeward_agent.commands.install:install", "Install an exported bundle, with no controller."),
+    "hold": ("edgeward_agent.commands.holds:hold", 'Say "not now" to updates.'),
+    "release": ("edgeward_agent.commands.holds:release", "End a hold."),
+}
+
+
+def main() -> None:
+    silence_runtimes()
+    run_command_line(LazyGroup(COMMANDS, help="The Edgeward agent, which runs on each device."), "edgeward-agent")

@@ -1,0 +1,67 @@
+"""`edgeward-agent run`."""
+
+import logging
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from edgeward_agent.agent import Agent
+from edgeward_agent.commands.options import state_option
+from edgeward_agent.host import Host
+from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.uplink.joining import join
+from edgeward_protocol.mqtt.desired import Endpoints
+from edgeward_protocol.names import check_device_name, parse_labels
+from edgeward_protocol.quantities import parse_size
+from edgeward_protocol.tokens import parse_token
+from edgeward_system.commandline import log_to_standard_error, stop_on_signals
+from edgeward_system.durable import make_folder
+from edgeward_system.locks import exclusive
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@state_option
+@click.option("--join", "token_text", envvar="EDGEWARD_JOIN", metavar="TOKEN", help="From `edgeward token create`.")
+@click.option("--name", help="The device's name at enrolment; by default the host's.")
+@click.option("--label", "labels", multiple=True, metavar="K=V", help="A label at enrolment. Repeat it for several.")
+@click.option("--max-rate", metavar="SIZE", help="Cap downloads, in bytes a second: 500kB.")
+@click.option(
+    "--root",
+    default="/",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where the probe finds /sys and /proc, as in a container that mounts the host's.",
+)
+def run(
+    folder: StateFolder,
+    token_text: str | None,
+    name: str | None,
+    labels: tuple[str, ...],
+    max_rate: str | None,
+    root: Path,
+) -> None:
+    """Run the agent until stopped.
+
+    The first start needs --join. After that the device serves its last workloads even with no controller in reach.
+    """
+    token = None if token_text is None else parse_token(token_text)
+    label_values, rate = parse_labels(labels), parse_size(max_rate) if max_rate else None
+    if name is not None:
+        check_device_name(name)
+    if token is None:
+        folder.membership()
+    log_to_standard_error()
+    make_folder(folder.path, private=True)
+    with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
+        if token:
+            join(folder, root, token, name, label_values)
+        stop = stop_on_signals()
+        host = Host(folder, root, max_rate=rate)
+        known = host.state.now.endpoints if host.state.now.endpoints.api else host.access.membership.endpoints
+        # A new token shows the way to a controller that moved while the device was away.
+        offered = Endpoints(api=token.api, mqtt=token.mqtt) if token else Endpoints()
+        host.state.change(lambda state: replace(state, endpoints=known.then(offered)))
+        log.info("%s (%s) runs from %s", host.access.membership.name, host.capabilities.kind, folder.path)
+        Agent(host).run(stop)

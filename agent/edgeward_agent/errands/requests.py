@@ -1,0 +1,49 @@
+"""What the supervisor asks of an errand, and how."""
+
+import sys
+from pathlib import Path
+
+from msgspec import Struct
+
+from edgeward_protocol.errors import EdgewardError, Failure
+from edgeward_protocol.trust import Envelope
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.deadline import run_with_deadline
+
+DEADLINE_S = 180.0
+
+
+class Enrol(Struct, frozen=True, kw_only=True, tag="enrol"):
+    token: str
+    name: str | None
+    host_name: str
+    labels: dict[str, str]
+    check_dates: bool
+
+
+class Refresh(Struct, frozen=True, kw_only=True, tag="refresh"):
+    """Follows the chain of trust to its end, and with `renew` gets a new certificate."""
+
+    addresses: tuple[str, ...]
+    renew: bool
+    check_dates: bool
+
+
+class Verify(Struct, frozen=True, kw_only=True, tag="verify"):
+    envelope: Envelope
+
+
+Request = Enrol | Refresh | Verify
+
+
+class Result(Struct, frozen=True):
+    failure: Failure | None = None
+
+
+def run_errand(state: Path, request: Request) -> None:
+    command = [sys.executable, "-m", "edgeward_agent.errands", str(state)]
+    finished = run_with_deadline(command, seconds=DEADLINE_S, given=encode(request))
+    if finished.status != 0:
+        raise EdgewardError(f"an errand ended with status {finished.status}: {finished.last_lines}")
+    if failure := decode(finished.output, Result, "an errand's answer").failure:
+        raise failure.error()

@@ -1,0 +1,64 @@
+"""What all workloads of one device share."""
+
+import logging
+import os
+import secrets
+import threading
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from edgeward_agent.probes.environment import worker_environment, worker_python
+from edgeward_agent.probes.identity import software_identity
+from edgeward_agent.probes.machine import probe
+from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.store.releases import Releases
+from edgeward_agent.store.spool import Spool
+from edgeward_agent.store.state import StateFile
+from edgeward_agent.supervision.tenancy import Tenancy
+from edgeward_agent.supervision.worker import Worker
+from edgeward_agent.telemetry.tally import Tallies
+from edgeward_agent.uplink.access import Access
+from edgeward_protocol.mqtt.records import Event
+from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
+
+log = logging.getLogger(__name__)
+
+DISK_DRIFT = 0.05
+
+
+class Host:
+    def __init__(self, folder: StateFolder, root: Path, *, max_rate: int | None = None) -> None:
+        self.folder, self.root, self.max_rate = folder, root, max_rate
+        self.run = secrets.token_hex(8)
+        self.wake = threading.Event()
+        """Has the agent's loop look at everything again."""
+        self.state = StateFile(folder.state, self.wake.set)
+        self.access = Access(folder, root, self.state)
+        self.spool = Spool(folder.spool, self.run)
+        self.releases = Releases(folder.releases)
+        self.tenancy = Tenancy(root, folder.path)
+        self.tallies = Tallies()
+        self.gpus_in_use: dict[str, int] = {}
+        """By workload."""
+        self.capabilities = probe(root, folder.path)
+        self.identity = software_identity(self.capabilities)
+        self._probing = threading.Lock()
+
+    def probe_again(self) -> None:
+        with self._probing:
+            found, free = probe(self.root, self.folder.path), self.capabilities.disk_free_bytes
+            # Free space never stands still, and each change of capabilities is sent to the controller.
+            if free and found.disk_free_bytes and abs(found.disk_free_bytes - free) < DISK_DRIFT * free:
+                found = replace(found, disk_free_bytes=free)
+            self.capabilities, self.identity = found, software_identity(found)
+        self.wake.set()
+
+    def start_worker(self, environment: dict[str, str] | None = None) -> Worker:
+        return Worker(worker_python(self.root), {**worker_environment(self.root, os.environ), **(environment or {})})
+
+    def tell(self, kind: str, workload: str, message: str) -> None:
+        """Logs it here, and makes it an event in the inventory."""
+        log.info("%s: %s", workload, message)
+        self.spool.add(Event(kind=kind, workload=workload, message=message[:MAX_REASON_CHARACTERS]))
+        self.wake.set()

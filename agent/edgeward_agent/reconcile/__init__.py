@@ -1,0 +1,1 @@
+"""Brings what the device runs in line with what it is told."""

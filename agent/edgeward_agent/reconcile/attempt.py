@@ -1,0 +1,96 @@
+"""One try at one version: its progress, and the means to cancel it at once."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from edgeward_agent.host import Host
+from edgeward_agent.store.holds import hold_reason
+from edgeward_agent.supervision.worker import Worker
+from edgeward_protocol.errors import Forbidden, Unreachable
+from edgeward_protocol.mqtt.desired import DesiredWorkload
+from edgeward_protocol.mqtt.reported import State
+from edgeward_system.backoff import backoff_s
+
+T = TypeVar("T")
+
+HOLD_POLL_S = 0.25
+
+
+class Cancelled(Exception):
+    pass
+
+
+class Attempt:
+    def __init__(self, host: Host, wanted: DesiredWorkload) -> None:
+        assert wanted.manifest is not None
+        self.host, self.wanted, self.digest = host, wanted, wanted.manifest
+        self.state, self.reason, self.held = State.DOWNLOADING, "", False
+        self.bytes_downloaded = self.bytes_total = 0
+        self._cancelled = threading.Event()
+        self._workers: list[Worker] = []
+        self._spare: Worker | None = None
+
+    def show(self, state: State, reason: str = "", *, held: bool = False) -> None:
+        self.check()
+        if (state, reason, held) != (self.state, self.reason, self.held):
+            self.state, self.reason, self.held = state, reason, held
+            self.host.wake.set()
+
+    def check(self) -> None:
+        self.wait(0)
+
+    def wait(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise Cancelled
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        threading.Thread(target=self.kill_workers, daemon=True).start()
+
+    def persist(self, step: Callable[[], T]) -> T:
+        """Repeats a step for as long as the link is at fault. The controller refuses only what it has replaced."""
+        failures, state, reason = 0, self.state, self.reason
+        while True:
+            before = self.bytes_downloaded
+            try:
+                result = step()
+            except (Unreachable, Forbidden) as error:
+                failures = 0 if self.bytes_downloaded > before else failures + 1
+                if failures:
+                    self.show(state, f"will try again: {error}")
+                self.wait(backoff_s(failures, first_s=0.1, longest_s=30))
+            else:
+                self.show(state, reason)
+                return result
+
+    def wait_out_hold(self) -> None:
+        while reason := hold_reason(self.host.folder.holds):
+            record = self.host.state.now.workloads.get(self.wanted.name)
+            if record is None or record.wanted.override_hold:
+                break
+            self.show(State.PENDING, f"held: {reason}", held=True)
+            self.wait(HOLD_POLL_S)
+        if self.state is not State.PROVING:
+            self.show(State.PROVING)
+
+    def warm_a_worker(self) -> None:
+        """It imports its libraries while the files arrive."""
+        self._spare = self.take_worker({})
+
+    def take_worker(self, environment: dict[str, str]) -> Worker:
+        if self._spare and self._spare.is_alive and not environment:
+            worker, self._spare = self._spare, None
+        else:
+            worker = self.host.start_worker(environment)
+            self._workers.append(worker)
+        self.check()
+        return worker
+
+    def hand_over(self, worker: Worker) -> None:
+        self._workers.remove(worker)
+        self.check()
+
+    def kill_workers(self) -> None:
+        for worker in self._workers.copy():
+            worker.kill()

@@ -1,0 +1,43 @@
+"""Which ways of running a bundle to try, and which of them wins."""
+
+import os
+from collections.abc import Sequence
+
+from edgeward_agent.fabric.sharing import uses_fabric
+from edgeward_agent.store.state import Choice
+from edgeward_bundles.manifest import Variant
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.mqtt.reported import Trial
+
+CLOSE = 1.25
+"""Trials within this factor of the best are timed again, turn about, since one timing alone can mislead."""
+
+
+def usable_cores() -> int:
+    """A service or container may be confined to a few of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def choices_for(variant: Variant, capabilities: Capabilities, *, autotune: bool, usable_cores: int) -> list[Choice]:
+    """The first is the one to take untimed."""
+    if not autotune or variant.provider != "cpu" or uses_fabric(variant):
+        return [Choice(variant=variant.name, runtime=variant.runtime)]
+    cores = min(capabilities.cpu.cores or 1, usable_cores)
+    counts = sorted({cores, max(1, cores // 2), max(1, cores // 4), 1}, reverse=True)
+    # OpenVINO reads the same files.
+    also = [one.name for one in capabilities.runtimes if (variant.runtime, one.name) == ("onnxruntime", "openvino")]
+    return [
+        Choice(variant=variant.name, runtime=runtime, threads=n) for runtime in (variant.runtime, *also) for n in counts
+    ]
+
+
+def costs(trials: Sequence[Trial], prefer: str) -> list[float]:
+    """Milliseconds for an input; or millijoules, if the bundle asks for that and the device meters every trial."""
+    by_energy = prefer == "energy" and all(trial.power_w for trial in trials)
+    return [(trial.p50_ms or 0) * ((trial.power_w or 0) if by_energy else 1) for trial in trials]
+
+
+def contenders(trials: Sequence[Trial], prefer: str) -> list[int]:
+    """The places of the best of these passed trials and of those close to it, the best first."""
+    cost = costs(trials, prefer)
+    return [place for place in sorted(range(len(trials)), key=cost.__getitem__) if cost[place] <= CLOSE * min(cost)]

@@ -1,0 +1,104 @@
+"""Every change of the agent's state, as a pure function."""
+
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from edgeward_agent.store.state import AgentState, Outcome, Record, Release
+from edgeward_protocol.mqtt.desired import Desired, DesiredWorkload, Endpoints, Position
+from edgeward_protocol.mqtt.reported import MAX_WORKLOADS, State
+
+MAX_STARTS = 3
+"""How often a step may take the whole device down before its version is given up."""
+
+
+def is_news(position: Position, nonce: str, desired: Desired) -> bool:
+    """Another epoch counts only in answer to the device's own nonce, so that an old message cannot be played again."""
+    if desired.position.epoch != position.epoch:
+        return desired.nonce == nonce
+    return desired.position.generation > position.generation
+
+
+def same_attempt(one: DesiredWorkload | None, other: DesiredWorkload) -> bool:
+    return one is not None and (one.manifest, one.attempt) == (other.manifest, other.attempt)
+
+
+def accept(state: AgentState, desired: Desired, working: Endpoints) -> AgentState:
+    """The endpoints that work now are kept behind the new ones, so that a mistyped address strands nobody."""
+    workloads = dict(state.workloads)
+    for told in desired.workloads:
+        record = workloads.get(told.name)
+        if record and record.installed and same_attempt(record.told, told):
+            continue
+        if told.remove:
+            workloads.pop(told.name, None)
+        elif told.manifest and (record or len(workloads) < MAX_WORKLOADS):
+            workloads[told.name] = replace(_wanting(record, told), told=told, installed=False)
+    return replace(
+        state,
+        position=desired.position,
+        intervals=desired.intervals,
+        reconnect_jitter_s=desired.reconnect_jitter_s,
+        endpoints=desired.endpoints.then(working),
+        workloads=workloads,
+        removed={told.name: told for told in desired.workloads if told.remove},
+    )
+
+
+def install(state: AgentState, wanted: DesiredWorkload) -> AgentState:
+    """From a file. It stays until the controller says something new about this workload."""
+    record = state.workloads.get(wanted.name)
+    told = record.told if record else state.removed.get(wanted.name)
+    return replace(
+        state, workloads={**state.workloads, wanted.name: replace(_wanting(record, wanted), told=told, installed=True)}
+    )
+
+
+def needs_update(record: Record, identity: str) -> bool:
+    """A rejected version waits for a new attempt. Any other outcome holds only for the software it was found on."""
+    outcome = record.outcome
+    return outcome is None or (outcome.state in (State.RUNNING, State.INCOMPATIBLE) and outcome.identity != identity)
+
+
+def conclude(record: Record, outcome: Outcome, release: Release | None = None) -> Record:
+    """With a release, this is the switch. The end of an update that a newer one has replaced changes nothing."""
+    if (record.wanted.manifest, record.wanted.attempt) != (outcome.manifest, outcome.attempt):
+        return record
+    record = replace(record, outcome=outcome, proof_starts=0)
+    if release is None:
+        return record
+    replaced = record.serving if record.serving and record.serving.manifest != release.manifest else record.previous
+    previous = None if replaced and replaced.manifest == release.manifest else replaced
+    return replace(record, serving=release, previous=previous, overlay_starts=0)
+
+
+def fall_back(record: Record, failing: Release, cause: str, withdrawn: Container[str]) -> Record:
+    """The device's own rollback. With nothing to return to, it keeps trying what it has."""
+    if record.serving != failing or record.previous is None or record.previous.manifest in withdrawn:
+        return record
+    outcome = record.outcome
+    if outcome and outcome.manifest == failing.manifest:
+        outcome = replace(outcome, state=State.ROLLED_BACK, reason=f"{failing.version} kept failing: {cause}")
+    return replace(record, serving=record.previous, previous=None, outcome=outcome, overlay_starts=0)
+
+
+def mend(record: Record, damaged: Release) -> Record:
+    """Opens the update again, which fetches what is damaged."""
+    outcome = record.outcome
+    if outcome and outcome.manifest == damaged.manifest and outcome.state is State.RUNNING:
+        return replace(record, outcome=None)
+    return record
+
+
+def kept_manifests(state: AgentState) -> set[str]:
+    releases = (release for record in state.workloads.values() for release in (record.serving, record.previous))
+    wanted = (record.wanted.manifest for record in state.workloads.values())
+    return {*(release.manifest for release in releases if release), *filter(None, wanted)}
+
+
+def _wanting(record: Record | None, wanted: DesiredWorkload) -> Record:
+    if record is None:
+        return Record(wanted=wanted)
+    if same_attempt(record.wanted, wanted):
+        return replace(record, wanted=wanted)
+    return replace(record, wanted=wanted, outcome=None, proof_starts=0)

@@ -1,0 +1,86 @@
+"""The shadow canary: a candidate sees a share of the live inputs, and its answers go to nobody."""
+
+import queue
+import statistics
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from edgeward_agent.reconcile.attempt import Attempt
+from edgeward_agent.supervision.server import CALL_S, Server
+from edgeward_agent.supervision.worker import Worker, WorkerLost
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.mqtt.desired import ShadowPolicy
+from edgeward_protocol.mqtt.reported import State
+from edgeward_protocol.serving.calls import Infer, Inferred
+from edgeward_protocol.serving.proofs import Check
+from edgeward_protocol.serving.worker import Shadow, Shadowed
+
+NOISE_MS = 1.0
+"""A candidate is never slow by less than this, which is within the scheduler's jitter."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agrees: bool
+    served_ms: float
+    own_ms: float
+    detail: str = ""
+
+
+def judge(seen: Sequence[Comparison], policy: ShadowPolicy) -> Check:
+    if not seen:
+        detail = f"the shadow saw no live input in {policy.timeout_s:g} s: send some, or deploy with --no-shadow"
+        return Check(name="shadow", passed=False, detail=detail)
+    agreeing = sum(one.agrees for one in seen)
+    detail = f"the shadow agreed on {agreeing} of {len(seen)} live inputs"
+    if agreeing < policy.min_agreement * len(seen):
+        example = next(one.detail for one in seen if not one.agrees)
+        return Check(name="shadow", passed=False, detail=f"{detail}, and needs {policy.min_agreement:.0%}: {example}")
+    served_ms, own_ms = statistics.median(one.served_ms for one in seen), statistics.median(one.own_ms for one in seen)
+    slow = own_ms > max(policy.max_slowdown * served_ms, served_ms + NOISE_MS)
+    detail += f", and took {own_ms:.1f} ms where the serving version took {served_ms:.1f} ms"
+    return Check(
+        name="shadow",
+        passed=not slow,
+        detail=detail + (f"; the limit is {policy.max_slowdown:g} times" if slow else ""),
+    )
+
+
+def shadow(attempt: Attempt, server: Server, worker: Worker, policy: ShadowPolicy) -> Check:
+    """Live calls never wait for the candidate: while it is busy, it misses inputs."""
+    waiting: queue.Queue[tuple[Shadow, bytes]] = queue.Queue(2)
+    credit = 1.0
+
+    def watch(call: Infer, payload: bytes, served: Inferred, data: bytes) -> None:
+        nonlocal credit
+        if credit >= 1:
+            credit -= 1
+            with suppress(queue.Full):
+                waiting.put_nowait((Shadow(call=call, served=served), payload + data))
+        credit += policy.share
+
+    seen: list[Comparison] = []
+    deadline = time.monotonic() + policy.timeout_s
+    server.watcher = watch
+    try:
+        while len(seen) < policy.inputs and time.monotonic() < deadline:
+            attempt.show(State.PROVING, f"shadow: {len(seen)} of {policy.inputs} live inputs seen")
+            with suppress(queue.Empty):
+                seen.append(_compare(worker, *waiting.get(timeout=0.2)))
+    finally:
+        if server.watcher is watch:
+            server.watcher = None
+    return judge(seen, policy)
+
+
+def _compare(worker: Worker, request: Shadow, payload: bytes) -> Comparison:
+    served_ms = request.served.latency_ms
+    try:
+        answer = worker.ask(request, Shadowed, seconds=CALL_S, payload=payload)[0]
+    except WorkerLost:
+        raise
+    except EdgewardError as error:
+        return Comparison(False, served_ms, served_ms, f"it refused an input that is served now: {error}")
+    return Comparison(answer.agrees, served_ms, answer.latency_ms, answer.detail)

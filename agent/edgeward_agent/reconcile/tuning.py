@@ -1,0 +1,173 @@
+"""Proves a bundle's candidates on this device, times them, and ends with the best one up."""
+
+import statistics
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from edgeward_agent.fabric.sharing import displaces, uses_fabric
+from edgeward_agent.probes.sensors import Sensors
+from edgeward_agent.reconcile.attempt import Attempt
+from edgeward_agent.reconcile.choosing import contenders
+from edgeward_agent.supervision.loading import Candidate, load, prove
+from edgeward_agent.supervision.server import Server
+from edgeward_agent.supervision.worker import Worker
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.mqtt.reported import State, Trial
+from edgeward_protocol.serving.proofs import ProofReport
+from edgeward_protocol.serving.worker import Measure, Measured, Time, Timed
+
+TIMING_S = 0.3
+ENERGY_TIMING_S = 3.0
+"""Power meters average over a second or so."""
+PLAYOFF_ROUNDS = 4
+PLAYOFF_TIMING_S = 0.1
+KEPT_UP = 3
+"""How many close candidates stay loaded for the play-off, if memory allows."""
+
+
+@dataclass(eq=False)
+class Entry:
+    candidate: Candidate
+    proof: ProofReport
+    worker: Worker | None = None
+    timings: list[Timed] = field(default_factory=list)
+    power_w: float | None = None
+
+    def trial(self, *, chosen: bool = False) -> Trial:
+        def middle(figure: Callable[[Timed], float]) -> float | None:
+            return round(statistics.median(map(figure, self.timings)), 4) if self.timings else None
+
+        choice, proof = self.candidate.choice, self.proof
+        return Trial(
+            variant=choice.variant,
+            runtime=choice.runtime,
+            threads=choice.threads,
+            passed=proof.passed,
+            chosen=chosen,
+            p50_ms=middle(lambda timed: timed.p50_ms) or proof.p50_ms,
+            p99_ms=middle(lambda timed: timed.p99_ms) or proof.p99_ms,
+            per_second=middle(lambda timed: timed.throughput),
+            memory_bytes=proof.memory_bytes,
+            power_w=self.power_w,
+            accuracy=proof.accuracy,
+        )
+
+    def stop(self) -> None:
+        if self.worker:
+            self.worker.retire()
+        self.worker = None
+
+
+class Tuning:
+    """`held` keeps the FPGA's lock, once it is taken, until the update has switched or failed."""
+
+    def __init__(self, attempt: Attempt, server: Server, held: ExitStack) -> None:
+        self._attempt, self._server, self._held = attempt, server, held
+        self.entries: list[Entry] = []
+        self.interrupted = False
+        """The serving version was stopped to free the FPGA."""
+
+    def first_that_passes(self, candidates: Sequence[Candidate], fetch: Callable[[Candidate], None]) -> Entry | None:
+        for candidate in candidates:
+            fetch(candidate)
+            if (entry := self._enter(candidate)).proof.passed:
+                return entry
+        return None
+
+    def best(self, candidates: Sequence[Candidate]) -> Entry | None:
+        prefer = candidates[0].manifest.prefer
+        # Those that need the FPGA go last, which keeps the gap in serving short.
+        for candidate in sorted(candidates, key=lambda one: uses_fabric(one.variant)):
+            entry = self._enter(candidate)
+            self._time(entry, ENERGY_TIMING_S if prefer == "energy" else TIMING_S)
+            close = self._close(prefer)
+            room = (self._attempt.host.capabilities.memory_bytes or 0) // (8 * (entry.proof.memory_bytes or 2**40))
+            for other in self.entries:
+                if other not in close[: max(1, min(KEPT_UP, room))] or (other is not entry and not room):
+                    other.stop()
+        finalists = [entry for entry in self._close(prefer) if entry.worker]
+        if len(finalists) > 1 and prefer != "energy" and not self.interrupted:
+            for entry in finalists:
+                entry.timings.clear()
+            for entry in finalists * PLAYOFF_ROUNDS:
+                self._time(entry, PLAYOFF_TIMING_S)
+        while close := self._close(prefer):
+            for other in self.entries:
+                if other is not close[0]:
+                    other.stop()
+            if close[0].worker is None:
+                self._bring_up(close[0])
+            if close[0].proof.passed:
+                return close[0]
+        return None
+
+    def _close(self, prefer: str) -> list[Entry]:
+        passed = [entry for entry in self.entries if entry.proof.passed]
+        return [passed[place] for place in contenders([entry.trial() for entry in passed], prefer)]
+
+    def _enter(self, candidate: Candidate) -> Entry:
+        entry = Entry(candidate, ProofReport(variant=candidate.choice.variant, passed=False))
+        self.entries.append(entry)
+        self._bring_up(entry)
+        return entry
+
+    def _bring_up(self, entry: Entry) -> None:
+        attempt, candidate = self._attempt, entry.candidate
+        try:
+            entry.worker = attempt.take_worker(candidate.fit.environment)
+            if uses_fabric(candidate.variant):
+                self._clear_fabric(entry)
+            # A first compile for an accelerator can take many minutes, and must not look like a hang.
+            compiles = candidate.variant.provider != "cpu"
+            attempt.show(State.PROVING, f'{"warming up" if compiles else "trying"} "{candidate.choice.variant}"')
+            load(attempt.host, entry.worker, candidate)
+            attempt.show(State.PROVING, f'trying "{candidate.choice.variant}"')
+            entry.proof = prove(entry.worker, candidate)
+        except EdgewardError as error:
+            self._fail(entry, error)
+        if not entry.proof.passed:
+            entry.stop()
+
+    def _clear_fabric(self, entry: Entry) -> None:
+        assert entry.worker is not None
+        # The old version serves on while the new worker imports its libraries.
+        entry.worker.ask(Measure(), Measured, seconds=entry.candidate.manifest.proof.warm_up_s)
+        if not self.interrupted:
+            self._attempt.wait_out_hold()
+        self._held.enter_context(self._attempt.host.tenancy.lock)
+        self._attempt.check()
+        for other in self.entries:
+            if other is not entry and displaces(entry.candidate.variant, other.candidate.variant):
+                other.stop()
+        running = self._server.running
+        if running and displaces(entry.candidate.variant, running.candidate.variant):
+            self.interrupted = True
+            self._server.make_room()
+
+    def _time(self, entry: Entry, seconds: float) -> None:
+        if entry.worker is None:
+            return
+        host = self._attempt.host
+        sensors, watts = Sensors(host.root, host.folder.path), []
+        meters = [
+            threading.Timer(seconds * share, lambda: watts.append(sensors.read().power_w)) for share in (0.5, 0.7, 0.9)
+        ]
+        for meter in meters:
+            meter.start()
+        try:
+            deadline_s = seconds + entry.candidate.manifest.proof.deadline_s
+            entry.timings.append(entry.worker.ask(Time(seconds=seconds), Timed, seconds=deadline_s)[0])
+        except EdgewardError as error:
+            self._fail(entry, error)
+            entry.stop()
+        finally:
+            for meter in meters:
+                meter.cancel()
+        if metered := [power for power in watts if power is not None]:
+            entry.power_w = round(statistics.mean(metered), 2)
+
+    def _fail(self, entry: Entry, error: EdgewardError) -> None:
+        self._attempt.check()
+        entry.proof = ProofReport(variant=entry.candidate.choice.variant, passed=False, reason=str(error))

@@ -1,0 +1,232 @@
+"""Verify, fetch, prove, switch. Whatever fails, the version that served goes on serving."""
+
+import errno
+import logging
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from msgspec.structs import replace
+
+from edgeward_agent.fabric.sharing import displaces
+from edgeward_agent.reconcile.attempt import Attempt, Cancelled
+from edgeward_agent.reconcile.choosing import choices_for, usable_cores
+from edgeward_agent.reconcile.decisions import MAX_STARTS, conclude, same_attempt
+from edgeward_agent.reconcile.fetching import fetch_files, fetch_manifest, partial_folder
+from edgeward_agent.reconcile.shadowing import shadow
+from edgeward_agent.reconcile.tuning import Entry, Tuning
+from edgeward_agent.store.state import Outcome, Record, Release
+from edgeward_agent.supervision.loading import Candidate, fits_here
+from edgeward_agent.supervision.server import Server
+from edgeward_bundles.manifest import Manifest
+from edgeward_bundles.matching import Fit, Mismatch, why_not
+from edgeward_protocol import __version__
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.features import FEATURES
+from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State, Trial
+from edgeward_protocol.serving.proofs import ProofReport
+
+log = logging.getLogger(__name__)
+
+
+class Incompatible(EdgewardError):
+    pass
+
+
+class Update:
+    def __init__(self, attempt: Attempt, server: Server, record: Record) -> None:
+        self._attempt, self._server, self._record = attempt, server, record
+        self._host, self._name = attempt.host, attempt.wanted.name
+        self._held = ExitStack()
+        self._tuning = Tuning(attempt, server, self._held)
+        self._version = attempt.digest[:19]
+
+    def run(self) -> None:
+        try:
+            with self._held:
+                try:
+                    self._carry_out()
+                finally:
+                    self._attempt.kill_workers()
+        except Exception as error:
+            with suppress(Cancelled):
+                self._attempt.check()
+                self._fail(error)
+
+    def _carry_out(self) -> None:
+        attempt, host, record = self._attempt, self._host, self._record
+        _check_features(attempt.wanted.requires)
+        running = self._server.running
+        if running and (running.release.manifest, running.release.identity) == (attempt.digest, host.identity):
+            self._conclude(self._outcome(State.RUNNING, "", running.release.proofs, running.release.trials))
+            return
+        if record.proof_starts >= MAX_STARTS:
+            raise EdgewardError(
+                f"the device froze or lost power {record.proof_starts} times while it tried this version"
+            )
+        attempt.warm_a_worker()
+        manifest = fetch_manifest(attempt)
+        self._version = manifest.version
+        _check_features(manifest.requires)
+        host.probe_again()
+        fits = [self._beside_other_workloads(fit) for fit in fits_here(host, manifest)]
+        if all(fit.mismatches for fit in fits):
+            raise Incompatible(why_not(fits))
+        winner, trials = self._choose(manifest, [fit for fit in fits if not fit.mismatches])
+        assert winner.worker is not None
+        notes = [self._shadow(winner)]
+        if not self._tuning.interrupted:
+            attempt.wait_out_hold()
+        notes += [f'"{proof.variant}" failed: {proof.reason}' for proof in self._proofs(winner) if not proof.passed]
+        self._switch(winner, trials, "; ".join(filter(None, notes)))
+
+    def _choose(self, manifest: Manifest, fits: Sequence[Fit]) -> tuple[Entry, tuple[Trial, ...]]:
+        attempt, host, record = self._attempt, self._host, self._record
+        candidates = [
+            Candidate(attempt.digest, manifest, fit, choice)
+            for fit in fits
+            for choice in choices_for(
+                fit.variant, host.capabilities, autotune=attempt.wanted.autotune, usable_cores=usable_cores()
+            )
+        ]
+        # What won here before, on the same hardware and software, is proven again but not timed again.
+        for known in filter(None, (record.serving, record.previous)):
+            again = [
+                Candidate(attempt.digest, manifest, fit, known.choice)
+                for fit in fits
+                if fit.variant.name == known.choice.variant
+            ]
+            if (known.manifest, known.identity) == (attempt.digest, host.identity) and (
+                winner := self._tuning.first_that_passes(again, self._prepare)
+            ):
+                return winner, known.trials
+        if attempt.wanted.autotune and len(candidates) > 1:
+            self._prepare(*candidates)
+            winner = self._tuning.best(candidates)
+        else:
+            winner = self._tuning.first_that_passes(candidates, self._prepare)
+        if winner is None:
+            raise EdgewardError("; ".join(f'variant "{proof.variant}": {proof.reason}' for proof in self._proofs()))
+        return winner, tuple(entry.trial(chosen=entry is winner) for entry in self._tuning.entries)
+
+    def _prepare(self, *candidates: Candidate) -> None:
+        attempt, manifest = self._attempt, candidates[0].manifest
+        if self._tuning.entries:
+            # A download may take hours, and the old version wants its FPGA back meanwhile.
+            self._held.close()
+            self._tuning.interrupted = False
+            self._count_start(0)
+        attempt.show(State.DOWNLOADING)
+        fetch_files(attempt, manifest, manifest.files_for(*(candidate.variant for candidate in candidates)))
+        attempt.wait_out_hold()
+        self._count_start(self._record.proof_starts + 1)
+
+    def _count_start(self, starts: int) -> None:
+        """Synced before the risky part, so that a version which freezes the board is not tried for ever."""
+        wanted = self._attempt.wanted
+        self._host.state.change_record(
+            self._name,
+            lambda record: replace(record, proof_starts=starts) if same_attempt(record.wanted, wanted) else record,
+            must_last=starts > 0,
+        )
+
+    def _beside_other_workloads(self, fit: Fit) -> Fit:
+        for name, other in self._host.state.now.workloads.items():
+            with suppress(EdgewardError):
+                if name != self._name and other.serving and fit.variant.overlay:
+                    theirs = self._host.releases.manifest(other.serving.manifest).variant(other.serving.choice.variant)
+                    if displaces(fit.variant, theirs):
+                        taken = Mismatch("fpga", "it free", f'it in use by the workload "{name}"')
+                        return replace(fit, mismatches=(*fit.mismatches, taken))
+        return fit
+
+    def _shadow(self, winner: Entry) -> str:
+        """Returns a note for the operator, if it cannot be done."""
+        policy, serving = self._attempt.wanted.shadow, self._record.serving
+        if policy is None or serving is None or serving.manifest == self._attempt.digest:
+            return ""
+        if self._tuning.interrupted:
+            return "no shadow, since the FPGA holds one design at a time"
+        assert winner.worker is not None
+        self._count_start(0)
+        check = shadow(self._attempt, self._server, winner.worker, policy)
+        reason = "" if check.passed else check.detail
+        winner.proof = replace(winner.proof, passed=check.passed, reason=reason, checks=(*winner.proof.checks, check))
+        if not check.passed:
+            self._tuning.entries = [winner]
+            raise EdgewardError(reason)
+        return ""
+
+    def _switch(self, winner: Entry, trials: tuple[Trial, ...], note: str) -> None:
+        attempt, choice, proofs = self._attempt, winner.candidate.choice, self._proofs(winner)
+        assert winner.worker is not None
+        release = Release(
+            manifest=attempt.digest,
+            version=self._version,
+            choice=choice,
+            identity=self._host.identity,
+            proofs=proofs,
+            trials=trials,
+        )
+        outcome, worker = self._outcome(State.RUNNING, note, proofs, trials), winner.worker
+
+        def record() -> None:
+            attempt.hand_over(worker)
+            try:
+                self._host.state.change_record(self._name, lambda now: conclude(now, outcome, release), must_last=True)
+                after = self._host.state.now.workloads.get(self._name)
+                if after is None or after.serving != release:
+                    raise Cancelled
+            except BaseException:
+                worker.kill()
+                raise
+
+        self._server.switch(worker, winner.candidate, release, record)
+        self._host.tell("running", self._name, f'{self._version} serves, as "{choice.variant}" on {choice.runtime}')
+        if winner.candidate.variant.overlay:
+            self._host.probe_again()
+
+    def _fail(self, error: Exception) -> None:
+        reason = str(error)
+        if isinstance(error, OSError):
+            reason = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else f"the disk failed: {error}"
+        elif isinstance(error, Cancelled):
+            return
+        elif not isinstance(error, EdgewardError):
+            log.error("the update of %s failed inside the agent", self._name, exc_info=error)
+            reason = f"the agent failed: {type(error).__name__}: {error}"
+        shutil.rmtree(partial_folder(self._attempt), ignore_errors=True)
+        state = State.INCOMPATIBLE if isinstance(error, Incompatible) else State.REJECTED
+        self._conclude(
+            self._outcome(state, reason, self._proofs(), tuple(entry.trial() for entry in self._tuning.entries))
+        )
+        self._host.tell(state.value, self._name, f"{self._version} is {state.value}: {reason}")
+
+    def _proofs(self, winner: Entry | None = None) -> tuple[ProofReport, ...]:
+        """One for each variant: the winner's, or else one that passed."""
+        entries = sorted(self._tuning.entries, key=lambda entry: (entry is winner, entry.proof.passed))
+        return tuple({entry.proof.variant: entry.proof for entry in entries}.values())
+
+    def _outcome(
+        self, state: State, reason: str, proofs: tuple[ProofReport, ...], trials: tuple[Trial, ...]
+    ) -> Outcome:
+        attempt = self._attempt
+        return Outcome(
+            manifest=attempt.digest,
+            attempt=attempt.wanted.attempt,
+            state=state,
+            reason=reason[:MAX_REASON_CHARACTERS],
+            identity=self._host.identity,
+            bytes_downloaded=attempt.bytes_downloaded,
+            bytes_total=attempt.bytes_total,
+            proofs=proofs,
+            trials=trials,
+        )
+
+    def _conclude(self, outcome: Outcome) -> None:
+        self._host.state.change_record(self._name, lambda record: conclude(record, outcome))
+
+
+def _check_features(required: Sequence[str]) -> None:
+    if lacking := sorted(set(required) - FEATURES):
+        raise Incompatible(f"agent {__version__} lacks {', '.join(lacking)}: update the agent")

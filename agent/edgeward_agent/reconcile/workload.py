@@ -1,0 +1,88 @@
+"""One workload: its server, the update under way, and what to report of them."""
+
+import threading
+
+from msgspec.structs import replace
+
+from edgeward_agent.host import Host
+from edgeward_agent.reconcile.attempt import Attempt
+from edgeward_agent.reconcile.decisions import needs_update, same_attempt
+from edgeward_agent.reconcile.update import Update
+from edgeward_agent.store.state import Record
+from edgeward_agent.supervision.server import Server
+from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, Serving, State, WorkloadReport
+
+
+class Workload:
+    def __init__(self, host: Host, name: str) -> None:
+        self._host, self._name = host, name
+        self.server = Server(host, name)
+        self._attempt: Attempt | None = None
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_updating(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def reconcile(self) -> None:
+        """Never waits for older work: that is cancelled, and ends by itself."""
+        # Read in this order, an update that has ended has left its outcome in the record.
+        updating, record = self.is_updating, self._host.state.now.workloads.get(self._name)
+        if record is None:
+            return
+        if updating and self._attempt and not same_attempt(self._attempt.wanted, record.wanted):
+            self._attempt.cancel()
+            updating, self._thread = False, None
+        if not updating and needs_update(record, self._host.identity):
+            self._attempt = Attempt(self._host, record.wanted)
+            update = Update(self._attempt, self.server, record)
+            self._thread = threading.Thread(target=update.run, name=f"update {self._name}", daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        if self._attempt:
+            self._attempt.cancel()
+        self.server.stop()
+
+    def report(self, record: Record) -> WorkloadReport:
+        release, outcome, attempt = record.serving, record.outcome, self._attempt
+        report = WorkloadReport(
+            name=self._name,
+            manifest=record.wanted.manifest,
+            attempt=record.wanted.attempt,
+            state=State.PENDING.value,
+            serving=Serving(manifest=release.manifest, version=release.version, variant=release.choice.variant)
+            if release
+            else None,
+            installed=record.installed,
+        )
+        if outcome and not needs_update(record, self._host.identity):
+            state, reason = self._standing(outcome.state, outcome.reason)
+            return replace(
+                report,
+                state=state.value,
+                reason=reason[:MAX_REASON_CHARACTERS],
+                bytes_downloaded=outcome.bytes_downloaded,
+                bytes_total=outcome.bytes_total,
+                proofs=outcome.proofs,
+                trials=outcome.trials,
+            )
+        if attempt and same_attempt(attempt.wanted, record.wanted):
+            return replace(
+                report,
+                state=attempt.state.value,
+                reason=attempt.reason[:MAX_REASON_CHARACTERS],
+                held=attempt.held,
+                bytes_downloaded=attempt.bytes_downloaded,
+                bytes_total=attempt.bytes_total,
+            )
+        return report
+
+    def _standing(self, state: State, reason: str) -> tuple[State, str]:
+        """`running` is only ever said of a worker that is up."""
+        server = self.server
+        if state is not State.RUNNING or server.running:
+            return state, reason
+        if server.keeps_failing:
+            return State.REJECTED, f"it keeps failing, and there is no earlier version to return to: {server.trouble}"
+        return State.PROVING, f"starting again: {server.trouble}" if server.trouble else "starting"

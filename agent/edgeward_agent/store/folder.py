@@ -1,0 +1,76 @@
+"""The layout of the state folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.desired import Endpoints
+from edgeward_protocol.trust import TrustDocument
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+
+class Membership(Struct, frozen=True, kw_only=True):
+    """Who the device is in its fleet, and whom it trusts."""
+
+    id: str
+    name: str
+    trust: TrustDocument
+    endpoints: Endpoints
+    """As at enrolment; the state holds later ones."""
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: Path
+
+    @property
+    def key(self) -> Path:
+        return self.path / "key.pem"
+
+    @property
+    def identity(self) -> Path:
+        """The key with its certificate."""
+        return self.path / "identity.pem"
+
+    @property
+    def state(self) -> Path:
+        return self.path / "state.json"
+
+    @property
+    def spool(self) -> Path:
+        return self.path / "spool.sqlite"
+
+    @property
+    def releases(self) -> Path:
+        return self.path / "releases"
+
+    @property
+    def inbox(self) -> Path:
+        """Where `install` leaves a bundle for the agent."""
+        return self.path / "inbox"
+
+    @property
+    def holds(self) -> Path:
+        return self.path / "holds"
+
+    @property
+    def is_enrolled(self) -> bool:
+        return self._membership.exists()
+
+    def membership(self) -> Membership:
+        if not self.is_enrolled:
+            raise BadInput(
+                f"no device is enrolled in {self.path}: give `edgeward-agent run` --join and a token "
+                "from `edgeward token create`"
+            )
+        return decode(self._membership.read_bytes(), Membership, str(self._membership))
+
+    def save_membership(self, membership: Membership) -> None:
+        write_durably(self._membership, encode(membership))
+
+    @property
+    def _membership(self) -> Path:
+        return self.path / "device.json"

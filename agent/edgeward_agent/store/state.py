@@ -1,0 +1,133 @@
+"""The one record of what the device runs. It changes by one rename, so a power cut leaves the old or the new."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals, Position
+from edgeward_protocol.mqtt.reported import State, Trial
+from edgeward_protocol.serving.proofs import ProofReport
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    """One way to run a bundle."""
+
+    variant: str
+    runtime: str
+    threads: int | None = None
+
+
+class Release(Struct, frozen=True, kw_only=True):
+    """A version that passed its proof here."""
+
+    manifest: str
+    version: str
+    choice: Choice
+    identity: str
+    """Of the hardware and software on which it was proven and chosen."""
+    proofs: tuple[ProofReport, ...] = ()
+    trials: tuple[Trial, ...] = ()
+
+    @property
+    def proof(self) -> ProofReport | None:
+        return next((proof for proof in self.proofs if proof.variant == self.choice.variant), None)
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    manifest: str
+    attempt: int
+    state: State
+    reason: str = ""
+    identity: str = ""
+    bytes_downloaded: int = 0
+    bytes_total: int = 0
+    proofs: tuple[ProofReport, ...] = ()
+    trials: tuple[Trial, ...] = ()
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """One workload."""
+
+    wanted: DesiredWorkload
+    told: DesiredWorkload | None = None
+    """The controller's last word, which differs from `wanted` after an install from a file."""
+    installed: bool = False
+    serving: Release | None = None
+    previous: Release | None = None
+    outcome: Outcome | None = None
+    """Of `wanted`; None while the update is under way."""
+    proof_starts: int = 0
+    """Proofs of `wanted` that began and never ended, because the device went down in them."""
+    overlay_starts: int = 0
+    """The same for programming the overlay of `serving`."""
+
+
+class AgentState(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    position: Position = Position()
+    intervals: Intervals = Intervals()
+    endpoints: Endpoints = Endpoints()
+    reconnect_jitter_s: float = 0.5
+    workloads: dict[str, Record] = {}
+    removed: dict[str, DesiredWorkload] = {}
+    """The removals that the controller still repeats, which must not undo a later install from a file."""
+
+
+def read_state(path: Path) -> AgentState:
+    if not path.exists():
+        return AgentState()
+    try:
+        state = decode(path.read_bytes(), AgentState, str(path))
+    except BadInput as error:
+        log.error("%s; the device starts with no workloads, and takes them from the controller again", error)
+        return AgentState()
+    if state.format > FORMAT:
+        raise BadInput(f"{path} has format {state.format}, and this agent reads up to {FORMAT}: install a newer agent")
+    return state
+
+
+class StateFile:
+    def __init__(self, path: Path, on_change: Callable[[], None]) -> None:
+        self._path = path
+        self._on_change = on_change
+        self._lock = threading.RLock()
+        self.now = read_state(path)
+
+    def change(self, step: Callable[[AgentState], AgentState], *, must_last: bool = False) -> None:
+        """On a full disk the change holds in memory alone, so that the device can still say what is wrong.
+
+        With `must_last` it raises OSError instead, and nothing changes.
+        """
+        with self._lock:
+            after = step(self.now)
+            if after == self.now:
+                return
+            try:
+                write_durably(self._path, encode(after))
+            except OSError as error:
+                if must_last:
+                    raise
+                log.warning("cannot save %s: %s", self._path, error.strerror)
+            self.now = after
+        self._on_change()
+
+    def change_record(self, name: str, step: Callable[[Record], Record], *, must_last: bool = False) -> None:
+        """Does nothing if the workload has been removed."""
+
+        def change(state: AgentState) -> AgentState:
+            if name not in state.workloads:
+                return state
+            return replace(state, workloads={**state.workloads, name: step(state.workloads[name])})
+
+        self.change(change, must_last=must_last)

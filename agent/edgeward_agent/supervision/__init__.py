@@ -1,0 +1,1 @@
+"""Starts workers, and keeps the serving ones alive."""

@@ -1,0 +1,51 @@
+"""Brings one variant up in a worker, for a proof and for serving alike."""
+
+from dataclasses import dataclass
+
+from edgeward_agent.fabric.sharing import uses_fabric
+from edgeward_agent.host import Host
+from edgeward_agent.store.state import Choice
+from edgeward_agent.supervision.tenancy import Tenant
+from edgeward_agent.supervision.worker import Worker
+from edgeward_bundles.manifest import Manifest, Variant
+from edgeward_bundles.matching import Fit, match
+from edgeward_protocol.serving.proofs import ProofReport
+from edgeward_protocol.serving.worker import Load, Loaded, Prove, Proved
+from edgeward_system.digests import hexadecimal
+
+
+@dataclass(frozen=True)
+class Candidate:
+    digest: str
+    manifest: Manifest
+    fit: Fit
+    choice: Choice
+
+    @property
+    def variant(self) -> Variant:
+        return self.fit.variant
+
+
+def fits_here(host: Host, manifest: Manifest) -> list[Fit]:
+    others = [gpu for name, gpu in host.gpus_in_use.copy().items() if name != manifest.name]
+    return match(manifest, host.capabilities, gpus_in_use=others)
+
+
+def load(host: Host, worker: Worker, candidate: Candidate, *, afresh: bool = False) -> None:
+    folder, choice = host.releases.folder(candidate.digest), candidate.choice
+    if uses_fabric(candidate.variant):
+        tenant = Tenant(candidate.manifest.name, candidate.variant, worker)
+        host.tenancy.move_in(tenant, folder, host.capabilities, afresh=afresh)
+    request = Load(
+        release=str(folder.path),
+        variant=choice.variant,
+        runtime=choice.runtime,
+        threads=choice.threads,
+        # What a runtime compiled is good for one driver only, and goes with its release.
+        cache=str(folder.path / "cache" / hexadecimal(host.identity)[:16]),
+    )
+    worker.ask(request, Loaded, seconds=candidate.manifest.proof.warm_up_s)
+
+
+def prove(worker: Worker, candidate: Candidate) -> ProofReport:
+    return worker.ask(Prove(), Proved, seconds=candidate.manifest.proof.deadline_s)[0].report

@@ -1,0 +1,234 @@
+"""Serves one workload: passes calls to its worker, and starts that again when it crashes, hangs or leaks."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from edgeward_agent.fabric.sharing import uses_fabric
+from edgeward_agent.host import Host
+from edgeward_agent.reconcile.decisions import MAX_STARTS, fall_back, mend
+from edgeward_agent.store.state import Release
+from edgeward_agent.supervision import verdicts
+from edgeward_agent.supervision.loading import Candidate, fits_here, load, prove
+from edgeward_agent.supervision.worker import Worker, WorkerGone, WorkerLost
+from edgeward_agent.telemetry.tally import Tally
+from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable, Untrusted
+from edgeward_protocol.serving.calls import Infer, Inferred
+from edgeward_protocol.serving.worker import Measure, Measured
+from edgeward_system.backoff import backoff_s
+
+log = logging.getLogger(__name__)
+
+CHECK_EVERY_S = 2.0
+CALL_S = 120.0
+WAIT_FOR_WORKER_S = 45.0
+
+Watcher = Callable[[Infer, bytes, Inferred, bytes], None]
+
+
+@dataclass(eq=False)
+class Running:
+    worker: Worker
+    candidate: Candidate
+    release: Release
+    tally: Tally
+    errors_in_a_row: int = 0
+
+    @property
+    def call_s(self) -> float:
+        return min(CALL_S, self.candidate.manifest.proof.deadline_s)
+
+
+class Server:
+    def __init__(self, host: Host, name: str) -> None:
+        self._host, self._name = host, name
+        self._changed = threading.Condition()
+        self._stopped = False
+        self._starting: Worker | None = None
+        self._failures: list[float] = []
+        self.running: Running | None = None
+        self.trouble = ""
+        """Why the last worker ended."""
+        self.watcher: Watcher | None = None
+        """Sees each call and its answer, with the raw tensors."""
+        threading.Thread(target=self._supervise, name=f"serve {name}", daemon=True).start()
+
+    @property
+    def keeps_failing(self) -> bool:
+        return verdicts.keeps_failing(self._failures, time.monotonic())
+
+    def infer(self, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
+        while True:
+            running, watcher = self._wait_for_worker(), self.watcher
+            try:
+                request = replace(call, outputs=True) if watcher else call
+                answer, data = running.worker.ask(request, Inferred, seconds=running.call_s, payload=payload)
+            except WorkerGone as error:
+                self._lose(running, str(error))
+                continue
+            except BadInput:
+                raise
+            except EdgewardError as error:
+                running.tally.add_error()
+                running.errors_in_a_row += 1
+                if isinstance(error, WorkerLost) or running.errors_in_a_row >= verdicts.ERRORS_IN_A_ROW:
+                    self._lose(running, str(error))
+                raise
+            answer = replace(answer, has_task=running.candidate.manifest.task is not None)
+            running.errors_in_a_row = 0
+            running.tally.add(answer.latency_ms)
+            if watcher:
+                watcher(call, payload, answer, data)
+            return (answer, data) if call.outputs else (replace(answer, tensors=()), b"")
+
+    def switch(self, worker: Worker, candidate: Candidate, release: Release, record: Callable[[], None]) -> None:
+        """`record` makes it last; if that raises, nothing changes. Calls in hand end on the old worker."""
+        with self._changed:
+            record()
+            old, starting = self.running, self._starting
+            self._failures, self.trouble = [], ""
+            self._serve(worker, candidate, release)
+        if starting:
+            starting.kill()
+        if old:
+            old.worker.retire()
+
+    def make_room(self) -> None:
+        """Stops the worker. The caller holds the FPGA's lock, and the next one starts when that is free again."""
+        with self._changed:
+            old, self.running = self.running, None
+            self._changed.notify_all()
+        if old:
+            old.worker.retire()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            workers = [self._starting, self.running.worker if self.running else None]
+            self.running = None
+            self._changed.notify_all()
+        self._host.gpus_in_use.pop(self._name, None)
+        for worker in filter(None, workers):
+            worker.kill()
+
+    def _serve(self, worker: Worker, candidate: Candidate, release: Release) -> None:
+        tally = self._host.tallies.open(self._name, release.version, release.choice.variant)
+        self.running = Running(worker, candidate, release, tally)
+        self._host.gpus_in_use.pop(self._name, None)
+        if candidate.fit.gpu is not None:
+            self._host.gpus_in_use[self._name] = candidate.fit.gpu
+        self._changed.notify_all()
+        self._host.wake.set()
+
+    def _recorded(self) -> Release | None:
+        record = self._host.state.now.workloads.get(self._name)
+        return record.serving if record and not self._stopped else None
+
+    def _wait_for_worker(self) -> Running:
+        with self._changed:
+            self._changed.wait_for(lambda: self.running or not self._recorded(), WAIT_FOR_WORKER_S)
+            if self.running is None:
+                raise Unreachable(f'"{self._name}" is not serving now: {self.trouble or "no version is up yet"}')
+            return self.running
+
+    def _supervise(self) -> None:
+        while not self._stopped:
+            running, release = self.running, self._recorded()
+            try:
+                if running:
+                    self._check(running)
+                elif release:
+                    self._start(release)
+            except Exception:
+                log.exception("could not supervise %s", self._name)
+            self._rest(running, release)
+
+    def _rest(self, running: Running | None, release: Release | None) -> None:
+        failed = release and not running and self._failures and release == self._recorded()
+        wait_s = backoff_s(len(self._failures), first_s=0.25, longest_s=60) if failed else CHECK_EVERY_S
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._stopped or self.running is not running or self._recorded() != release, wait_s
+            )
+
+    def _check(self, running: Running) -> None:
+        try:
+            measured = running.worker.ask(Measure(), Measured, seconds=running.call_s)[0]
+        except EdgewardError as error:
+            self._lose(running, str(error))
+            return
+        running.tally.measure(measured)
+        proof = running.release.proof
+        limit, proven = running.candidate.manifest.proof.max_memory_bytes, proof.memory_bytes if proof else None
+        if cause := verdicts.leak(measured.memory_bytes, limit, proven, self._host.capabilities.memory_bytes):
+            self._lose(running, cause)
+
+    def _lose(self, running: Running, cause: str) -> None:
+        """Nothing is wrong with a worker that was replaced on purpose."""
+        with self._changed:
+            if self.running is not running:
+                return
+            self.running = None
+            running.worker.kill()
+            self._count_failure(running.release, cause)
+            self._changed.notify_all()
+
+    def _count_failure(self, release: Release, cause: str, *, final: bool = False) -> None:
+        self.trouble = cause
+        self._failures = [*self._failures[-30:], time.monotonic()]
+        self._host.tell("worker", self._name, f"{release.version} stopped serving: {cause}")
+        if final or self.keeps_failing:
+            withdrawn = self._host.access.membership.trust.withdrawn
+            self._host.state.change_record(self._name, lambda record: fall_back(record, release, cause, withdrawn))
+            if (after := self._recorded()) and after != release:
+                self._failures = []
+                self._host.tell(
+                    "rollback", self._name, f"went back from {release.version} to {after.version} by itself"
+                )
+
+    def _start(self, release: Release) -> None:
+        host = self._host
+        try:
+            manifest = host.releases.manifest(release.manifest)
+            fit = next(fit for fit in fits_here(host, manifest) if fit.variant.name == release.choice.variant)
+            host.releases.check_files(release.manifest, manifest.files_for(fit.variant))
+            with host.tenancy.lock if uses_fabric(fit.variant) else nullcontext():
+                if self.running is None and self._recorded() == release:
+                    self._bring_up(Candidate(release.manifest, manifest, fit, release.choice), release)
+        except EdgewardError as error:
+            with self._changed:
+                if self.running is None and self._recorded() == release:
+                    if isinstance(error, Untrusted):
+                        host.state.change_record(self._name, lambda record: mend(record, release))
+                    self._count_failure(release, str(error))
+
+    def _bring_up(self, candidate: Candidate, release: Release) -> None:
+        host, name = self._host, self._name
+        if candidate.variant.overlay:
+            starts = host.state.now.workloads[name].overlay_starts
+            if starts >= MAX_STARTS:
+                self._count_failure(
+                    release, f"the device went down {starts} times while programming its overlay", final=True
+                )
+                if self._recorded() != release:
+                    return
+            host.state.change_record(name, lambda record: replace(record, overlay_starts=starts + 1))
+        worker = self._starting = host.start_worker(candidate.fit.environment)
+        try:
+            load(host, worker, candidate, afresh=bool(self._failures))
+            doubted = self._failures or release.identity != host.identity or candidate.variant.provider != "cpu"
+            if (doubted or candidate.variant.overlay) and (wrong := verdicts.wrong_answers(prove(worker, candidate))):
+                raise EdgewardError(f"it no longer passes its proof: {wrong}")
+            with self._changed:
+                if self.running is None and self._recorded() == release:
+                    self._serve(worker, candidate, release)
+        finally:
+            self._starting = None
+            host.state.change_record(name, lambda record: replace(record, overlay_starts=0))
+            if self.running is None or self.running.worker is not worker:
+                worker.kill()

@@ -1,0 +1,43 @@
+"""Who is on the FPGA. Nothing is ever programmed under a living worker."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeward_agent.fabric.programmer import Fabric
+from edgeward_agent.fabric.sharing import displaces
+from edgeward_agent.supervision.worker import Worker
+from edgeward_bundles.folder import BundleFolder
+from edgeward_bundles.manifest import Variant
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import EdgewardError
+
+
+@dataclass(frozen=True)
+class Tenant:
+    workload: str
+    variant: Variant
+    worker: Worker
+
+
+class Tenancy:
+    def __init__(self, root: Path, state: Path) -> None:
+        self.lock = threading.RLock()
+        """Held from stopping a worker until its successor serves, or has failed."""
+        self._fabric = Fabric(root, state)
+        self._tenants: list[Tenant] = []
+
+    def move_in(self, tenant: Tenant, release: BundleFolder, capabilities: Capabilities, *, afresh: bool) -> None:
+        """`afresh` programs even a design that is loaded, unless another worker uses it."""
+        with self.lock:
+            self._tenants = [other for other in self._tenants if other.worker.is_alive]
+            for other in self._tenants:
+                if displaces(tenant.variant, other.variant) or (afresh and other.workload == tenant.workload):
+                    if other.workload != tenant.workload:
+                        raise EdgewardError(f'the FPGA is in use by the workload "{other.workload}"')
+                    raise EdgewardError(
+                        "a worker on the FPGA does not exit, so nothing is programmed: reboot the device"
+                    )
+            if tenant.variant.overlay:
+                self._fabric.program(release, tenant.variant, capabilities, force=afresh and not self._tenants)
+            self._tenants.append(tenant)

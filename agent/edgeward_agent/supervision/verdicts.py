@@ -1,0 +1,33 @@
+"""When a serving worker counts as failing."""
+
+from collections.abc import Sequence
+
+from edgeward_protocol.quantities import format_bytes
+from edgeward_protocol.serving.proofs import ProofReport
+
+FAILURES_BEFORE_ROLLBACK = 3
+FAILURE_MEMORY_S = 3600.0
+ERRORS_IN_A_ROW = 10
+LEAK_FACTOR = 4
+LEAK_MARGIN_BYTES = 1024**3
+
+
+def keeps_failing(failures: Sequence[float], now: float) -> bool:
+    return sum(now - failure < FAILURE_MEMORY_S for failure in failures) >= FAILURES_BEFORE_ROLLBACK
+
+
+def leak(resident: int | None, limit: int | None, proven: int | None, machine: int | None) -> str | None:
+    """Without the bundle's own limit: far above what the proof needed, or near all that the machine has."""
+    if limit is None and proven is not None:
+        limit = max(LEAK_FACTOR * proven, proven + LEAK_MARGIN_BYTES)
+        if machine:
+            limit = min(limit, max(int(0.9 * machine), int(1.25 * proven)))
+    if resident is None or limit is None or resident <= limit:
+        return None
+    return f"the worker grew to {format_bytes(resident)}, and the limit is {format_bytes(limit)}"
+
+
+def wrong_answers(report: ProofReport) -> str | None:
+    """For a version that serves already. A device that is slow while it boots is better slow than blind."""
+    failed = [check.detail for check in report.checks if not check.passed and check.name not in ("latency", "memory")]
+    return failed[0] if failed else None

@@ -1,0 +1,130 @@
+"""One worker process, asked one thing at a time."""
+
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from msgspec import Struct
+
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.serving.frames import pack_frame, read_frame
+from edgeward_protocol.serving.worker import WORKER_MODULE, Answer, Failed
+from edgeward_protocol.wire import decode
+from edgeward_system.deadline import kill, last_lines
+
+T = TypeVar("T")
+
+EXIT_GRACE_S = 2.0
+
+
+class WorkerLost(EdgewardError):
+    """It crashed or hung with this request."""
+
+
+class WorkerGone(WorkerLost):
+    """It had ended before the request was sent, so another worker may take that."""
+
+
+class Worker:
+    def __init__(self, python: Path, environment: Mapping[str, str]) -> None:
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                [python, "-m", WORKER_MODULE], stdin=pipe, stdout=pipe, stderr=pipe, env=environment
+            )
+        except OSError as error:
+            raise EdgewardError(f"cannot start a worker with {python}: {error.strerror}") from None
+        self._turn = threading.Lock()
+        self._ended = False
+        self._said: deque[bytes] = deque(maxlen=20)
+        # Threads do the reading and writing, so that a deadline holds even when the worker takes no bytes.
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._answers: SimpleQueue[tuple[bytes, bytes] | None] = SimpleQueue()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        for thread in (
+            self._listener,
+            *(threading.Thread(target=job, daemon=True) for job in (self._write, self._read)),
+        ):
+            thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: Struct, kind: type[T], *, seconds: float, payload: bytes = b"") -> tuple[T, bytes]:
+        frame = pack_frame(request, payload)
+        with self._turn:
+            if self._ended or not self.is_alive:
+                raise WorkerGone(self._epitaph())
+            self._requests.put(frame)
+            try:
+                received = self._answers.get(timeout=seconds)
+            except Empty:
+                self.kill()
+                step = type(request).__name__.lower()
+                raise WorkerLost(f'the worker hung: "{step}" took over {seconds:g} s{self._last_words()}') from None
+            if received is None:
+                self._ended = True
+                raise WorkerLost(self._epitaph())
+        answer = decode(received[0], Answer, "the worker's answer")
+        if isinstance(answer, Failed):
+            raise answer.failure.error()
+        assert isinstance(answer, kind)
+        return answer, received[1]
+
+    def retire(self) -> None:
+        """Lets it finish the request in hand."""
+        self._ended = True
+        with self._turn:
+            self._requests.put(None)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_GRACE_S)
+        self.kill()
+
+    def kill(self) -> None:
+        """A process inside a hung driver outlives this: see `is_alive`."""
+        self._ended = True
+        self._requests.put(None)
+        kill(self._process)
+        self._answers.put(None)
+
+    def _epitaph(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_GRACE_S)
+        self._listener.join(0.2)
+        status = self._process.returncode
+        if status is None:
+            return f"the worker broke off its answers{self._last_words()}"
+        how = f"with status {status}" if status >= 0 else f"by signal {-status} ({signal.strsignal(-status)})"
+        return f"the worker ended {how}{self._last_words()}"
+
+    def _last_words(self) -> str:
+        said = last_lines(b"".join(self._said.copy()))
+        return f": {said}" if said else ""
+
+    def _write(self) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError), self._process.stdin as pipe:
+            while (frame := self._requests.get()) is not None:
+                pipe.write(frame)
+                pipe.flush()
+                del frame
+
+    def _read(self) -> None:
+        assert self._process.stdout is not None
+        with suppress(EOFError, OSError, EdgewardError), self._process.stdout as pipe:
+            while True:
+                self._answers.put(read_frame(pipe))
+        self._answers.put(None)
+
+    def _listen(self) -> None:
+        assert self._process.stderr is not None
+        with self._process.stderr as pipe:
+            while line := pipe.readline(1000):
+                self._said.append(line)

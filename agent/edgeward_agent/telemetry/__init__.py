@@ -1,0 +1,1 @@
+"""Counts what workloads do, and turns that and the sensors into samples."""

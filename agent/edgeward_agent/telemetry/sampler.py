@@ -1,0 +1,30 @@
+"""Spools one sample for each telemetry interval."""
+
+import time
+
+from edgeward_agent.host import Host
+from edgeward_agent.probes.sensors import Sensors
+from edgeward_protocol.mqtt.records import Sample
+
+FIRST_SAMPLE_S = 1.0
+
+
+class Sampler:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._sensors = Sensors(host.root, host.folder.path)
+        # CPU load is the difference of two readings.
+        self._sensors.read()
+        self._since = time.monotonic()
+        self._first = True
+
+    def sample_if_due(self) -> float:
+        """Returns the seconds until the next."""
+        state, now = self._host.state.now, time.monotonic()
+        interval_s = min(FIRST_SAMPLE_S, state.intervals.telemetry_s) if self._first else state.intervals.telemetry_s
+        if now < self._since + interval_s:
+            return self._since + interval_s - now
+        workloads = self._host.tallies.drain({name for name, record in state.workloads.items() if record.serving})
+        self._host.spool.add(Sample(seconds=now - self._since, readings=self._sensors.read(), workloads=workloads))
+        self._since, self._first = now, False
+        return state.intervals.telemetry_s

@@ -1,0 +1,82 @@
+"""The device's standing with its controller: certificate, trust, and the way there."""
+
+import logging
+import ssl
+import threading
+import time
+from pathlib import Path
+
+from edgeward_agent.errands.requests import Refresh, run_errand
+from edgeward_agent.probes.clock import clock_is_trusted
+from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.store.state import StateFile
+from edgeward_protocol.errors import EdgewardError, Unreachable
+from edgeward_system.https import Connection
+from edgeward_system.tls import client_context
+
+log = logging.getLogger(__name__)
+
+FIRST_RENEWAL_GAP_S = 5.0
+LONGEST_RENEWAL_GAP_S = 3600.0
+
+
+class Access:
+    def __init__(self, folder: StateFolder, root: Path, state: StateFile) -> None:
+        self._folder, self._root, self._state = folder, root, state
+        self.membership = folder.membership()
+        self.needed_trust = 0
+        """The version of the newest trust document, as the controller last said."""
+        self._lock = threading.Lock()
+        self._connection: tuple[object, Connection] | None = None
+        self._certificates = 0
+        self._renew_after, self._renewal_gap_s = 0.0, FIRST_RENEWAL_GAP_S
+
+    @property
+    def working_api(self) -> str | None:
+        return self._connection[1].address if self._connection else None
+
+    def context(self) -> ssl.SSLContext:
+        """A board that boots in 1970 checks chains but not dates."""
+        trust, dates = self.membership.trust, clock_is_trusted(self._root)
+        try:
+            return client_context(trust.fleet, trust.cas, identity=self._folder.identity, check_dates=dates)
+        except OSError as error:
+            self.renew_soon()
+            raise Unreachable(f"cannot use {self._folder.identity}, and asks for a new one: {error}") from None
+
+    def https(self) -> Connection:
+        addresses = self._state.now.endpoints.api
+        key = (addresses, self.membership.trust.version, self._certificates, clock_is_trusted(self._root))
+        if self._connection is None or self._connection[0] != key:
+            self._connection = key, Connection(addresses, self.context())
+        return self._connection[1]
+
+    def refresh_trust(self) -> None:
+        with self._lock:
+            if self.membership.trust.version < self.needed_trust:
+                self._refresh(renew=False)
+
+    def renew_soon(self) -> None:
+        """In the background, and ever more rarely while renewing does not help."""
+        now = time.monotonic()
+        if now >= self._renew_after:
+            rested = now > self._renew_after + LONGEST_RENEWAL_GAP_S
+            self._renewal_gap_s = FIRST_RENEWAL_GAP_S if rested else min(2 * self._renewal_gap_s, LONGEST_RENEWAL_GAP_S)
+            self._renew_after = now + self._renewal_gap_s
+            threading.Thread(target=self._renew, daemon=True).start()
+
+    def _renew(self) -> None:
+        try:
+            with self._lock:
+                self._refresh(renew=True)
+                self._certificates += 1
+            log.info("renewed the certificate")
+        except EdgewardError as error:
+            log.warning("cannot renew the certificate: %s", error)
+
+    def _refresh(self, *, renew: bool) -> None:
+        request = Refresh(
+            addresses=self._state.now.endpoints.api, renew=renew, check_dates=clock_is_trusted(self._root)
+        )
+        run_errand(self._folder.path, request)
+        self.membership = self._folder.membership()

@@ -1,0 +1,103 @@
+"""What the device hears and says on MQTT."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from edgeward_agent.host import Host
+from edgeward_agent.reconcile.decisions import accept, is_news
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt import topics
+from edgeward_protocol.mqtt.desired import Call, Desired, Endpoints, Stored
+from edgeward_protocol.mqtt.reported import Session, Will
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.mqtt import Dial, Link
+
+log = logging.getLogger(__name__)
+
+
+class DevicePeer:
+    def __init__(self, host: Host, on_call: Callable[[Call], None]) -> None:
+        self._host, self._on_call = host, on_call
+        self.session = Session(host.run, 0)
+        self.nonce = ""
+        self.wants_report = threading.Event()
+        self.confirmed = threading.Event()
+        self._address_number = 0
+        self._dialled: Dial | None = None
+        self._last_cause = ""
+        self.link = Link(self)
+
+    def say(self, subject: topics.Up, message: Struct) -> bool:
+        return self.link.publish(topics.up(self._host.access.membership.id, subject), encode(message))
+
+    def dial(self) -> Dial:
+        state, device_id = self._host.state.now, self._host.access.membership.id
+        self.session = Session(self._host.run, self.session.connection + 1)
+        self.nonce = secrets.token_hex(8)
+        self._dialled = Dial(
+            address=state.endpoints.mqtt[self._address_number % len(state.endpoints.mqtt)],
+            context=self._host.access.context(),
+            client_id=device_id,
+            subscription=topics.down(device_id),
+            keep_alive_s=state.intervals.keep_alive_s,
+            will=(topics.up(device_id, topics.Up.WILL), encode(Will(session=self.session))),
+            jitter_s=state.reconnect_jitter_s,
+        )
+        return self._dialled
+
+    def connected(self) -> None:
+        assert self._dialled is not None
+        log.info("connected to %s as %s", self._dialled.address, self._host.access.membership.name)
+        self._last_cause = ""
+        self._ask_for_report()
+
+    def lost(self, cause: str, *, refused: bool) -> None:
+        if cause != self._last_cause:
+            log.warning("no link to the controller (%s); the workloads go on, and the agent keeps trying", cause)
+        # Only a second failure in a row says anything about the address or the certificate.
+        if self._last_cause:
+            self._address_number += 1
+            if refused:
+                self._host.access.renew_soon()
+        self._last_cause = cause
+
+    def received(self, topic: str, payload: bytes) -> None:
+        subject = topic.rpartition("/")[2]
+        try:
+            if subject == topics.Down.DESIRED:
+                self._take(decode(payload, Desired, "the desired state"))
+            elif subject == topics.Down.STORED:
+                stored = decode(payload, Stored, "the receipt")
+                self._host.spool.confirm(stored.stream, stored.sequence)
+                self.confirmed.set()
+                self._host.wake.set()
+            elif subject == topics.Down.CALL:
+                self._on_call(decode(payload, Call, "the call"))
+        except BadInput as error:
+            log.warning("%s", error)
+
+    def _take(self, desired: Desired) -> None:
+        host, dialled = self._host, self._dialled
+        assert dialled is not None
+        before = host.state.now.position
+        if is_news(before, self.nonce, desired) or desired.position == before:
+            host.access.needed_trust = desired.trust_version
+            if desired.renew:
+                host.access.renew_soon()
+        if is_news(before, self.nonce, desired):
+            working = Endpoints(
+                api=(host.access.working_api or host.state.now.endpoints.api[0],), mqtt=(dialled.address,)
+            )
+            host.state.change(lambda state: accept(state, desired, working))
+            if desired.intervals.keep_alive_s != dialled.keep_alive_s:
+                self.link.reconnect()
+        if desired.report:
+            self._ask_for_report()
+
+    def _ask_for_report(self) -> None:
+        self.wants_report.set()
+        self._host.wake.set()

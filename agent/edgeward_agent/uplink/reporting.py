@@ -1,0 +1,80 @@
+"""Heartbeats, reports and spooled records, each when it is due."""
+
+import time
+
+from msgspec.structs import replace
+
+from edgeward_agent.host import Host
+from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_protocol import __version__
+from edgeward_protocol.features import FEATURES
+from edgeward_protocol.mqtt.records import Batch
+from edgeward_protocol.mqtt.reported import Heartbeat, Identity, Report, WorkloadReport
+from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES, Up
+from edgeward_protocol.wire import encode
+
+RESEND_S = 10.0
+
+
+class Reporter:
+    def __init__(self, host: Host, peer: DevicePeer) -> None:
+        self._host, self._peer = host, peer
+        self._revision = 0
+        self._workloads: tuple[WorkloadReport, ...] = ()
+        self._identity: Identity | None = None
+        self._last_word = self._resend_at = 0.0
+
+    def speak(self, workloads: tuple[WorkloadReport, ...]) -> float:
+        """Returns the seconds until a heartbeat is due."""
+        host, peer, now = self._host, self._peer, time.monotonic()
+        state = host.state.now
+        if not peer.link.is_connected:
+            return state.intervals.heartbeat_s
+        identity = Identity(
+            agent_version=__version__,
+            name=host.access.membership.name,
+            features=tuple(sorted(FEATURES)),
+            capabilities=host.capabilities,
+        )
+        whole = peer.wants_report.is_set() or identity != self._identity
+        if whole or workloads != self._workloads:
+            peer.wants_report.clear()
+            self._revision += 1
+            self._workloads, self._identity, self._last_word = workloads, identity, now
+            report = Report(
+                session=peer.session,
+                position=state.position,
+                nonce=peer.nonce,
+                revision=self._revision,
+                workloads=workloads,
+                identity=identity if whole else None,
+            )
+            peer.say(Up.REPORT, _fitting(report))
+        elif now >= self._last_word + state.intervals.heartbeat_s:
+            self._last_word = now
+            peer.say(
+                Up.HEARTBEAT,
+                Heartbeat(session=peer.session, position=state.position, nonce=peer.nonce, revision=self._revision),
+            )
+        self._send_records(now, again=whole)
+        return self._last_word + state.intervals.heartbeat_s - now
+
+    def _send_records(self, now: float, *, again: bool) -> None:
+        """One batch is under way at a time, which keeps the order."""
+        if again or self._peer.confirmed.is_set() or now >= self._resend_at:
+            self._peer.confirmed.clear()
+            self._resend_at = 0.0
+            if oldest := self._host.spool.oldest():
+                self._resend_at = now + RESEND_S
+                self._peer.say(
+                    Up.RECORDS, Batch(session=self._peer.session, stream=oldest[0], uptime_s=now, records=oldest[1])
+                )
+
+
+def _fitting(report: Report) -> Report:
+    """The broker would cut the link over a message that is too long; the details are what can be spared."""
+    if len(encode(report)) <= MAX_MESSAGE_BYTES:
+        return report
+    return replace(
+        report, workloads=tuple(replace(one, proofs=(), trials=(), reason=one.reason[:500]) for one in report.workloads)
+    )

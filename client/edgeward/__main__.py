@@ -1,0 +1,3 @@
+from edgeward.commands.main import main
+
+main()

@@ -1,0 +1,39 @@
+"""The controller's HTTP API, as the SDK calls it."""
+
+from typing import TypeVar
+from urllib.parse import quote, urlencode
+
+from edgeward.credentials import Credentials
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.tokens import parse_token
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.https import Connection
+from edgeward_system.tls import client_context
+
+T = TypeVar("T")
+
+
+def route(*parts: str, **query: object) -> str:
+    """A parameter that is None is left out."""
+    given = {key: value for key, value in query.items() if value is not None}
+    try:
+        return "/v1/" + "/".join(quote(part, safe=":") for part in parts) + (f"?{urlencode(given)}" if given else "")
+    except UnicodeError as error:
+        raise BadInput(f"{error.args[1]!r} is not valid text") from None
+
+
+class Api:
+    def __init__(self, credentials: Credentials) -> None:
+        context = client_context(parse_token(credentials.token).fleet, credentials.cas)
+        self.connection = Connection(credentials.addresses, context, token=credentials.token)
+
+    def get(self, kind: type[T], *parts: str, **query: object) -> T:
+        return self.connection.call("GET", route(*parts, **query), None, kind)
+
+    def post(self, kind: type[T], body: object, *parts: str) -> T:
+        try:
+            # Limits are checked here too, so that the error does not depend on how the controller words it.
+            decode(encode(body), type(body), "the request")
+        except UnicodeError as error:
+            raise BadInput(f"{error.args[1]!r} is not valid text") from None
+        return self.connection.call("POST", route(*parts), body, kind)

@@ -1,0 +1,97 @@
+"""Signing, pushing, listing and exporting bundles."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgeward.api import Api, route
+from edgeward.releases import BuildOptions, Release, local_release
+from edgeward_protocol.api.bundles import Push, PushedBundle, Unsigned
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.names import check_word
+from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
+from edgeward_system.digests import CHUNK_BYTES
+
+if TYPE_CHECKING:
+    from edgeward_bundles.manifest import File
+
+KEY_VARIABLE = "EDGEWARD_BUNDLE_KEY"
+UPLOAD_TIMEOUT_S = 600.0
+
+
+def own_key(given: Path | None) -> Path | None:
+    return given or (Path(named) if (named := os.environ.get(KEY_VARIABLE)) else None)
+
+
+def sign_with(key: Path, payload: bytes) -> Envelope:
+    from edgeward_bundles.trust.envelopes import sign
+    from edgeward_bundles.trust.keys import read_signing_key
+
+    return sign(MANIFEST_TYPE, payload, read_signing_key(key))
+
+
+def split_reference(text: str) -> tuple[str, str] | None:
+    """`name:version`, unless it looks like a Windows path."""
+    name, colon, version = text.partition(":")
+    drive = len(name) == 1 and version.startswith(("/", "\\"))
+    return (name, version) if colon and not drive and "/" not in name and "\\" not in name else None
+
+
+class Bundles:
+    def __init__(self, api: Api, home_key: Path | None) -> None:
+        self._api, self._home_key = api, home_key
+
+    def pushed(self) -> list[PushedBundle]:
+        return self._api.get(list[PushedBundle], "bundles")
+
+    @contextmanager
+    def open(self, source: str, options: BuildOptions) -> Iterator[Release]:
+        """A file of that name wins over a pushed `name:version`."""
+        if not os.path.exists(source) and (reference := split_reference(source)):  # noqa: PTH110 - never raises
+            options.refuse_for(source, *reference)
+            envelope = self._envelope(*reference)
+            yield Release(*reference, envelope.payload, None, envelope)
+        else:
+            with local_release(Path(source), options) as release:
+                yield release
+
+    def sign(self, payload: bytes, key: Path | None = None) -> Envelope:
+        """With the given key, or the one in this home; the controller signs only for those who have neither."""
+        if key := own_key(key) or (self._home_key if self._home_key and self._home_key.exists() else None):
+            return sign_with(key, payload)
+        return self._api.post(Envelope, Unsigned(manifest=payload), "signatures")
+
+    def push(
+        self, path: str | os.PathLike[str], options: BuildOptions | None = None, key: Path | None = None
+    ) -> PushedBundle:
+        with local_release(Path(path), options or BuildOptions()) as release:
+            return self.push_release(release, key)
+
+    def push_release(self, release: Release, key: Path | None = None) -> PushedBundle:
+        assert release.sources is not None
+        envelope = release.envelope if release.envelope and not key else self.sign(release.payload, key)
+        push = self._api.post(Push, envelope, "bundles")
+        for digest in push.missing:
+            with release.sources[digest].open("rb") as file:
+                headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
+                self._api.connection.send("PUT", route("blobs", digest), file, headers, timeout_s=UPLOAD_TIMEOUT_S)
+        if bundle := push.bundle or self._api.post(Push, envelope, "bundles").bundle:
+            return bundle
+        raise EdgewardError(f"the controller lost files of {release.name}:{release.version} just after their upload")
+
+    def export(self, reference: str, path: str | os.PathLike[str]) -> None:
+        """Writes a pushed `name:version` as one signed file, for `edgeward-agent install`."""
+        from edgeward_bundles.archive import pack_bundle
+
+        if (parts := split_reference(reference)) is None:
+            raise BadInput(f'"{reference}" is not a pushed bundle: write name:version, as `edgeward bundle list` shows')
+        pack_bundle(Path(path), self._envelope(*parts), self._download)
+
+    def _envelope(self, name: str, version: str) -> Envelope:
+        return self._api.get(Envelope, "bundles", check_word(name, "bundle name"), version=version)
+
+    def _download(self, file: "File") -> Iterator[bytes]:
+        with self._api.connection.stream("GET", route("blobs", file.digest)) as response:
+            yield from response.stream(CHUNK_BYTES)

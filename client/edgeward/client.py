@@ -1,0 +1,170 @@
+"""One controller, from Python."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+from edgeward.api import Api
+from edgeward.bundles import Bundles
+from edgeward.credentials import Found, credentials_for, find_credentials
+from edgeward.home import Home
+from edgeward.inference import Inference, Input, infer
+from edgeward.releases import BuildOptions
+from edgeward.waiting import Waiting, wait_for
+from edgeward_protocol.api.access import Caller, IssuedToken, TokenRequest
+from edgeward_protocol.api.deployments import (
+    DeployRequest,
+    HistoryEntry,
+    PinRequest,
+    Policy,
+    PreviewRequest,
+    RollbackRequest,
+    Selection,
+    Status,
+    Steering,
+)
+from edgeward_protocol.api.devices import Device, DeviceChange, Event, Metrics
+from edgeward_protocol.names import check_word
+from edgeward_protocol.tokens import Role
+
+Location = str | os.PathLike[str]
+
+
+class Client:
+    """With no arguments it finds the controller as the commands do. Safe to share between threads.
+
+    Where a method takes `wait`, True or a `Waiting` makes it return when the devices run the version, and raise
+    `DeploymentFailed` if they do not.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, home: Location | None = None) -> None:
+        found = (
+            Found(credentials_for(token, url)) if token else find_credentials(Home(Path(home)) if home else None, url)
+        )
+        self.api = Api(found.credentials)
+        self.bundles = Bundles(self.api, found.bundle_key)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.api.connection.close()
+
+    def whoami(self) -> Caller:
+        return self.api.get(Caller, "whoami")
+
+    def create_token(
+        self, role: Role = "join", *, name: str | None = None, uses: int | None = None, expires_s: float | None = None
+    ) -> IssuedToken:
+        if name is not None:
+            check_word(name, "token name")
+        return self.api.post(IssuedToken, TokenRequest(role=role, name=name, uses=uses, expires_s=expires_s), "tokens")
+
+    def devices(self, selector: str = "all") -> list[Device]:
+        return self.api.get(list[Device], "devices", selector=selector)
+
+    def change_devices(self, change: DeviceChange) -> list[Device]:
+        return self.api.post(list[Device], change, "devices", "changes")
+
+    def label(self, selector: str, labels: Mapping[str, str | None]) -> list[Device]:
+        """A value of None removes that label."""
+        return self.change_devices(DeviceChange(selector=selector, labels=dict(labels)))
+
+    def metrics(self, selector: str = "all", *, seconds: float = 300) -> list[Metrics]:
+        return self.api.get(list[Metrics], "metrics", selector=selector, seconds=seconds)
+
+    def events(
+        self, *, device: str | None = None, workload: str | None = None, after: int | None = None, limit: int = 100
+    ) -> list[Event]:
+        """The newest ones, or the first whose ids follow `after`."""
+        return self.api.get(list[Event], "events", device=device, workload=workload, after=after, limit=limit)
+
+    def deploy(
+        self,
+        source: Location,
+        *,
+        to: str,
+        name: str | None = None,
+        version: str | None = None,
+        task: str | None = None,
+        labels: Location | None = None,
+        samples: Location | None = None,
+        key: Location | None = None,
+        policy: Policy | None = None,
+        inherit: bool = True,
+        dry_run: bool = False,
+        wait: bool | Waiting = False,
+    ) -> Status:
+        """`source` is a bundle.toml, its folder, a bare .onnx file, a built bundle, or a pushed `name:version`."""
+        policy = policy or Policy()
+        # The cheap checks come before the slow build, and before anything is stored.
+        self.api.post(Status, PreviewRequest(selector=to, policy=policy), "deployments", "previews")
+        options = BuildOptions(name, version, task, _path(labels), _path(samples))
+        with self.bundles.open(os.fspath(source), options) as release:
+            if dry_run:
+                preview = PreviewRequest(selector=to, manifest=release.payload, policy=policy, inherit=inherit)
+                return self.api.post(Status, preview, "deployments", "previews")
+            if release.sources is not None:
+                self.bundles.push_release(release, _path(key))
+        request = DeployRequest(name=release.name, version=release.version, selector=to, policy=policy, inherit=inherit)
+        return self._finish(self.api.post(Status, request, "deployments"), wait)
+
+    def workloads(self) -> list[str]:
+        return self.api.get(list[str], "workloads")
+
+    def status(self, name: str, *, deployment: int | None = None) -> Status:
+        return self.api.get(Status, *_workload(name), deployment=deployment)
+
+    def history(self, name: str) -> list[HistoryEntry]:
+        return self.api.get(list[HistoryEntry], *_workload(name), "history")
+
+    def wait(self, name: str, waiting: Waiting | None = None) -> Status:
+        """For all devices that have the workload."""
+        return wait_for(lambda: self.status(name), waiting or Waiting())
+
+    def rollback(
+        self, name: str, *, version: str | None = None, only: str = "all", wait: bool | Waiting = False
+    ) -> Status:
+        request = RollbackRequest(version=version, selector=only)
+        return self._finish(self.api.post(Status, request, *_workload(name), "rollbacks"), wait)
+
+    def remove(self, name: str, *, only: str = "all", wait: bool | Waiting = False) -> Status:
+        return self._finish(
+            self.api.post(Status, Selection(selector=only), *_workload(name), "removals"), wait, removes=True
+        )
+
+    def steer(self, name: str, action: Literal["pause", "resume", "abort"]) -> Status:
+        return self.api.post(Status, Steering(action=action), *_workload(name), "rollout")
+
+    def pin(self, selector: str, name: str, *, version: str | None = None) -> Status:
+        return self.api.post(Status, PinRequest(selector=selector, version=version), *_workload(name), "pins")
+
+    def unpin(self, selector: str, name: str) -> Status:
+        return self.api.post(Status, PinRequest(selector=selector, pinned=False), *_workload(name), "pins")
+
+    def override_holds(self, name: str, *, only: str = "all") -> Status:
+        return self.api.post(Status, Selection(selector=only), *_workload(name), "overrides")
+
+    def infer(self, device: str, name: str, given: Input, *, outputs: bool = True) -> Inference:
+        """`given` is a picture, .npy or .npz file, a picture's bytes, an array, or arrays by input name."""
+        return infer(self.api, device, check_word(name, "workload"), given, outputs=outputs)
+
+    def _finish(self, status: Status, wait: bool | Waiting, *, removes: bool = False) -> Status:
+        if wait is False:
+            return status
+        waiting = Waiting() if wait is True else wait
+        return wait_for(
+            lambda: self.status(status.name, deployment=status.deployment), waiting, None if removes else status
+        )
+
+
+def _workload(name: str) -> tuple[str, str]:
+    return "workloads", check_word(name, "workload")
+
+
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location)

@@ -1,0 +1,77 @@
+"""`edgeward login`, `logout` and `token`."""
+
+import sys
+
+import click
+
+from edgeward.api import Api
+from edgeward.client import Client
+from edgeward.commands.options import duration_option
+from edgeward.credentials import credentials_for
+from edgeward.home import Home
+from edgeward_protocol.addresses import split_address
+from edgeward_protocol.api.access import Caller
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.tokens import Role
+from edgeward_system.commandline import json_option, print_json, say
+
+MAX_TOKEN_CHARACTERS = 16 * 1024
+
+
+@click.command()
+@click.argument("url")
+@click.option(
+    "--token", envvar="EDGEWARD_TOKEN", help="From `edgeward token create --role`; else read from standard input."
+)
+@json_option
+def login(url: str, token: str | None, as_json: bool) -> None:
+    """Connect this machine to the controller at URL."""
+    split_address(url)
+    if token is None:
+        token = (
+            click.prompt("Token", hide_input=True, err=True)
+            if sys.stdin.isatty()
+            else sys.stdin.read(MAX_TOKEN_CHARACTERS)
+        )
+    if not token.strip():
+        raise BadInput("no token was given: pass --token, with what `edgeward token create --role operator` prints")
+    credentials = credentials_for(token, url)
+    caller = Api(credentials).get(Caller, "whoami")
+    credentials.save(Home.from_environment().login)
+    if as_json:
+        print_json(caller)
+    else:
+        say(f"Connected to https://{credentials.addresses[0]} as {caller.name} ({caller.role}).")
+
+
+@click.command()
+def logout() -> None:
+    """Forget the controller of `edgeward login`."""
+    Home.from_environment().login.unlink(missing_ok=True)
+
+
+@click.group()
+def token() -> None:
+    """Make tokens for devices, people and CI jobs."""
+
+
+@token.command()
+@click.option("--uses", type=click.IntRange(1, 10_000_000), help="How many devices it enrols (1).")
+@click.option(
+    "--role",
+    type=click.Choice(["join", "viewer", "operator", "admin"]),
+    default="join",
+    help="For a person or a CI job.",
+)
+@click.option("--name", help="Stands in the history beside what its holder does.")
+@duration_option("--expires", "expires_s", "Its life: 24h for a join token, and endless for the others.")
+@json_option
+def create(uses: int | None, role: Role, name: str | None, expires_s: float | None, as_json: bool) -> None:
+    """Make a join token; with --role, one for a person or a CI job."""
+    issued = Client().create_token(role, name=name, uses=uses, expires_s=expires_s)
+    if as_json:
+        print_json(issued)
+        return
+    say(issued.token)
+    if role == "join":
+        say("On the device: edgeward-agent run --state DIR --join TOKEN", aside=True)

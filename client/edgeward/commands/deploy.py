@@ -1,0 +1,93 @@
+"""`edgeward deploy`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.options import build_options, duration_option, key_option, parsed, wait_options
+from edgeward.commands.progress import follow
+from edgeward_protocol.api.deployments import Policy
+from edgeward_protocol.mqtt.desired import ShadowPolicy
+from edgeward_protocol.quantities import parse_size
+from edgeward_system.commandline import json_option
+
+_SHARE = click.FloatRange(0, 1)
+_POSITIVE = click.FloatRange(0, min_open=True)
+
+
+@click.command()
+@click.argument("path")
+@click.option(
+    "--to", required=True, metavar="SELECTOR", help="all, a device's name, or terms: site=berlin,kind!=radeon."
+)
+@build_options
+@key_option
+@click.option("--dry-run", is_flag=True, help="Show who would get what, and change nothing.")
+@wait_options
+@click.option("--waves", metavar="LIST", help="How many devices have it after each wave: 1,10%,100%.")
+@duration_option("--soak", "soak_s", "Watch each wave's health this long before the next.")
+@click.option("--max-failures", type=click.IntRange(0), help="Halt and roll back when more devices than this fail.")
+@click.option("--max-error-percent", type=click.FloatRange(0, 100), help="Health gate: failed inferences (5).")
+@click.option("--max-p99-ms", type=_POSITIVE, help="Health gate: live latency.")
+@click.option("--max-temperature", "max_temperature_c", type=float, help="Health gate: degrees Celsius.")
+@click.option("--shadow/--no-shadow", default=None, help="Judge it on live inputs before it serves.")
+@click.option("--shadow-share", type=click.FloatRange(0, 1, min_open=True), help="Of the inputs, which it sees (0.5).")
+@click.option("--shadow-inputs", type=click.IntRange(1), help="How many it must see (20).")
+@click.option("--shadow-agreement", "shadow_min_agreement", type=_SHARE, help="The share that must agree (0.9).")
+@click.option("--shadow-slowdown", "shadow_max_slowdown", type=_POSITIVE, help="How many times slower it may be (2).")
+@duration_option("--shadow-timeout", "shadow_timeout_s", "Judge it after this long on what it has seen (10m).")
+@click.option("--window", help='When devices may start: "Mon-Fri 22:00-04:00 Europe/Berlin".')
+@click.option("--max-downloads", type=click.IntRange(1), help="How many devices download at once (100).")
+@click.option("--max-rate", metavar="SIZE", callback=parsed(parse_size), help="Bytes a second for each device: 500kB.")
+@click.option("--autotune/--no-autotune", default=None, help="Time the variants and thread counts on each device (on).")
+@click.option("--reset-policy", is_flag=True, help="Inherit no policy flag from the last deployment.")
+@json_option
+def deploy(
+    path: str,
+    to: str,
+    name: str | None,
+    version: str | None,
+    task: str | None,
+    labels: Path | None,
+    samples: Path | None,
+    key: Path | None,
+    dry_run: bool,
+    wait: bool,
+    timeout_s: float | None,
+    min_ready: str | None,
+    reset_policy: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Put a model or bundle on devices.
+
+    PATH is a bundle.toml, its folder, a bare .onnx file, a built bundle, or a pushed name:version. Each device proves
+    it before it serves, and keeps what it had if that fails. An update inherits the policy flags, from --waves on.
+    """
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    shadow = {flag.removeprefix("shadow_"): given.pop(flag) for flag in list(given) if flag.startswith("shadow_")}
+    if shadow:
+        given = {"shadow": True, "shadow_policy": ShadowPolicy(**shadow), **given}
+    policy = Policy(**given)
+    follow(
+        lambda waiting: Client().deploy(
+            path,
+            to=to,
+            name=name,
+            version=version,
+            task=task,
+            labels=labels,
+            samples=samples,
+            key=key,
+            policy=policy,
+            inherit=not reset_policy,
+            dry_run=dry_run,
+            wait=waiting,
+        ),
+        wait=wait,
+        timeout_s=timeout_s,
+        min_ready=min_ready,
+        as_json=as_json,
+    )

@@ -1,0 +1,37 @@
+"""`edgeward`."""
+
+from edgeward_system.commandline import run_command_line
+from edgeward_system.lazy_commands import LazyGroup
+from edgeward_system.privacy import silence_runtimes
+
+_HERE = "edgeward.commands"
+
+COMMANDS = {
+    "login": (f"{_HERE}.access:login", "Connect this machine to a controller elsewhere."),
+    "logout": (f"{_HERE}.access:logout", "Forget that connection."),
+    "token": (f"{_HERE}.access:token", "Make tokens for devices, people and CI jobs."),
+    "trust": (f"{_HERE}.trust:trust", "Change signing keys, and withdraw releases."),
+    "devices": (f"{_HERE}.devices:devices", "List the inventory."),
+    "label": (f"{_HERE}.devices:label", "Set or remove labels."),
+    "device": (f"{_HERE}.devices:device", "Rename devices, and set their intervals."),
+    "inspect": (f"{_HERE}.inspect:inspect", "Say what a model or overlay file is and needs."),
+    "bundle": (f"{_HERE}.bundles:bundle", "The steps of a release, one by one."),
+    "deploy": (f"{_HERE}.deploy:deploy", "Put a model or bundle on devices."),
+    "status": (f"{_HERE}.status:status", "Show where a deployment stands."),
+    "compare": (f"{_HERE}.status:compare", "Show how each variant did on each device."),
+    "history": (f"{_HERE}.status:history", "Show who deployed what."),
+    "rollout": (f"{_HERE}.rollouts:rollout", "Pause, resume or abort a rollout."),
+    "rollback": (f"{_HERE}.rollouts:rollback", "Return to the previous version."),
+    "remove": (f"{_HERE}.rollouts:remove", "Take a workload off devices."),
+    "pin": (f"{_HERE}.rollouts:pin", "Keep devices on one version."),
+    "unpin": (f"{_HERE}.rollouts:unpin", "Let pinned devices follow deployments again."),
+    "infer": (f"{_HERE}.infer:infer", "Run one input on a device."),
+    "metrics": (f"{_HERE}.telemetry:metrics", "Show latency, throughput, load and temperature."),
+    "events": (f"{_HERE}.telemetry:events", "Show what happened in the fleet."),
+}
+
+
+def main() -> None:
+    silence_runtimes()
+    summary = "Deploys models and FPGA overlays to AMD edge devices, and proves them there. Try `edgeward demo`."
+    run_command_line(LazyGroup(COMMANDS, help=summary, entry_point_group="edgeward.commands"), "edgeward")

@@ -1,0 +1,109 @@
+"""Shows a deployment while it runs and when it has ended."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+
+from edgeward.commands.tables import kind_of, print_table
+from edgeward.waiting import DeploymentFailed, Waiting
+from edgeward_protocol.api.deployments import DeviceStatus, RolloutState, Status
+from edgeward_protocol.mqtt.reported import State
+from edgeward_protocol.quantities import format_bytes
+from edgeward_system.commandline import print_json, say
+
+
+def follow(
+    start: Callable[[bool | Waiting], Status],
+    *,
+    wait: bool,
+    timeout_s: float | None,
+    min_ready: str | None,
+    as_json: bool,
+) -> Status:
+    """`start` is given its `wait` argument. `--timeout` and `--min-ready` imply `--wait`."""
+    waits = wait or timeout_s is not None or min_ready is not None
+    try:
+        status = start(waits and Waiting(timeout_s=timeout_s, min_ready=min_ready or "100%", progress=Progress().show))
+    except DeploymentFailed as failure:
+        show_status(failure.status, as_json)
+        for line in f"error: {failure}".split("\n")[: None if as_json else 1]:
+            say(line, aside=True)
+        sys.exit(failure.exit_status)
+    show_status(status, as_json)
+    return status
+
+
+def show_status(status: Status, as_json: bool) -> None:
+    if as_json:
+        print_json(status)
+        return
+    say(headline(status))
+    waved = len({device.wave for device in status.devices}) > 1
+    if status.devices:
+        print_table(
+            ("device", "kind", "wave", "state", "version", "variant", "downloaded", "reason"),
+            [
+                (
+                    one.name,
+                    kind_of(one.kind, one.simulated),
+                    one.wave if waved else None,
+                    one.state,
+                    one.version,
+                    one.variant,
+                    _downloaded(one),
+                    one.reason,
+                )
+                for one in status.devices
+            ],
+        )
+
+
+def headline(status: Status) -> str:
+    release = f"{status.name}:{status.version}" if status.version else status.name
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(one.state for one in status.devices).items())
+    if (rollout := status.rollout) is None:
+        return f"{release}, as a dry run that changes nothing: {counts}"
+    steering = ""
+    if rollout.state is not RolloutState.DONE and (
+        rollout.waves > 1 or rollout.state is not RolloutState.ROLLING or rollout.policy.soak_s
+    ):
+        steering = f"; {rollout.state.value}, wave {rollout.wave} of {rollout.waves}" + (
+            f": {rollout.reason}" if rollout.reason else ""
+        )
+    return f"{release}: {counts or 'on no device'}{steering}"
+
+
+class Progress:
+    """A line on standard error for each change of a device, and for each quarter of its download."""
+
+    def __init__(self) -> None:
+        self._shown: dict[str | None, object] = {}
+
+    def show(self, status: Status) -> None:
+        rollout = status.rollout
+        if rollout and (rollout.waves > 1 or rollout.policy.soak_s):
+            self._line(None, (rollout.state, rollout.wave, rollout.reason.lstrip("0123456789")), headline(status))
+        for device in status.devices:
+            if device.state == State.PENDING and device.reason.startswith("a later wave"):
+                continue
+            quarter = 4 * device.bytes_downloaded // (device.bytes_total or 1)
+            detail = (
+                _downloaded(device)
+                if device.state == State.DOWNLOADING
+                else device.variant
+                if device.state == State.RUNNING
+                else None
+            )
+            parts = filter(None, (device.state, detail, device.reason))
+            self._line(device.name, (device.state, device.reason, quarter), f"{device.name}: {', '.join(parts)}")
+
+    def _line(self, subject: str | None, mark: object, text: str) -> None:
+        if self._shown.get(subject) != mark:
+            self._shown[subject] = mark
+            say(text, aside=True)
+
+
+def _downloaded(device: DeviceStatus) -> str | None:
+    if device.state == State.DOWNLOADING and device.bytes_total:
+        return f"{format_bytes(device.bytes_downloaded)} of {format_bytes(device.bytes_total)}"
+    return format_bytes(device.bytes_downloaded) if device.bytes_downloaded else None

@@ -1,0 +1,88 @@
+"""`edgeward rollout`, `rollback`, `remove`, `pin` and `unpin`."""
+
+from typing import Any
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.options import only_option, wait_options
+from edgeward.commands.progress import follow, show_status
+from edgeward_system.commandline import json_option
+
+
+@click.group()
+def rollout() -> None:
+    """Steer a rollout."""
+
+
+@rollout.command()
+@click.argument("name")
+@json_option
+def pause(name: str, as_json: bool) -> None:
+    """Start no more devices. Those that have started finish."""
+    show_status(Client().steer(name, "pause"), as_json)
+
+
+@rollout.command()
+@click.argument("name")
+@json_option
+def resume(name: str, as_json: bool) -> None:
+    """Go on after a pause."""
+    show_status(Client().steer(name, "resume"), as_json)
+
+
+@rollout.command()
+@click.argument("name")
+@json_option
+def abort(name: str, as_json: bool) -> None:
+    """End it, and return its devices to what they served before."""
+    show_status(Client().steer(name, "abort"), as_json)
+
+
+@rollout.command()
+@click.argument("name")
+@only_option
+@json_option
+def override(name: str, only: str, as_json: bool) -> None:
+    """Update the devices whose applications say "not now"."""
+    show_status(Client().override_holds(name, only=only), as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--version", help="Return to this one.")
+@only_option
+@wait_options
+@json_option
+def rollback(name: str, version: str | None, only: str, **following: Any) -> None:
+    """Return to the previous version, skipping waves and windows. A second rollback goes further back."""
+    follow(lambda waiting: Client().rollback(name, version=version, only=only, wait=waiting), **following)
+
+
+@click.command()
+@click.argument("name")
+@only_option
+@wait_options
+@json_option
+def remove(name: str, only: str, **following: Any) -> None:
+    """Stop a workload, and delete its files from the devices."""
+    follow(lambda waiting: Client().remove(name, only=only, wait=waiting), **following)
+
+
+@click.command()
+@click.argument("selector")
+@click.argument("name")
+@click.option("--version", help="By default the one that serves.")
+@json_option
+def pin(selector: str, name: str, version: str | None, as_json: bool) -> None:
+    """Keep devices on one version of NAME, whatever is deployed."""
+    show_status(Client().pin(selector, name, version=version), as_json)
+
+
+@click.command()
+@click.argument("selector")
+@click.argument("name")
+@json_option
+def unpin(selector: str, name: str, as_json: bool) -> None:
+    """Let pinned devices follow the deployments of NAME again."""
+    show_status(Client().unpin(selector, name), as_json)

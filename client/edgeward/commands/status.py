@@ -1,0 +1,139 @@
+"""`edgeward status`, `compare` and `history`."""
+
+from typing import Any
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.options import wait_options
+from edgeward.commands.progress import follow, headline
+from edgeward.commands.tables import kind_of, print_table
+from edgeward.waiting import Waiting
+from edgeward_protocol.api.deployments import DeviceStatus, Status
+from edgeward_protocol.quantities import format_bytes
+from edgeward_system.commandline import json_option, print_json, say
+
+_PROOFS_SHOWN = 10
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--proofs", is_flag=True, help="Show every check of each device's proof.")
+@wait_options
+@json_option
+def status(name: str | None, proofs: bool, **following: Any) -> None:
+    """Show where a deployment stands; without NAME, all of them."""
+    client = Client()
+    if name is None:
+        _show_all([client.status(one) for one in client.workloads()], following["as_json"])
+        return
+    final = follow(
+        lambda waiting: client.wait(name, waiting) if isinstance(waiting, Waiting) else client.status(name), **following
+    )
+    if not following["as_json"] and (proofs or len(final.devices) <= _PROOFS_SHOWN):
+        _show_proofs(final.devices, every_check=proofs)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def compare(name: str, as_json: bool) -> None:
+    """Show how each variant, runtime and thread count did on each device. A * marks the one that was taken."""
+    devices = Client().status(name).devices
+    if as_json:
+        keys = ("name", "kind", "simulated", "version", "trials")
+        print_json({"name": name, "devices": [{key: getattr(one, key) for key in keys} for one in devices]})
+        return
+    rows = [
+        (
+            device.name,
+            kind_of(device.kind, device.simulated),
+            trial.variant + ("*" if trial.chosen else ""),
+            trial.runtime,
+            trial.threads,
+            "passed" if trial.passed else "failed",
+            trial.p50_ms,
+            trial.p99_ms,
+            trial.per_second,
+            trial.memory_bytes and format_bytes(trial.memory_bytes),
+            trial.power_w,
+            None if trial.accuracy is None else f"{trial.accuracy:.1%}",
+        )
+        for device in devices
+        for trial in device.trials
+    ]
+    if rows:
+        titles = (
+            "device",
+            "kind",
+            "variant",
+            "runtime",
+            "threads",
+            "proof",
+            "p50 ms",
+            "p99 ms",
+            "per s",
+            "memory",
+            "watts",
+            "accuracy",
+        )
+        print_table(titles, rows)
+    else:
+        say(f'No device has tried "{name}" yet: see `edgeward status {name}`.')
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def history(name: str, as_json: bool) -> None:
+    """Show who deployed what."""
+    entries = Client().history(name)
+    if as_json:
+        print_json(entries)
+    else:
+        print_table(
+            ("#", "time", "by", "action", "version", "selector", "rollout"),
+            [
+                (
+                    one.deployment,
+                    f"{one.time.astimezone():%Y-%m-%d %H:%M:%S}",
+                    one.by,
+                    one.action.value,
+                    one.version,
+                    one.selector,
+                    one.state.value,
+                )
+                for one in entries
+            ],
+        )
+
+
+def _show_all(statuses: list[Status], as_json: bool) -> None:
+    if as_json:
+        print_json(statuses)
+    else:
+        for line in map(headline, statuses) if statuses else ["Nothing is deployed yet: see `edgeward deploy --help`."]:
+            say(line)
+
+
+def _show_proofs(devices: tuple[DeviceStatus, ...], *, every_check: bool) -> None:
+    rows = []
+    for device in devices:
+        for proof in device.proofs:
+            head = (device.name, proof.variant)
+            if every_check and proof.checks:
+                rows += [
+                    (*head, check.name, "passed" if check.passed else "failed", check.detail) for check in proof.checks
+                ]
+                continue
+            figures = [
+                f"{len(proof.checks)} checks",
+                proof.accuracy is not None and f"agreement {proof.accuracy:.1%}",
+                proof.p99_ms is not None and f"p99 {proof.p99_ms:.3g} ms{' (simulated)' if device.simulated else ''}",
+                proof.accelerator_share is not None and f"{proof.accelerator_share:.0%} on the accelerator",
+            ]
+            detail = ", ".join(str(one) for one in figures if one) if proof.passed else proof.reason
+            rows.append((*head, "", "passed" if proof.passed else "failed", detail))
+    if rows:
+        say()
+        print_table(("device", "variant", "check", "proof", "detail"), rows)

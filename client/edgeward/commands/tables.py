@@ -1,0 +1,34 @@
+"""Plain columns. What devices and users wrote is shown as text, never obeyed."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from edgeward_system.commandline import say
+from edgeward_system.redaction import printable
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row, so that `grep` works. A column with nothing in it is left out."""
+    cells = [[_text(value) for value in row] for row in rows]
+    used = [column for column in range(len(titles)) if any(row[column] for row in cells)]
+    lines = [
+        [titles[n].upper() for n in used],
+        *([row[n] or ("" if n == used[-1] else "-") for n in used] for row in cells),
+    ]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def kind_of(kind: str, simulated: bool) -> str:
+    return f"{kind} (simulated)" if simulated else kind
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else printable(str(value))
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(one) else 1 + (unicodedata.east_asian_width(one) in "WF") for one in text)

@@ -1,0 +1,63 @@
+"""How a command finds its controller, and is sure of it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from edgeward.home import Home
+from edgeward_protocol.addresses import join_address, split_address
+from edgeward_protocol.errors import BadInput, Unreachable
+from edgeward_protocol.tokens import parse_token
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+
+class Credentials(Struct, frozen=True, kw_only=True):
+    addresses: tuple[str, ...]
+    token: str
+    cas: tuple[str, ...]
+
+    def save(self, path: Path) -> None:
+        write_durably(path, encode(self), private=True)
+
+
+@dataclass(frozen=True)
+class Found:
+    credentials: Credentials
+    bundle_key: Path | None = None
+    """Where this machine would keep the key that signs bundles."""
+
+
+def credentials_for(token: str, url: str | None = None) -> Credentials:
+    """Asks the controller for the fleet's CAs, and checks them against the root key that the token pins."""
+    from edgeward_bundles.trust.chain import anchor, fetch_chain
+
+    parsed = parse_token(token)
+    if parsed.role == "join":
+        raise BadInput("this is a join token, which only enrols devices: use `edgeward token create --role operator`")
+    addresses = (join_address(*split_address(url)),) if url else parsed.api
+    return Credentials(addresses=addresses, token=parsed.text(), cas=anchor(parsed, fetch_chain(addresses)).cas)
+
+
+def find_credentials(home: Home | None = None, url: str | None = None) -> Found:
+    """EDGEWARD_TOKEN, else a login, else the controller in the home, else the demo's. A given home stands alone."""
+    if home is None:
+        home, url = Home.from_environment(), url or os.environ.get("EDGEWARD_URL")
+        if token := os.environ.get("EDGEWARD_TOKEN"):
+            return Found(credentials_for(token, url))
+    places = [
+        (home.login, None),
+        *((one.controller.operator, one.controller.key("bundle")) for one in (home, home.demo)),
+    ]
+    for path, key in places:
+        if path.exists():
+            stored = decode(path.read_bytes(), Credentials, str(path))
+            addresses = (join_address(*split_address(url)),) if url else stored.addresses
+            return Found(Credentials(addresses=addresses, token=stored.token, cas=stored.cas), key)
+    if url:
+        raise BadInput("EDGEWARD_URL is set, but EDGEWARD_TOKEN is not: set it too, or run `edgeward login URL`")
+    raise Unreachable(
+        f"no controller is known in {home.path}: start one with `edgeward serve`, or connect with `edgeward login URL`"
+    )

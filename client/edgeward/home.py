@@ -1,0 +1,50 @@
+"""The folder `EDGEWARD_HOME`: the controller's data and the operator's credentials."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        return cls(Path(os.environ.get("EDGEWARD_HOME") or "~/.edgeward").expanduser().absolute())
+
+    @property
+    def login(self) -> Path:
+        """Written by `edgeward login`."""
+        return self.path / "credentials.json"
+
+    @property
+    def controller(self) -> "ControllerFolder":
+        return ControllerFolder(self.path / "controller")
+
+    @property
+    def demo(self) -> "Home":
+        """The demo keeps out of a real controller's way."""
+        return Home(self.path / "demo")
+
+
+@dataclass(frozen=True)
+class ControllerFolder:
+    path: Path
+
+    @property
+    def inventory(self) -> Path:
+        return self.path / "inventory.sqlite"
+
+    @property
+    def blobs(self) -> Path:
+        return self.path / "blobs"
+
+    @property
+    def operator(self) -> Path:
+        """The credentials of whoever can read this folder."""
+        return self.path / "operator.json"
+
+    def key(self, name: str) -> Path:
+        """`root`, `bundle`, `agent-update`, `ca`, `server` or `controller`."""
+        return self.path / "keys" / f"{name}.pem"

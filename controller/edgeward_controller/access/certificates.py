@@ -1,0 +1,105 @@
+"""The fleet's certificate authority."""
+
+import ipaddress
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from edgeward_bundles.trust.keys import private_pem, read_tls_key
+from edgeward_system.durable import write_durably
+
+AUTHORITY_LIFE = timedelta(days=30 * 365)
+CONTROLLER_LIFE = timedelta(days=10 * 365)
+DEVICE_LIFE = timedelta(days=365)
+# For clocks that run a little behind.
+BACKDATING = timedelta(days=2)
+
+
+@dataclass(frozen=True)
+class Authority:
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+
+    @classmethod
+    def create(cls, fleet: str, path: Path) -> "Authority":
+        key = ec.generate_private_key(ec.SECP256R1())
+        builder = _builder(fleet, key.public_key(), AUTHORITY_LIFE, authority=True).issuer_name(_name(fleet))
+        authority = cls(key, builder.sign(key, hashes.SHA256()))
+        write_durably(path, private_pem(key) + authority.pem.encode(), private=True)
+        return authority
+
+    @classmethod
+    def load(cls, path: Path) -> "Authority":
+        return cls(read_tls_key(path), x509.load_pem_x509_certificate(path.read_bytes()))
+
+    @property
+    def pem(self) -> str:
+        return certificate_pem(self.certificate)
+
+    def issue(
+        self, name: str, key: ec.EllipticCurvePublicKey, life: timedelta, hosts: Iterable[str] = ()
+    ) -> x509.Certificate:
+        """With `hosts` it is a server's certificate, else a client's: no device can pose as the controller."""
+        names = [_host_name(host) for host in dict.fromkeys(hosts)]
+        usage = ExtendedKeyUsageOID.SERVER_AUTH if names else ExtendedKeyUsageOID.CLIENT_AUTH
+        builder = (
+            _builder(name, key, life, authority=False)
+            .issuer_name(self.certificate.subject)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
+        )
+        if names:
+            builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
+        return builder.sign(self.key, hashes.SHA256())
+
+    def write_identity(self, path: Path, name: str, hosts: Iterable[str] = ()) -> None:
+        key = ec.generate_private_key(ec.SECP256R1())
+        certificate = self.issue(name, key.public_key(), CONTROLLER_LIFE, hosts)
+        write_durably(path, private_pem(key) + certificate_pem(certificate).encode(), private=True)
+
+
+def certificate_pem(certificate: x509.Certificate) -> str:
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())
+
+
+def _builder(name: str, key: ec.EllipticCurvePublicKey, life: timedelta, *, authority: bool) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    usage = x509.KeyUsage(
+        digital_signature=not authority,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_name(name))
+        .public_key(key)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - BACKDATING)
+        .not_valid_after(now + life)
+        .add_extension(x509.BasicConstraints(ca=authority, path_length=0 if authority else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+    )

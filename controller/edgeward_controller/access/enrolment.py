@@ -1,0 +1,117 @@
+"""A device's first certificate, and every later one."""
+
+import hmac
+import secrets
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from sqlalchemy import select
+
+from edgeward_controller.access.certificates import DEVICE_LIFE, Authority, certificate_pem
+from edgeward_controller.access.tokens import check_token, find_token
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import free_name, name_is_taken
+from edgeward_controller.inventory.tables import DeviceRow, FleetRow
+from edgeward_protocol.api.access import Enrolled, Enrolment, Renewal, renewal_message
+from edgeward_protocol.errors import BadInput, Conflict, Forbidden, Unauthenticated
+from edgeward_protocol.mqtt.topics import DEVICE_ID_DIGITS
+from edgeward_protocol.names import check_device_name, check_labels
+
+CHALLENGE_LIFE_S = 300
+
+
+def enrol(change: Change, authority: Authority, enrolment: Enrolment) -> Enrolled:
+    """A device whose answer was lost asks again with the same key, and spends no second use of the token."""
+    token = find_token(change.db, enrolment.secret)
+    if token.role != "join":
+        raise Forbidden(f"the token's role is {token.role}: a device needs one from plain `edgeward token create`")
+    key = _requested_key(enrolment.request)
+    device = change.db.scalar(select(DeviceRow).filter_by(public_key=_key_bytes(key)))
+    if device is None:
+        token.uses_left = (check_token(token, change.now).uses_left or 1) - 1
+        if enrolment.name is not None and name_is_taken(change.db, enrolment.name):
+            raise Conflict(f'a device called "{enrolment.name}" is enrolled already: choose another --name')
+        name = check_device_name(
+            free_name(change.db, enrolment.host_name) if enrolment.name is None else enrolment.name
+        )
+        device = DeviceRow(
+            id=secrets.token_hex(DEVICE_ID_DIGITS // 2), name=name, labels=check_labels(enrolment.labels)
+        )
+        change.db.add(device)
+        change.record("enrol", f"enrolled with the token {token.name}", device=device)
+    return _certify(change, authority, device, key)
+
+
+def make_challenge(fleet: FleetRow, now: float) -> str:
+    """Needs no storage, so asking for many costs the controller nothing."""
+    return _challenge(fleet, str(int(now)))
+
+
+def renew(change: Change, authority: Authority, renewal: Renewal) -> Enrolled:
+    made = renewal.challenge.partition(".")[0]
+    genuine = hmac.compare_digest(_challenge(change.fleet, made).encode(), renewal.challenge.encode())
+    if not genuine or abs(change.now - int(made)) > CHALLENGE_LIFE_S:
+        raise Unauthenticated("the renewal challenge is not a fresh one of this controller: ask for another")
+    device = change.db.get(DeviceRow, renewal.id)
+    try:
+        key = _enrolled_key(authority, device, renewal)
+        message = renewal_message(change.fleet.name, renewal.id, renewal.challenge)
+        key.verify(renewal.signature, message, ec.ECDSA(hashes.SHA256()))
+    except (InvalidSignature, ValueError, TypeError, UnsupportedAlgorithm):
+        raise Unauthenticated(f"the renewal is not signed by the enrolled key of device {renewal.id}") from None
+    device = device or adopt(change, renewal.id)
+    change.record("renew", "got a new certificate", device=device)
+    return _certify(change, authority, device, key)
+
+
+def adopt(change: Change, device_id: str) -> DeviceRow:
+    """For a device that holds this fleet's certificate, but enrolled after the backup that was restored."""
+    device = DeviceRow(id=device_id, name=device_id, restored_generation=0)
+    change.db.add(device)
+    change.db.flush()
+    change.record("enrol", "was missing from the restored backup; set its labels again", device=device)
+    return device
+
+
+def _certify(change: Change, authority: Authority, device: DeviceRow, key: ec.EllipticCurvePublicKey) -> Enrolled:
+    certificate = authority.issue(device.id, key, DEVICE_LIFE)
+    device.public_key, device.certificate_expires = _key_bytes(key), certificate.not_valid_after_utc.timestamp()
+    return Enrolled(
+        id=device.id, name=device.name, certificate=certificate_pem(certificate), endpoints=change.fleet.endpoints
+    )
+
+
+def _challenge(fleet: FleetRow, made: str) -> str:
+    return f"{made}.{hmac.digest(fleet.secret, f'challenge {made}'.encode(), 'sha256').hex()}"
+
+
+def _requested_key(pem: str) -> ec.EllipticCurvePublicKey:
+    try:
+        request = x509.load_pem_x509_csr(pem.encode())
+        if request.is_signature_valid:
+            return _p256(request.public_key())
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        pass
+    raise BadInput("the enrolment needs a certificate signing request in PEM, signed with its own P-256 key")
+
+
+def _enrolled_key(authority: Authority, device: DeviceRow | None, renewal: Renewal) -> ec.EllipticCurvePublicKey:
+    if device and device.public_key:
+        return _p256(serialization.load_der_public_key(device.public_key))
+    certificate = x509.load_pem_x509_certificate(renewal.certificate.encode())
+    certificate.verify_directly_issued_by(authority.certificate)
+    if certificate.subject.rfc4514_string() != f"CN={renewal.id}":
+        raise InvalidSignature
+    return _p256(certificate.public_key())
+
+
+def _p256(key: object) -> ec.EllipticCurvePublicKey:
+    if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)):
+        raise ValueError("not a P-256 key")
+    return key
+
+
+def _key_bytes(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)

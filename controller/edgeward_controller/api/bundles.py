@@ -1,0 +1,88 @@
+"""Routes for bundles and their files."""
+
+import secrets
+from collections.abc import Iterator
+
+import anyio
+from litestar import Response, get, post, put
+from litestar.response import Stream
+from sqlalchemy import select
+
+from edgeward_bundles.manifest import parse_manifest
+from edgeward_bundles.trust.envelopes import sign
+from edgeward_bundles.trust.keys import read_signing_key
+from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.parts import TheController
+from edgeward_controller.blobs.pushing import push
+from edgeward_controller.blobs.ranges import requested_span
+from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.inventory.bundles import describe_bundle, find_bundle
+from edgeward_controller.inventory.tables import BundleRow
+from edgeward_protocol.api.bundles import MAX_BLOB_BYTES, Push, PushedBundle, Unsigned
+from edgeward_protocol.errors import Forbidden
+from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
+
+
+@get("/bundles", opt=VIEWER, sync_to_thread=True)
+def list_bundles(controller: TheController) -> list[PushedBundle]:
+    with controller.inventory.read() as db:
+        return [
+            describe_bundle(row) for row in db.scalars(select(BundleRow).order_by(BundleRow.name, BundleRow.pushed_at))
+        ]
+
+
+@get("/bundles/{name:str}", opt=VIEWER, sync_to_thread=True)
+def get_bundle(controller: TheController, name: str, version: str) -> Envelope:
+    with controller.inventory.read() as db:
+        return find_bundle(db, name, version).envelope
+
+
+@post("/bundles", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def push_bundle(controller: TheController, request: AnyRequest, data: Envelope) -> Push:
+    """Answers with the blobs that are missing; upload those, and push again."""
+    return push(controller, data, caller_name(request))
+
+
+@post("/signatures", opt=OPERATOR, sync_to_thread=True)
+def sign_manifest(controller: TheController, data: Unsigned) -> Envelope:
+    """Works only while the bundle key is kept on the controller."""
+    path = controller.folder.key("bundle")
+    if not path.exists():
+        raise Forbidden("this controller holds no bundle key: sign with your own, by --key or EDGEWARD_BUNDLE_KEY")
+    parse_manifest(data.manifest)
+    return sign(MANIFEST_TYPE, data.manifest, read_signing_key(path))
+
+
+@put("/blobs/{digest:str}", opt=OPERATOR, status_code=204, request_max_body_size=MAX_BLOB_BYTES)
+async def upload_blob(controller: TheController, request: AnyRequest, digest: str) -> None:
+    stream = request.stream()
+
+    async def next_chunk() -> bytes | None:
+        return await anext(stream, None)
+
+    def chunks() -> Iterator[bytes]:
+        while (chunk := anyio.from_thread.run(next_chunk)) is not None:
+            yield chunk
+
+    await anyio.to_thread.run_sync(controller.blobs.put, digest, chunks(), secrets.token_hex(16))
+
+
+@get("/blobs/{digest:str}", opt=OPERATOR, sync_to_thread=True)
+def download_blob(controller: TheController, request: AnyRequest, digest: str) -> Response[bytes]:
+    return blob_response(controller.blobs, digest, request.headers.get("range"))
+
+
+def blob_response(blobs: BlobStore, digest: str, header: str | None) -> Response[bytes]:
+    size = blobs.size(digest)
+    asked = requested_span(header, size)
+    span = range(size) if asked is None else asked
+    if asked is not None and not asked:
+        return Response(b"", status_code=416, headers={"Content-Range": f"bytes */{size}"})
+    headers = {"Accept-Ranges": "bytes", "Content-Length": str(len(span)), "ETag": f'"{digest}"'}
+    if asked:
+        headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
+    status = 206 if asked else 200
+    return Stream(blobs.read(digest, span), status_code=status, headers=headers, media_type="application/octet-stream")  # type: ignore[return-value]
+
+
+ROUTES = [list_bundles, get_bundle, push_bundle, sign_manifest, upload_blob, download_blob]

@@ -1,0 +1,106 @@
+"""Routes that devices call with their certificates. Each reaches only the bundles that it was told to run."""
+
+import posixpath
+from pathlib import Path
+
+from litestar import Response, get, post
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.api.bundles import blob_response
+from edgeward_controller.api.callers import DEVICE, AnyRequest, calling_device
+from edgeward_controller.api.parts import TheCalls, TheController
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.bundles import manifest_of
+from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, WorkloadRow
+from edgeward_protocol.api.bundles import Delta
+from edgeward_protocol.errors import Failure, Forbidden, NotFound
+from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
+from edgeward_protocol.serving.frames import MAX_FRAME_BYTES
+from edgeward_protocol.trust import Envelope
+
+
+@get("/device/manifests/{digest:str}", opt=DEVICE, sync_to_thread=True)
+def get_manifest(controller: TheController, request: AnyRequest, digest: str) -> Envelope:
+    with controller.inventory.read() as db:
+        if digest in _own_manifests(db, request) and (bundle := db.get(BundleRow, digest)):
+            return bundle.envelope
+    raise Forbidden(f"manifest {digest} is not deployed to this device")
+
+
+@get("/device/blobs/{digest:str}", opt=DEVICE, sync_to_thread=True)
+def get_blob(controller: TheController, request: AnyRequest, digest: str) -> Response[bytes]:
+    with controller.inventory.read() as db:
+        _own_bundle(db, request, digest)
+    return blob_response(controller.blobs, digest, request.headers.get("range"))
+
+
+@get("/device/deltas/{base:str}/{target:str}", opt=DEVICE, sync_to_thread=True)
+def get_delta(controller: TheController, request: AnyRequest, base: str, target: str) -> Delta:
+    """Ask again until it is ready."""
+    return _delta(controller, request, base, target)
+
+
+@get("/device/deltas/{base:str}/{target:str}/data", opt=DEVICE, sync_to_thread=True)
+def get_delta_data(controller: TheController, request: AnyRequest, base: str, target: str) -> Response[bytes]:
+    digest = _delta(controller, request, base, target).digest
+    if digest is None:
+        raise NotFound(f"there is no delta from {base} to {target}")
+    return blob_response(controller.blobs, digest, request.headers.get("range"))
+
+
+@get("/device/calls/{call:str}", opt=DEVICE)
+async def pick_up_call(calls: TheCalls, request: AnyRequest, call: str) -> Response[bytes]:
+    return Response(calls.pick_up(calling_device(request), call), media_type=FRAME_MEDIA_TYPE)
+
+
+@post("/device/calls/{call:str}/answer", opt=DEVICE, status_code=204, request_max_body_size=MAX_FRAME_BYTES)
+async def answer_call(calls: TheCalls, request: AnyRequest, call: str) -> None:
+    calls.answer(calling_device(request), call, await request.body())
+
+
+@post("/device/calls/{call:str}/failure", opt=DEVICE, status_code=204)
+async def fail_call(calls: TheCalls, request: AnyRequest, call: str, data: Failure) -> None:
+    calls.answer(calling_device(request), call, data.error())
+
+
+def _own_manifests(db: Session, request: AnyRequest) -> set[str]:
+    """What it is told to run, never what it merely claims to run."""
+    rows = db.scalars(select(WorkloadRow).filter_by(device_id=calling_device(request)))
+    return {row.desired.manifest for row in rows if row.desired and row.desired.manifest}
+
+
+def _bundles_with(blob: str) -> Select[BundleRow]:
+    return select(BundleRow).join(BundleBlobRow).where(BundleBlobRow.blob == blob)
+
+
+def _own_bundle(db: Session, request: AnyRequest, blob: str) -> BundleRow:
+    if bundle := db.scalar(_bundles_with(blob).where(BundleRow.digest.in_(_own_manifests(db, request)))):
+        return bundle
+    raise Forbidden(f"blob {blob} belongs to no bundle that is deployed to this device")
+
+
+def _delta(controller: Controller, request: AnyRequest, base: str, target: str) -> Delta:
+    with controller.inventory.read() as db:
+        new = _own_bundle(db, request, target)
+        # A delta tells much about its base, so that must be a file of the same workload.
+        old = db.scalar(_bundles_with(base).where(BundleRow.name == new.name))
+        if old is None:
+            return Delta(ready=True)
+        models = [_model_of(controller, bundle, digest) for bundle, digest in ((old, base), (new, target))]
+    return controller.deltas.find(base, target, (models[0], models[1]) if models[0] and models[1] else None)
+
+
+def _model_of(controller: Controller, bundle: BundleRow, blob: str) -> tuple[Path, str] | None:
+    """If the blob is an ONNX model's external data: that model, and the name by which it knows the blob."""
+    for variant in manifest_of(bundle).variants:
+        if variant.model and variant.model.lower().endswith(".onnx") and not variant.overlay:
+            paths = {file.path: file.digest for file in variant.files}
+            for path in (path for path, digest in paths.items() if digest == blob and path != variant.model):
+                return controller.blobs.path(paths[variant.model]), posixpath.relpath(
+                    path, posixpath.dirname(variant.model)
+                )
+    return None
+
+
+ROUTES = [get_manifest, get_blob, get_delta, get_delta_data, pick_up_call, answer_call, fail_call]

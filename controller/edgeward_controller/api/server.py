@@ -1,0 +1,37 @@
+"""Serves the API over TLS, and tells routes whose certificate the client showed."""
+
+import asyncio
+import ssl
+
+import uvicorn
+from litestar import Litestar
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from edgeward_controller.api.callers import PEER
+from edgeward_system.tls import peer_name
+
+
+class _NamingProtocol(HttpToolsProtocol):
+    """uvicorn copies `app_state` into each request of the connection."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.app_state = {PEER: peer_name(transport.get_extra_info("ssl_object"))}
+        super().connection_made(transport)
+
+
+def create_server(app: Litestar, context: ssl.SSLContext) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        http=_NamingProtocol,
+        ws="none",
+        loop="asyncio",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+    )
+    config.load()
+    config.ssl = context
+    return uvicorn.Server(config)

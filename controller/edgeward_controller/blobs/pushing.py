@@ -1,0 +1,60 @@
+"""Takes in a signed manifest, once all its files are here."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_bundles.manifest import Manifest
+from edgeward_bundles.trust.envelopes import is_signed, verify_manifest
+from edgeward_controller.access.trust import current_trust
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.bundles import describe_bundle, manifest_of
+from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow
+from edgeward_protocol.api.bundles import Push
+from edgeward_protocol.errors import BadInput, Conflict
+from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
+from edgeward_system.digests import digest_of
+
+
+def push(controller: Controller, envelope: Envelope, by: str) -> Push:
+    with controller.inventory.read() as db:
+        trust = current_trust(db)
+        manifest = verify_manifest(envelope, trust)
+        same = _same_release(db, manifest)
+        # Built on another CPU, the same release differs in the last bits of its expected outputs.
+        stored = {file.digest for file in manifest_of(same).files} if same else None
+    files = {file.digest: file for file in manifest.files if stored is None or file.digest in stored}
+    if missing := tuple(digest for digest in files if not controller.blobs.is_whole(digest)):
+        return Push(missing=missing)
+    for file in files.values():
+        if (size := controller.blobs.size(file.digest)) != file.size:
+            raise BadInput(
+                f"the manifest gives {file.path} {file.size} bytes, but it has {size}: build the bundle again"
+            )
+    with controller.change() as change:
+        bundle, digest = _same_release(change.db, manifest), digest_of(envelope.payload)
+        if bundle is None:
+            bundle = BundleRow(
+                digest=digest,
+                name=manifest.name,
+                version=manifest.version,
+                envelope=envelope,
+                pushed_by=by,
+                pushed_at=change.now,
+            )
+            change.db.add(bundle)
+            change.db.flush()
+            change.db.add_all(BundleBlobRow(bundle=digest, blob=blob) for blob in files)
+            change.record("push", f"{by}: pushed {manifest.name}:{manifest.version}", workload=manifest.name)
+        elif bundle.digest == digest and not is_signed(bundle.envelope, MANIFEST_TYPE, trust.bundle_keys):
+            bundle.envelope = envelope
+        return Push(bundle=describe_bundle(bundle))
+
+
+def _same_release(db: Session, manifest: Manifest) -> BundleRow | None:
+    bundle = db.scalar(select(BundleRow).filter_by(name=manifest.name, version=manifest.version))
+    if bundle and manifest_of(bundle).content != manifest.content:
+        raise Conflict(
+            f"{manifest.name}:{manifest.version} was pushed before with other content, and a release never changes: "
+            "give this one a new version"
+        )
+    return bundle

@@ -1,0 +1,1 @@
+"""The embedded MQTT broker, and who may say what on it."""

@@ -1,0 +1,59 @@
+"""The body of the broker's process."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+import threading
+from multiprocessing import parent_process
+from os import _exit
+from pathlib import Path
+from typing import Any
+
+from amqtt.broker import Broker
+from amqtt.contexts import Action
+from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
+
+from edgeward_controller.brokers.gate import Gate
+from edgeward_controller.brokers.rules import may_publish, may_subscribe
+from edgeward_system.tls import server_context
+
+
+class Admitted(BaseAuthPlugin):  # type: ignore[misc]
+    async def authenticate(self, *, session: Any) -> bool:
+        """Every connection comes through the gate, which has bound the client id to a certificate."""
+        return True
+
+
+class OwnTopics(BaseTopicPlugin):  # type: ignore[misc]
+    async def topic_filtering(self, *, session: Any = None, topic: str = "", action: Any = None) -> bool:
+        if action == Action.RECEIVE:
+            return True
+        return (may_publish if action == Action.PUBLISH else may_subscribe)(session.client_id, topic)
+
+
+def run_broker(listener: socket.socket, identity: Path, cas: tuple[str, ...]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # aMQTT logs every dropped connection as an error, with a traceback.
+    logging.disable(logging.ERROR)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    sys.exit(asyncio.run(_serve(listener, identity, cas)))
+
+
+def _end_with_parent() -> None:
+    parent = parent_process()
+    assert parent is not None
+    parent.join()
+    _exit(0)
+
+
+async def _serve(listener: socket.socket, identity: Path, cas: tuple[str, ...]) -> None:
+    plugins: dict[str, Any] = {f"{__name__}.{plugin.__name__}": {} for plugin in (Admitted, OwnTopics)}
+    broker = Broker({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
+    await broker.start()
+    context = server_context(identity, cas, insist=True)
+    server = await asyncio.start_server(
+        Gate(broker).admit, sock=listener, ssl=context, ssl_handshake_timeout=20, backlog=1024
+    )
+    await server.serve_forever()

@@ -1,0 +1,39 @@
+"""The parts of a controller, and the one way to change its inventory."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from edgeward.home import ControllerFolder
+from edgeward_controller.access.certificates import Authority
+from edgeward_controller.blobs.deltas import Deltas
+from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.fleet.desired import desired_messages
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.database import Inventory
+from edgeward_protocol.wire import encode
+
+
+class Controller:
+    def __init__(self, folder: ControllerFolder, publish: Callable[[str, bytes], object]) -> None:
+        self.folder = folder
+        self.publish = publish
+        self.inventory = Inventory(folder.inventory)
+        self.inventory.migrate()
+        self.blobs = BlobStore(folder.blobs)
+        self.deltas = Deltas(self.blobs, folder.blobs / "deltas")
+        self.authority = Authority.load(folder.key("ca"))
+        self.rollouts_moved = threading.Event()
+
+    @contextmanager
+    def change(self) -> Iterator[Change]:
+        """Nothing is published unless the commit succeeds. A device that misses it is told at its next heartbeat."""
+        with self.inventory.write() as db:
+            change = Change(db, time.time())
+            yield change
+            messages = [*desired_messages(change), *change.messages]
+        for topic, message in messages:
+            self.publish(topic, encode(message))
+        if change.moves_rollouts:
+            self.rollouts_moved.set()

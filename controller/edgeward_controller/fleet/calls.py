@@ -1,0 +1,69 @@
+"""Inferences on their way to a device and back. MQTT only rings; input and answer travel over HTTPS."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from edgeward_protocol.errors import EdgewardError, NotFound, Unreachable
+from edgeward_protocol.mqtt import topics
+from edgeward_protocol.mqtt.desired import Call
+from edgeward_protocol.wire import encode
+
+MAX_WAITING_CALLS = 512
+MAX_WAITING_BYTES = 1024**3
+RING_EVERY_S = 1.0
+PICK_UP_S = 20.0
+ANSWER_S = 180.0
+
+
+@dataclass
+class _Waiting:
+    device_id: str
+    frame: bytes
+    picked_up: bool = False
+    answer: "asyncio.Future[bytes | EdgewardError]" = field(default_factory=asyncio.Future)
+
+
+class Calls:
+    """Used from the API's event loop only."""
+
+    def __init__(self, publish: Callable[[str, bytes], object]) -> None:
+        self._publish = publish
+        self._waiting: dict[str, _Waiting] = {}
+
+    async def place(self, device_id: str, device_name: str, workload: str, frame: bytes) -> bytes:
+        held = sum(len(call.frame) for call in self._waiting.values())
+        if len(self._waiting) >= MAX_WAITING_CALLS or held + len(frame) > MAX_WAITING_BYTES:
+            raise Unreachable(f"{len(self._waiting)} inferences are waiting at the controller already: try again soon")
+        call_id, started = secrets.token_hex(16), time.monotonic()
+        call = self._waiting[call_id] = _Waiting(device_id, frame)
+        try:
+            while not call.answer.done():
+                limit_s = ANSWER_S if call.picked_up else PICK_UP_S
+                if time.monotonic() - started > limit_s:
+                    raise Unreachable(f'device "{device_name}" did not answer in {limit_s:g} s: see `edgeward devices`')
+                if not call.picked_up:
+                    self._publish(topics.down(device_id, topics.Down.CALL), encode(Call(id=call_id, workload=workload)))
+                await asyncio.wait([call.answer], timeout=RING_EVERY_S)
+        finally:
+            del self._waiting[call_id]
+        answer = call.answer.result()
+        if isinstance(answer, EdgewardError):
+            raise answer
+        return answer
+
+    def pick_up(self, device_id: str, call_id: str) -> bytes:
+        call = self._find(device_id, call_id)
+        call.picked_up = True
+        return call.frame
+
+    def answer(self, device_id: str, call_id: str, answer: bytes | EdgewardError) -> None:
+        self._find(device_id, call_id).answer.set_result(answer)
+
+    def _find(self, device_id: str, call_id: str) -> _Waiting:
+        call = self._waiting.get(call_id)
+        if call is None or call.device_id != device_id or call.answer.done():
+            raise NotFound("no such call waits for this device")
+        return call

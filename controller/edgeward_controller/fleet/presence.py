@@ -1,0 +1,66 @@
+"""Heartbeats, wills and silence."""
+
+from sqlalchemy import func, select
+
+from edgeward_controller.fleet.desired import needs_renewal
+from edgeward_controller.fleet.sessions import Arrival, classify, remember
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import CLONE_WARNING_S
+from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow
+from edgeward_protocol.mqtt.desired import Position
+from edgeward_protocol.mqtt.reported import Heartbeat, Will
+
+
+def hear(change: Change, device: DeviceRow, heartbeat: Heartbeat) -> bool:
+    """Whether the message is the device's latest word, and not a late one."""
+    arrival = classify(device.sessions, heartbeat.session)
+    if arrival is Arrival.LATE:
+        return False
+    if arrival is Arrival.CLONE:
+        if change.now - (device.cloned_at or 0) > CLONE_WARNING_S:
+            change.record("clone", "two machines use this identity, as after copying an SD card", device=device)
+        device.cloned_at = change.now
+    if arrival is not Arrival.CURRENT:
+        device.sessions, device.revision = remember(device.sessions, heartbeat.session), None
+    device.last_seen, device.nonce = change.now, heartbeat.nonce
+    _set_online(change, device, True, "connected")
+    _check_ahead(change, device, heartbeat.position)
+    if heartbeat.position != Position(change.fleet.epoch, device.generation) or needs_renewal(device, change.now):
+        change.tell(device)
+    return True
+
+
+def take_heartbeat(change: Change, device: DeviceRow, heartbeat: Heartbeat) -> None:
+    if hear(change, device, heartbeat) and (heartbeat.revision != device.revision or device.identity is None):
+        change.tell(device, report=True)
+
+
+def take_will(change: Change, device: DeviceRow, will: Will) -> None:
+    if classify(device.sessions, will.session) is Arrival.CURRENT:
+        _set_online(change, device, False, "its connection ended")
+
+
+def sweep_silent(change: Change) -> None:
+    online = change.db.execute(select(DeviceRow.id, DeviceRow.last_seen, DeviceRow.intervals).filter_by(online=True))
+    for device_id, last_seen, intervals in online.all():
+        if change.now - (last_seen or 0) > intervals.offline_s:
+            _set_online(change, change.db.get_one(DeviceRow, device_id), False, f"silent for {intervals.offline_s:g} s")
+
+
+def _set_online(change: Change, device: DeviceRow, online: bool, cause: str) -> None:
+    if device.online != online:
+        device.online = online
+        change.moves_rollouts = True
+        change.record("online" if online else "offline", cause, device=device)
+
+
+def _check_ahead(change: Change, device: DeviceRow, position: Position) -> None:
+    """A device that was told more than this inventory knows keeps its workloads until an operator decides."""
+    restored, device.restored_generation = device.restored_generation, None
+    if position.generation > (device.generation if restored is None else restored):
+        # With no restore on record, someone put back an old copy of the folder.
+        newest = change.db.scalar(select(func.max(DeploymentRow.id))) or 0
+        device.withheld_through = newest if restored is None else change.fleet.restored_deployment
+        device.generation = max(device.generation, position.generation)
+        change.new_generation(device)
+        change.record("restore", "is ahead of the inventory, and keeps what it runs", device=device)

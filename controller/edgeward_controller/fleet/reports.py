@@ -1,0 +1,53 @@
+"""Stores what a device says that it is and runs."""
+
+from edgeward_controller.fleet.presence import hear
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import free_name
+from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
+from edgeward_controller.rollouts.targets import converge, workload_of
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.reported import FAILED_STATES, Identity, Report, State, WorkloadReport
+from edgeward_protocol.names import check_device_name
+
+REMEMBERED_OUTCOMES = 200
+
+
+def take_report(change: Change, device: DeviceRow, report: Report) -> None:
+    if not hear(change, device, report) or report.revision < (device.revision or 0):
+        return
+    if report.identity:
+        _take_identity(change, device, report.identity)
+    elif device.revision is None:
+        change.tell(device, report=True)
+    device.revision = report.revision
+    reported = {workload.name: workload for workload in report.workloads}
+    for name in reported.keys() | {workload.name for workload in device.workloads}:
+        _take_workload(change, workload_of(change, device, name), reported.get(name))
+
+
+def _take_identity(change: Change, device: DeviceRow, identity: Identity) -> None:
+    if device.name == device.id:
+        try:
+            device.name = free_name(change.db, check_device_name(identity.name))
+        except BadInput as error:
+            change.record("enrol", f"keeps its id as its name: {error}", device=device)
+    if identity != device.identity:
+        device.identity = identity
+        converge(change, [device])
+
+
+def _take_workload(change: Change, workload: WorkloadRow, report: WorkloadReport | None) -> None:
+    if report == workload.report:
+        return
+    workload.report = report
+    change.moves_rollouts = True
+    if report is None:
+        return
+    outcomes = dict(workload.outcomes)
+    if report.manifest and report.state == State.ROLLED_BACK:
+        outcomes[report.manifest] = False
+    elif report.manifest and report.state in FAILED_STATES:
+        outcomes.setdefault(report.manifest, False)
+    if report.serving:
+        outcomes[report.serving.manifest] = True
+    workload.outcomes = dict(list(outcomes.items())[-REMEMBERED_OUTCOMES:])

@@ -1,0 +1,51 @@
+"""One transaction, and the messages that go out once it has been committed."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import Struct
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow
+from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
+
+
+@dataclass
+class Change:
+    db: Session
+    now: float
+    told: dict[DeviceRow, bool] = field(default_factory=dict)
+    """Who gets its desired state, and whether it is asked for a report."""
+    messages: list[tuple[str, Struct]] = field(default_factory=list)
+    moves_rollouts: bool = False
+
+    @cached_property
+    def fleet(self) -> FleetRow:
+        return self.db.scalars(select(FleetRow)).one()
+
+    def tell(self, device: DeviceRow, *, report: bool = False) -> None:
+        self.told[device] = report or self.told.get(device, False)
+
+    def new_generation(self, device: DeviceRow) -> None:
+        device.generation += 1
+        self.tell(device)
+
+    def record(
+        self,
+        kind: str,
+        message: str,
+        *,
+        device: DeviceRow | None = None,
+        workload: str | None = None,
+        time: float | None = None,
+    ) -> None:
+        self.db.add(
+            EventRow(
+                time=time or self.now,
+                device=device,
+                workload=workload,
+                kind=kind,
+                message=message[:MAX_REASON_CHARACTERS],
+            )
+        )

@@ -1,0 +1,26 @@
+"""Columns that hold typed objects."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Dialect, Text, TypeDecorator
+
+from edgeward_protocol.wire import encode
+
+
+class Json(TypeDecorator[Any]):
+    """A value of `kind`, stored as JSON text. To change one, assign a new value."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+        self._decode = msgspec.json.Decoder(kind).decode
+
+    def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
+        return None if value is None else encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._decode(value)

@@ -1,0 +1,216 @@
+"""The tables. A change here needs a migration; a test compares the two. Times are the controller's, in Unix seconds."""
+
+from typing import Any, ClassVar
+
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from edgeward_controller.inventory.columns import Json
+from edgeward_controller.rollouts.health import Health
+from edgeward_protocol.api.deployments import Policy
+from edgeward_protocol.capabilities import Capabilities, Readings
+from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals
+from edgeward_protocol.mqtt.records import Sample
+from edgeward_protocol.mqtt.reported import Identity, Session, WorkloadReport
+from edgeward_protocol.selectors import Facts, device_facts
+from edgeward_protocol.trust import Envelope
+
+
+class Row(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {float: Double}
+    # SQLite can alter a constraint only if it has a name.
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(column_0_label)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+
+
+class FleetRow(Row):
+    """There is one."""
+
+    __tablename__ = "fleet"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    epoch: Mapped[int] = mapped_column(BigInteger, default=1)
+    secret: Mapped[bytes]
+    endpoints: Mapped[Endpoints] = mapped_column(Json(Endpoints), default=Endpoints())
+    trust_version: Mapped[int] = mapped_column(default=1)
+    restored_deployment: Mapped[int] = mapped_column(default=0)
+    """The newest in the backup that this inventory was last restored from."""
+
+
+class TrustRow(Row):
+    __tablename__ = "trust_documents"
+
+    version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    envelope: Mapped[Envelope] = mapped_column(Json(Envelope))
+
+
+class TokenRow(Row):
+    __tablename__ = "tokens"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    """Of the secret, which is not kept."""
+    name: Mapped[str]
+    role: Mapped[str]
+    uses_left: Mapped[int | None]
+    expires: Mapped[float | None]
+
+
+class DeviceRow(Row):
+    __tablename__ = "devices"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    public_key: Mapped[bytes | None] = mapped_column(unique=True)
+    certificate_expires: Mapped[float] = mapped_column(default=0.0)
+    labels: Mapped[dict[str, str]] = mapped_column(Json(dict[str, str]), default=dict)
+    identity: Mapped[Identity | None] = mapped_column(Json(Identity))
+    intervals: Mapped[Intervals] = mapped_column(Json(Intervals), default=Intervals())
+    readings: Mapped[Readings] = mapped_column(Json(Readings), default=Readings())
+
+    generation: Mapped[int] = mapped_column(BigInteger, default=1)
+    """Counts on across epochs."""
+    restored_generation: Mapped[int | None] = mapped_column(BigInteger)
+    """What the backup held, until the device has been heard."""
+    withheld_through: Mapped[int] = mapped_column(default=0)
+    """The device is ahead of a backup: deployments up to this one are not sent to it."""
+
+    online: Mapped[bool] = mapped_column(default=False)
+    last_seen: Mapped[float | None]
+    sessions: Mapped[tuple[Session, ...]] = mapped_column(Json(tuple[Session, ...]), default=())
+    """The last connection of each of its last few runs, the current one first."""
+    cloned_at: Mapped[float | None]
+    nonce: Mapped[str] = mapped_column(default="")
+    revision: Mapped[int | None] = mapped_column(BigInteger)
+
+    workloads: Mapped[list["WorkloadRow"]] = relationship(back_populates="device", lazy="selectin")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.identity.capabilities if self.identity else Capabilities()
+
+    @property
+    def facts(self) -> Facts:
+        return device_facts(self.id, self.name, self.online, self.labels, self.capabilities)
+
+    def workload(self, name: str) -> "WorkloadRow | None":
+        return next((workload for workload in self.workloads if workload.name == name), None)
+
+
+class BundleRow(Row):
+    __tablename__ = "bundles"
+    __table_args__ = (UniqueConstraint("name", "version"),)
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    version: Mapped[str]
+    envelope: Mapped[Envelope] = mapped_column(Json(Envelope))
+    pushed_by: Mapped[str]
+    pushed_at: Mapped[float]
+
+
+class BundleBlobRow(Row):
+    __tablename__ = "bundle_blobs"
+
+    bundle: Mapped[str] = mapped_column(ForeignKey("bundles.digest"), primary_key=True)
+    blob: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class DeploymentRow(Row):
+    __tablename__ = "deployments"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True)
+    action: Mapped[str]
+    manifest: Mapped[str | None] = mapped_column(ForeignKey("bundles.digest"))
+    selector: Mapped[str]
+    policy: Mapped[Policy] = mapped_column(Json(Policy), default=Policy())
+    by: Mapped[str]
+    time: Mapped[float]
+
+    state: Mapped[str] = mapped_column(index=True)
+    reason: Mapped[str] = mapped_column(default="")
+    wave: Mapped[int] = mapped_column(default=1)
+    waves: Mapped[int] = mapped_column(default=1)
+    soak_started: Mapped[float | None]
+
+
+class WorkloadRow(Row):
+    """One name on one device: what it should come to run, what it was told, and what it said."""
+
+    __tablename__ = "workloads"
+
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+    deployment_id: Mapped[int | None] = mapped_column(ForeignKey("deployments.id"), index=True)
+    target: Mapped[str | None] = mapped_column(ForeignKey("bundles.digest"))
+    """None if the deployment removes the workload."""
+    fallback: Mapped[str | None]
+    """Where the device returns to if the rollout is halted."""
+    pin: Mapped[str | None] = mapped_column(ForeignKey("bundles.digest"))
+    wave: Mapped[int] = mapped_column(default=1)
+    released: Mapped[bool] = mapped_column(default=False)
+    health: Mapped[Health] = mapped_column(Json(Health), default=Health())
+
+    desired: Mapped[DesiredWorkload | None] = mapped_column(Json(DesiredWorkload))
+    report: Mapped[WorkloadReport | None] = mapped_column(Json(WorkloadReport))
+    outcomes: Mapped[dict[str, bool]] = mapped_column(Json(dict[str, bool]), default=dict)
+    """By manifest: whether it ever served here. One that only failed is False."""
+
+    device: Mapped[DeviceRow] = relationship(back_populates="workloads")
+    deployment: Mapped[DeploymentRow | None] = relationship()
+
+    @property
+    def serving(self) -> str | None:
+        return self.report.serving.manifest if self.report and self.report.serving else None
+
+    @property
+    def answer(self) -> WorkloadReport | None:
+        """The report, if it is about what the device was last told."""
+        desired, report = self.desired, self.report
+        if desired and report and (desired.manifest, desired.attempt) == (report.manifest, report.attempt):
+            return report
+        return None
+
+    @property
+    def withheld(self) -> bool:
+        return self.deployment_id is not None and self.deployment_id <= self.device.withheld_through
+
+
+class StreamRow(Row):
+    """How far one stream of a device's spooled records is stored."""
+
+    __tablename__ = "streams"
+
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    stream: Mapped[str] = mapped_column(primary_key=True)
+    sequence: Mapped[int] = mapped_column(BigInteger)
+
+
+class SampleRow(Row):
+    __tablename__ = "samples"
+    __table_args__ = (Index("ix_samples_device_time", "device_id", "time"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"))
+    time: Mapped[float] = mapped_column(index=True)
+    sample: Mapped[Sample] = mapped_column(Json(Sample))
+
+
+class EventRow(Row):
+    __tablename__ = "events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[float] = mapped_column(index=True)
+    device_id: Mapped[str | None] = mapped_column(ForeignKey("devices.id"), index=True)
+    workload: Mapped[str | None]
+    kind: Mapped[str]
+    message: Mapped[str]
+
+    device: Mapped[DeviceRow | None] = relationship(lazy="joined")

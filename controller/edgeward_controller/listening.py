@@ -1,0 +1,59 @@
+"""The two ports, and the addresses under which others reach them."""
+
+import errno
+import ipaddress
+import socket
+from dataclasses import dataclass
+
+from edgeward_protocol.addresses import join_address, split_address
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.desired import Endpoints
+
+
+@dataclass(frozen=True)
+class Listeners:
+    api: socket.socket
+    mqtt: socket.socket
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.api.getsockname()[0]).is_loopback
+
+    def endpoints(self, advertised: tuple[str, ...]) -> Endpoints:
+        """An advertised `HOST:PORT` gives the API's port as seen from outside, as behind a port forward."""
+        host, api_port = self.api.getsockname()[:2]
+        unspecified = ipaddress.ip_address(host).is_unspecified
+        places = [_place(one, api_port) for one in advertised] or [
+            (socket.gethostname() if unspecified else host, api_port)
+        ]
+        return Endpoints(
+            api=tuple(join_address(*place) for place in places),
+            mqtt=tuple(join_address(name, self.mqtt.getsockname()[1]) for name, _ in places),
+        )
+
+
+def local_address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return join_address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+
+
+def listen(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(
+                f"port {port} on {host} is in use: stop what listens there, or choose another with {flag}"
+            ) from None
+        raise BadInput(
+            f"cannot listen on {join_address(host, port)} ({error.strerror}): check --host and {flag}"
+        ) from None
+    # Accepted sockets inherit this. asyncio sets it only on those whose listener named its protocol.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _place(advertised: str, port: int) -> tuple[str, int]:
+    bare_ipv6 = advertised.count(":") > 1 and "[" not in advertised and "/" not in advertised
+    return split_address(f"[{advertised}]" if bare_ipv6 else advertised, port)

@@ -1,0 +1,135 @@
+"""What operators do: deploy, roll back, remove and steer."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.bundles import find_bundle, manifest_of
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import require_devices
+from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow
+from edgeward_controller.rollouts.engine import advance, members_of, set_state
+from edgeward_controller.rollouts.fitting import candidate
+from edgeward_controller.rollouts.orders import cancel_older_work
+from edgeward_controller.rollouts.targets import History, aim
+from edgeward_controller.rollouts.waves import plan_waves, wave_ends
+from edgeward_controller.rollouts.windows import parse_window
+from edgeward_protocol.api.deployments import Action, DeployRequest, Policy, RollbackRequest, RolloutState
+from edgeward_protocol.errors import BadInput, Conflict, NotFound, TooLarge
+from edgeward_protocol.mqtt.reported import MAX_WORKLOADS
+from edgeward_protocol.selectors import parse_selector
+
+_STEERING = {
+    "pause": (RolloutState.PAUSED, (RolloutState.ROLLING,)),
+    "resume": (RolloutState.ROLLING, (RolloutState.PAUSED,)),
+    "abort": (RolloutState.ABORTED, (RolloutState.ROLLING, RolloutState.PAUSED)),
+}
+
+
+def full_policy(history: History, given: Policy, *, inherit: bool) -> Policy:
+    before = [one.policy for one in history.deployments if inherit and one.action == Action.DEPLOY]
+    said = {key: value for key, value in structs.asdict(given).items() if value is not None}
+    policy = structs.replace(before[-1] if before else Policy(), **said)
+    if policy.window:
+        parse_window(policy.window)
+    wave_ends(policy.waves, 1)
+    return policy
+
+
+def deployment_devices(db: Session, selector: str) -> list[DeviceRow]:
+    if any(term.key == "online" for term in parse_selector(selector).terms):
+        raise BadInput(
+            f'selector "{selector}": a deployment lasts, so it cannot depend on "online". '
+            "Leave that out: offline devices catch up"
+        )
+    return require_devices(db, selector)
+
+
+def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
+    bundle = find_bundle(change.db, request.name, request.version)
+    devices = deployment_devices(change.db, request.selector)
+    for device in devices:
+        others = [row for row in device.workloads if row.name != request.name and (row.target or row.report)]
+        if len(others) >= MAX_WORKLOADS:
+            raise TooLarge(f'device "{device.name}" has {MAX_WORKLOADS} workloads, which is the limit: remove one')
+    history = History(change.db, request.name)
+    policy = full_policy(history, request.policy, inherit=request.inherit)
+    waves = plan_waves([candidate(manifest_of(bundle), device) for device in devices], policy.waves)
+    deployment = _append(change, history, Action.DEPLOY, bundle, request.selector, by, policy)
+    deployment.waves = max(waves.values())
+    workloads = [aim(change, history, device, deployment, waves[device.id]) for device in devices]
+    advance(change, deployment)
+    for workload in workloads:
+        if not (workload.released or workload.pin):
+            cancel_older_work(change, workload)
+    return deployment
+
+
+def roll_back(change: Change, name: str, request: RollbackRequest, by: str) -> DeploymentRow:
+    history = History.required(change.db, name)
+    bundle = None if request.version is None else find_bundle(change.db, name, request.version)
+    devices = _holders(change, history, request.selector)
+    if bundle is None and not any(history.targets(device)[1] for device in devices):
+        raise Conflict(f'"{name}" has no earlier version that served, so there is nothing to roll back to')
+    last = full_policy(history, Policy(), inherit=True)
+    policy = Policy(autotune=last.autotune, max_rate=last.max_rate)
+    deployment = _append(change, history, Action.ROLLBACK, bundle, request.selector, by, policy)
+    for device in devices:
+        aim(change, history, device, deployment, 1)
+    return deployment
+
+
+def remove(change: Change, name: str, selector: str, by: str) -> DeploymentRow:
+    history = History.required(change.db, name)
+    devices = [device for device in deployment_devices(change.db, selector) if device.workload(name)]
+    if not devices:
+        raise NotFound(f'no device that "{selector}" matches has "{name}"')
+    deployment = _append(change, history, Action.REMOVE, None, selector, by, Policy())
+    for device in devices:
+        aim(change, history, device, deployment, 1)
+    return deployment
+
+
+def steer(change: Change, name: str, action: str, by: str) -> None:
+    """Steers every rollout of the name that still has devices."""
+    state, allowed = _STEERING[action]
+    history = History.required(change.db, name)
+    live = [one for one in history.deployments if members_of(change.db, one)]
+    if not any(one.state in (state, *allowed) for one in live):
+        raise Conflict(
+            f'the rollout of "{name}" is {history.deployments[-1].state}, so there is nothing to {action}: '
+            f"deploy again, or use `edgeward rollback {name}`"
+        )
+    for deployment in live:
+        if deployment.state in allowed:
+            set_state(change, deployment, state, f"by {by}")
+            advance(change, deployment)
+
+
+def _holders(change: Change, history: History, selector: str) -> Sequence[DeviceRow]:
+    devices = [device for device in deployment_devices(change.db, selector) if history.targets(device)[0]]
+    if not devices:
+        raise NotFound(f'"{history.name}" is deployed to no device that "{selector}" matches')
+    return devices
+
+
+def _append(
+    change: Change, history: History, action: Action, bundle: BundleRow | None, selector: str, by: str, policy: Policy
+) -> DeploymentRow:
+    deployment = DeploymentRow(
+        name=history.name,
+        action=action.value,
+        manifest=bundle.digest if bundle else None,
+        selector=selector,
+        policy=policy,
+        by=by,
+        time=change.now,
+        state=(RolloutState.ROLLING if action is Action.DEPLOY else RolloutState.DONE).value,
+    )
+    change.db.add(deployment)
+    change.db.flush()
+    history.deployments.append(deployment)
+    what = f"{history.name}:{bundle.version}" if bundle else history.name
+    change.record(action.value, f"{by}: {action.value} {what} on {selector}", workload=history.name)
+    return deployment

@@ -1,0 +1,111 @@
+"""Carries out the steps that `gates.next_step` decides."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, joinedload
+
+from edgeward_bundles.manifest import Manifest
+from edgeward_controller.inventory.bundles import manifest_of
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow, WorkloadRow
+from edgeward_controller.rollouts.fitting import candidate
+from edgeward_controller.rollouts.gates import Member, Phase, Progress, next_step
+from edgeward_controller.rollouts.health import complaint
+from edgeward_controller.rollouts.orders import release, undo
+from edgeward_controller.rollouts.windows import parse_window
+from edgeward_protocol.api.deployments import Action, Policy, RolloutState
+from edgeward_protocol.mqtt.reported import State
+
+log = logging.getLogger(__name__)
+
+_PHASES: dict[str, Phase] = {
+    State.PENDING: Phase.DOWNLOADING,
+    State.DOWNLOADING: Phase.DOWNLOADING,
+    State.PROVING: Phase.PROVING,
+    State.REJECTED: Phase.FAILED,
+    State.ROLLED_BACK: Phase.FAILED,
+}
+
+
+def members_of(db: Session, deployment: DeploymentRow) -> Sequence[WorkloadRow]:
+    query = select(WorkloadRow).filter_by(deployment_id=deployment.id).options(joinedload(WorkloadRow.device))
+    return db.scalars(query).all()
+
+
+def advance_all(change: Change) -> None:
+    """Rollouts under way, and finished ones that a device has come back to."""
+    catching_up = (
+        select(WorkloadRow.deployment_id)
+        .join(DeviceRow)
+        .where(DeviceRow.online, ~WorkloadRow.released, WorkloadRow.pin.is_(None))
+    )
+    under_way = DeploymentRow.state.in_([RolloutState.ROLLING.value, RolloutState.PAUSED.value])
+    finished = (DeploymentRow.state == RolloutState.DONE.value) & DeploymentRow.id.in_(catching_up)
+    for deployment in change.db.scalars(
+        select(DeploymentRow).filter_by(action=Action.DEPLOY.value).where(under_way | finished)
+    ).all():
+        advance(change, deployment)
+
+
+def advance(change: Change, deployment: DeploymentRow) -> None:
+    workloads = {workload.device_id: workload for workload in members_of(change.db, deployment)}
+    if not workloads:
+        deployment.state, deployment.reason = RolloutState.DONE.value, "newer deployments took its devices"
+        deployment.wave = deployment.waves
+        return
+    policy = deployment.policy
+    manifest = manifest_of(change.db.get_one(BundleRow, deployment.manifest))
+    before = Progress(RolloutState(deployment.state), deployment.wave, deployment.waves, deployment.soak_started)
+    step = next_step(
+        before if before.state is not RolloutState.PAUSED else replace(before, reason=deployment.reason),
+        [_member(workload, manifest, policy) for workload in workloads.values()],
+        policy,
+        now=change.now,
+        window_open=not policy.window or parse_window(policy.window).is_open(change.now),
+    )
+    after = step.progress
+    deployment.wave, deployment.soak_started, deployment.reason = after.wave, after.soak_started, after.reason
+    for device_id in step.release:
+        workloads[device_id].wave = min(workloads[device_id].wave, after.wave)
+        release(change, workloads[device_id], policy)
+    if after.wave > before.wave:
+        change.record(
+            "wave", f"{manifest.version}: wave {after.wave} of {after.waves} starts", workload=deployment.name
+        )
+    if after.state is not before.state:
+        set_state(change, deployment, after.state, after.reason)
+
+
+def set_state(change: Change, deployment: DeploymentRow, state: RolloutState, reason: str) -> None:
+    deployment.state, deployment.reason = state.value, reason
+    message = f"deployment {deployment.id} is {state.value}" + (f": {reason}" if reason else "")
+    change.record("rollout", message, workload=deployment.name)
+    log.info("%s: %s", deployment.name, message)
+    if state in (RolloutState.HALTED, RolloutState.ABORTED):
+        for workload in members_of(change.db, deployment):
+            undo(change, workload)
+
+
+def _member(workload: WorkloadRow, manifest: Manifest, policy: Policy) -> Member:
+    device = workload.device
+    phase, reason = _phase(workload, policy)
+    hardware = candidate(manifest, device).hardware
+    return Member(device.id, hardware, workload.wave, device.online, phase, f"{device.name}: {reason}")
+
+
+def _phase(workload: WorkloadRow, policy: Policy) -> tuple[Phase, str]:
+    if workload.pin or workload.withheld:
+        return Phase.ASIDE, ""
+    if not workload.released:
+        return Phase.WAITING, ""
+    if (answer := workload.answer) is None:
+        installed_by_hand = workload.report is not None and workload.report.installed
+        return Phase.ASIDE if installed_by_hand else Phase.DOWNLOADING, ""
+    if answer.state != State.RUNNING:
+        return Phase.ASIDE if answer.held else _PHASES.get(answer.state, Phase.ASIDE), answer.reason
+    if reason := complaint(workload.health, policy):
+        return Phase.FAILED, reason
+    return Phase.HEALTHY if workload.health.samples else Phase.UNWATCHED, ""

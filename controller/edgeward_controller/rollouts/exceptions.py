@@ -1,0 +1,57 @@
+"""Single devices that are to be treated apart: pins, and overridden holds."""
+
+from msgspec import structs
+
+from edgeward_controller.inventory.bundles import find_bundle
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import require_devices
+from edgeward_controller.inventory.tables import BundleRow, WorkloadRow
+from edgeward_controller.rollouts.orders import order
+from edgeward_controller.rollouts.targets import History, aim
+from edgeward_protocol.api.deployments import PinRequest
+from edgeward_protocol.errors import Conflict, NotFound
+
+
+def pin(change: Change, name: str, request: PinRequest, by: str) -> None:
+    history = History.required(change.db, name)
+    for workload in _workloads(change, name, request.selector):
+        device = workload.device
+        if request.pinned:
+            bundle = _pinned_bundle(change, workload, request.version)
+            workload.pin, workload.released = bundle.digest, False
+            order(change, workload, bundle.digest)
+            change.record("pin", f"{by}: pinned to {bundle.version}", device=device, workload=name)
+        elif workload.pin:
+            workload.pin = None
+            if workload.deployment:
+                aim(change, history, device, workload.deployment, workload.wave)
+            change.record("pin", f"{by}: unpinned", device=device, workload=name)
+    change.moves_rollouts = True
+
+
+def override_holds(change: Change, name: str, selector: str, by: str) -> None:
+    """For the update under way only: the next one is held again."""
+    History.required(change.db, name)
+    held = [workload for workload in _workloads(change, name, selector) if workload.answer and workload.answer.held]
+    if not held:
+        raise Conflict(f'no device that "{selector}" matches is holding back "{name}": see `edgeward status {name}`')
+    for workload in held:
+        assert workload.desired is not None
+        workload.desired = structs.replace(workload.desired, override_hold=True)
+        change.new_generation(workload.device)
+        change.record("hold", f"{by}: overrode the hold", device=workload.device, workload=name)
+
+
+def _workloads(change: Change, name: str, selector: str) -> list[WorkloadRow]:
+    workloads = [workload for device in require_devices(change.db, selector) if (workload := device.workload(name))]
+    if not workloads:
+        raise NotFound(f'"{name}" is deployed to no device that "{selector}" matches')
+    return workloads
+
+
+def _pinned_bundle(change: Change, workload: WorkloadRow, version: str | None) -> BundleRow:
+    if version is not None:
+        return find_bundle(change.db, workload.name, version)
+    if workload.serving and (bundle := change.db.get(BundleRow, workload.serving)):
+        return bundle
+    raise Conflict(f'device "{workload.device.name}" serves no pushed version of "{workload.name}": give --version')

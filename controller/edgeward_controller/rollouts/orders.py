@@ -1,0 +1,62 @@
+"""Changes what one device is told to run. Every change is a new generation."""
+
+import secrets
+
+from edgeward_controller.inventory.bundles import manifest_of
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.tables import BundleRow, WorkloadRow
+from edgeward_controller.rollouts.health import Health
+from edgeward_protocol.api.deployments import Policy
+from edgeward_protocol.features import SHADOW
+from edgeward_protocol.mqtt.desired import DesiredWorkload, ShadowPolicy
+from edgeward_protocol.mqtt.reported import FAILED_STATES, State
+
+
+def order(change: Change, workload: WorkloadRow, manifest: str | None, policy: Policy | None = None) -> None:
+    """Starts a new attempt at `manifest`; None removes the workload."""
+    # Random, so that an inventory restored from a backup cannot repeat an attempt.
+    attempt = secrets.randbits(48)
+    if manifest is None:
+        workload.desired = DesiredWorkload(name=workload.name, attempt=attempt, remove=True)
+    else:
+        policy = policy or Policy()
+        # A device may serve a manifest that only it knows: one installed by hand, or pushed after a backup.
+        bundle = change.db.get(BundleRow, manifest)
+        workload.desired = DesiredWorkload(
+            name=workload.name,
+            manifest=manifest,
+            attempt=attempt,
+            requires=(*(manifest_of(bundle).requires if bundle else ()), *([SHADOW] if policy.shadow else [])),
+            autotune=policy.autotune is not False,
+            shadow=(policy.shadow_policy or ShadowPolicy()) if policy.shadow else None,
+            max_rate=policy.max_rate,
+        )
+    change.new_generation(workload.device)
+
+
+def release(change: Change, workload: WorkloadRow, policy: Policy) -> None:
+    workload.released = True
+    workload.health = Health()
+    if workload.serving:
+        workload.fallback = workload.serving
+    order(change, workload, workload.target, policy)
+
+
+def cancel_older_work(change: Change, workload: WorkloadRow) -> None:
+    """For a device whose wave is yet to come: it stays with what it serves."""
+    answer = workload.answer
+    if (
+        workload.desired
+        and not workload.desired.remove
+        and not (answer and answer.state in (State.RUNNING, *FAILED_STATES))
+    ):
+        order(change, workload, workload.serving or workload.fallback)
+
+
+def undo(change: Change, workload: WorkloadRow) -> None:
+    """After a halt or an abort. A device with nothing to return to keeps what it serves."""
+    answer = workload.answer
+    if workload.pin or not workload.released or (answer and answer.state in FAILED_STATES):
+        return
+    if workload.fallback or not workload.serving:
+        order(change, workload, workload.fallback)

@@ -1,0 +1,46 @@
+"""Divides a deployment's devices into waves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.quantities import parse_share
+
+AT_ONCE = 10
+DEFAULT_WAVES = "1,10%,100%"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    id: str
+    hardware: str | None
+    """Equal for devices that would run the same variants on the same silicon; None if none fits."""
+    online: bool
+
+
+def wave_ends(waves: str | None, total: int) -> list[int]:
+    """How many devices have the release after each wave. The last wave always takes the rest."""
+    if waves is None and total <= AT_ONCE:
+        return [total]
+    terms = (DEFAULT_WAVES if waves is None else waves).split(",")
+    try:
+        ends = [min(total, parse_share(term, total)) for term in terms]
+    except BadInput as error:
+        raise BadInput(f'waves "{waves}": {error}') from None
+    for percentages in (True, False):
+        sizes = [float(term.replace("%", "")) for term in terms if ("%" in term) == percentages]
+        if sizes != sorted(set(sizes)):
+            raise BadInput(
+                f'waves "{waves}" must grow: each says how many devices have it by then, as in {DEFAULT_WAVES}'
+            )
+    return sorted({*ends, total})
+
+
+def plan_waves(candidates: Sequence[Candidate], waves: str | None) -> dict[str, int]:
+    """Each device's wave, from 1. The first holds every kind of hardware, and devices that can answer now go first."""
+    # Ids are random, so their order is a fair shuffle that is the same in a dry run.
+    ordered = sorted(candidates, key=lambda one: (one.hardware is None, not one.online, one.id))
+    canaries = {one.hardware: one for one in reversed(ordered) if one.hardware is not None}
+    ordered.sort(key=lambda one: canaries.get(one.hardware or "") is not one)
+    ends = sorted({max(end, len(canaries)) for end in wave_ends(waves, len(ordered))})
+    return {one.id: 1 + sum(place >= end for end in ends) for place, one in enumerate(ordered)}

@@ -1,0 +1,1 @@
+"""`edgeward sim` and `edgeward demo`."""

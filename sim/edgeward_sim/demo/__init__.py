@@ -1,0 +1,1 @@
+"""A controller, a simulated fleet and a real model, from one command."""

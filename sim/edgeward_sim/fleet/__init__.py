@@ -1,0 +1,1 @@
+"""Simulated machines under the real agent."""

@@ -1,0 +1,117 @@
+"""Simulated devices that enrol with a controller."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from edgeward import Client, Status
+from edgeward_protocol.errors import BadInput, Conflict
+from edgeward_sim.boards.catalogue import load_board
+from edgeward_sim.fleet.device import SimulatedDevice
+from edgeward_sim.fleet.load import LoadMeter
+from edgeward_sim.fleet.processes import wait_until
+from edgeward_system.durable import make_folder
+from edgeward_system.locks import exclusive
+
+MAX_DEVICES = 200
+"""Each is an agent and its workers."""
+STEP_S = 1.0
+
+
+class Fleet:
+    """Devices are kept in `folder`, so the same ones come back the next time."""
+
+    def __init__(self, client: Client, folder: Path) -> None:
+        self.client = client
+        self.folder = folder / client.whoami().fleet.partition(".")[0]
+        self._devices: list[SimulatedDevice] = []
+        self._locks = ExitStack()
+        self._stop = threading.Event()
+        self._clock = threading.Thread(target=self._pass_time, daemon=True)
+        self._clock.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add(self, kinds: Mapping[str, int], labels: Mapping[str, str] | None = None) -> list[SimulatedDevice]:
+        """Returns when they are online. A kind is a shipped board, or the path of a board file."""
+        boards = [(load_board(kind), number) for kind, number in kinds.items()]
+        if (total := len(self._devices) + sum(kinds.values())) > MAX_DEVICES:
+            raise BadInput(
+                f"{total} simulated devices are too many: each is a few processes, and the limit is {MAX_DEVICES}"
+            )
+        taken = {device.name for device in self.client.devices()}
+        added = []
+        for board, number in boards:
+            for _ in range(number):
+                name = self._claim_name(board.kind, taken)
+                added.append(SimulatedDevice(self.client, board, name, self.folder / name, labels or {}))
+        self._devices += added
+        new = sum(not device.state.is_enrolled for device in added)
+        token = self.client.create_token(uses=new, expires_s=3600).token if new else None
+        at_once = 2 * (os.cpu_count() or 1)
+        for start in range(0, len(added), at_once):
+            for device in added[start : start + at_once]:
+                device.power_on(token)
+            self.wait_online(*added[start : start + at_once])
+        if labels and added:
+            self.client.label(",".join(device.name for device in added), labels)
+        return added
+
+    def wait_online(self, *devices: SimulatedDevice) -> None:
+        def all_online() -> bool:
+            for device in devices:
+                assert device.agent is not None
+                device.agent.check_running(f'the agent of "{device.name}"')
+            online = {one.id for one in self.client.devices("online=true") if one.agent_version}
+            return all(device.state.is_enrolled and device.state.membership().id in online for device in devices)
+
+        wait_until(all_online, "the simulated devices to connect")
+
+    def devices(self, selector: str = "all") -> list[SimulatedDevice]:
+        names = {device.name for device in self.client.devices(selector)}
+        return [device for device in self._devices if device.name in names]
+
+    def deploy(self, source: str | os.PathLike[str], *, to: str = "all", **options: Any) -> Status:
+        """Waits, and raises if a device does not run it."""
+        return self.client.deploy(source, to=to, **{"wait": True, **options})
+
+    def close(self) -> None:
+        self._stop.set()
+        self._clock.join()
+        for device in self._devices:
+            if device.agent:
+                device.agent.ask_to_stop()
+        for device in self._devices:
+            device.shut_down()
+        self._locks.close()
+
+    def _claim_name(self, kind: str, taken: set[str]) -> str:
+        """Another simulator may be running on the same folder, and a real device may have the name."""
+        for number in count(1):
+            folder = self.folder / f"{kind}-{number}"
+            if folder.exists() or folder.name not in taken:
+                make_folder(folder)
+                try:
+                    self._locks.enter_context(exclusive(folder, ""))
+                except Conflict:
+                    continue
+                return folder.name
+        raise AssertionError
+
+    def _pass_time(self) -> None:
+        meter, last = LoadMeter(), time.monotonic()
+        while not self._stop.wait(STEP_S):
+            seconds, last = time.monotonic() - last, time.monotonic()
+            for device in list(self._devices):
+                with device.lock:
+                    if device.agent and device.is_on:
+                        device.machine.step(seconds, meter.share(device.agent.pid, seconds))

@@ -1,0 +1,37 @@
+"""A controller of the simulator's own, on loopback."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from edgeward import Client, EdgewardError
+from edgeward.home import Home
+from edgeward_sim.fleet.processes import Child, wait_until
+
+
+class LocalController:
+    def __init__(self, home: Path) -> None:
+        self.home = Home(home)
+        self.process: Child | None = None
+
+    def start(self, *flags: str) -> Client:
+        """The first start takes free ports; later ones take the same again, so that devices find it."""
+        first = not self.home.controller.inventory.exists()
+        arguments = ["serve", *(("--port", "0", "--mqtt-port", "0") if first else ()), *flags]
+        log = self.home.path / "controller.log"
+        log.unlink(missing_ok=True)
+        process = self.process = Child("edgeward", arguments, log, {"EDGEWARD_HOME": str(self.home.path)})
+
+        def answers() -> Client | None:
+            process.check_running("the controller")
+            with suppress(EdgewardError):
+                if b"is ready" in log.read_bytes():
+                    client = Client(home=self.home.path)
+                    client.whoami()
+                    return client
+            return None
+
+        return wait_until(answers, "the controller")
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.stop()

@@ -1,0 +1,43 @@
+"""A command line that imports a command only to run it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pkgutil import resolve_name
+
+import click
+
+from edgeward_protocol import __version__
+from edgeward_protocol.errors import suggest
+
+
+class LazyGroup(click.Group):
+    """`table` gives each name's `module:attribute` and its line in the help.
+
+    Entry points add to it. Their modules are imported for the help, so they keep heavy imports inside the command.
+    """
+
+    def __init__(self, table: Mapping[str, tuple[str, str]], *, help: str, entry_point_group: str = "") -> None:
+        super().__init__(help=help, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+        self._table, self._entry_point_group = table, entry_point_group
+        click.version_option(__version__)(self)
+
+    @cached_property
+    def _added(self) -> dict[str, str]:
+        from importlib.metadata import entry_points
+
+        return {entry.name: entry.value for entry in entry_points(group=self._entry_point_group)}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self._added, *self._table]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        place = self._table[cmd_name][0] if cmd_name in self._table else self._added.get(cmd_name)
+        if place is None:
+            raise click.UsageError(f'there is no command "{cmd_name}"{suggest(cmd_name, self.list_commands(ctx))}', ctx)
+        command: click.Command = resolve_name(place)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        added = [(name, self.get_command(ctx, name).get_short_help_str(90)) for name in self._added]
+        with formatter.section("Commands"):
+            formatter.write_dl([*added, *((name, summary) for name, (_, summary) in self._table.items())])

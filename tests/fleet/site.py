@@ -1,0 +1,67 @@
+"""A controller with its own home, and the commands as an operator would type them."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from edgeward import Policy
+from edgeward_sim.fleet.fleet import Fleet
+from edgeward_sim.fleet.local_controller import LocalController
+from edgeward_sim.fleet.processes import Child, wait_until
+
+QUICK = Policy(autotune=False)
+ONES = [[1.0, 1.0, 1.0, 1.0]]
+
+
+def until(condition, seconds=90):
+    return wait_until(condition, f"the condition at line {condition.__code__.co_firstlineno}", seconds)
+
+
+def run(module, *arguments, home=None, status=0, given=None, cwd=None, **variables):
+    """Checks the exit status, and that no traceback is shown. With --json, `.json` is the document."""
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("EDGEWARD_")}
+    environment |= variables | ({"EDGEWARD_HOME": str(home)} if home else {})
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    done = subprocess.run(
+        command, env=environment, input=given or "", capture_output=True, text=True, cwd=cwd, timeout=200
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    if "--json" in arguments:
+        done.json = json.loads(done.stdout)
+    return done
+
+
+class Site(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.home = folder, folder / "home"
+        self.controller = LocalController(self.home)
+        self.callback(lambda: self.controller.stop())
+        self.client = self.controller.start()
+        self.fleet = self.enter_context(Fleet(self.client, folder / "sim"))
+
+    def edgeward(self, *arguments, **options):
+        return run("edgeward", *arguments, **{"home": self.home, **options})
+
+    def start_agent(self, state, *arguments):
+        """On this very machine, with no simulator."""
+        agent = Child("edgeward_agent", ["run", "--state", state, *arguments], state.with_suffix(".log"), {})
+        self.callback(agent.stop)
+        return agent
+
+    def deploy(self, source, name, version=None, **options):
+        """Waits, and leaves out autotune unless a policy is given."""
+        return self.fleet.deploy(source, name=name, version=version, **{"policy": QUICK, **options})
+
+    def standing(self, name, device):
+        return next(one for one in self.client.status(name).devices if one.name == device)
+
+    def states(self, name):
+        return {one.name: (one.state, one.version) for one in self.client.status(name).devices}
+
+    def factor(self, device, name):
+        """Which `models.affine` really answers there."""
+        return float(self.client.infer(device, name, ONES).outputs["y"][0, 0])
