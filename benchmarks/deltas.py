@@ -1,7 +1,7 @@
 """Deltas beside zstd --patch-from, xdelta3 and bsdiff, on a ResNet-18 that is really fine-tuned.
 
 Needs those three programs, Linux, and PyTorch in this interpreter or the one that --torch-python names.
-Models and the other tools' sizes are kept in --cache, since they take most of an hour. Exits 1 on a missed target.
+Models and the other tools' sizes are kept in --cache, since they take half an hour. Exits 1 on a missed target.
 """
 
 import argparse
