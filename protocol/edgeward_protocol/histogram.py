@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -21,28 +21,29 @@ def bucket_of(milliseconds: float) -> int:
 
 
 class Histogram(Struct, frozen=True):
-    buckets: dict[Bucket, Count] = {}
+    buckets: tuple[tuple[Bucket, Count], ...] = ()
 
     @classmethod
-    def of(cls, milliseconds: Iterable[float]) -> "Histogram":
-        return cls(dict(Counter(map(bucket_of, milliseconds))))
+    def of(cls, counts: Mapping[int, int]) -> "Histogram":
+        return cls(tuple(sorted(counts.items())))
 
     @classmethod
     def merged(cls, histograms: Iterable["Histogram"]) -> "Histogram":
         total: Counter[int] = Counter()
         for histogram in histograms:
-            total.update(histogram.buckets)
-        return cls(dict(total))
+            for bucket, count in histogram.buckets:
+                total[bucket] += count
+        return cls.of(total)
 
     @property
     def count(self) -> int:
-        return sum(self.buckets.values())
+        return sum(count for _, count in self.buckets)
 
     def percentile_ms(self, percent: float) -> float | None:
         """By nearest rank; None when nothing was counted."""
         remaining = max(1, math.ceil(self.count * percent / 100))
-        for bucket in sorted(self.buckets):
-            remaining -= self.buckets[bucket]
+        for bucket, count in sorted(self.buckets):
+            remaining -= count
             if remaining <= 0:
                 return float(f"{2 ** (bucket / BUCKETS_PER_DOUBLING) / 1000:.4g}")
         return None

@@ -1,5 +1,6 @@
 import io
 
+import msgspec
 import numpy as np
 import onnxruntime
 import pytest
@@ -159,15 +160,15 @@ def test_telemetry_arrives_in_the_inventory(site, tmp_path):
         site.factor("ryzen-1", "gate")
 
     def counted():
-        (metrics,) = site.client.metrics()
-        return any(one.inferences == 25 and one.memory_bytes for one in metrics.workloads)
+        (metrics,) = msgspec.to_builtins(site.client.metrics())
+        calls = sum(one["inferences"] for one in metrics["workloads"] if one["memory_bytes"])
+        return calls == 25 and "cpu_percent" in metrics["readings"] and metrics
 
-    until(counted)
-    (metrics,) = site.edgeward("metrics", "--json").json
+    metrics = until(counted)
     (gate,) = metrics["workloads"]
     assert 0 < gate["p50_ms"] <= gate["p95_ms"] <= gate["p99_ms"]
     assert gate["per_second"] > 0
     assert metrics["simulated"]
     assert 20 < metrics["readings"]["temperature_c"] < 110
-    assert metrics["readings"].keys() >= {"cpu_percent", "memory_used_bytes"}
+    assert metrics["readings"]["memory_used_bytes"] > 0
     assert "ryzen-1 (simulated)" in site.edgeward("metrics").stdout

@@ -74,6 +74,8 @@ class Update:
             raise Incompatible(why_not(fits))
         winner, trials = self._choose(manifest, [fit for fit in fits if not fit.mismatches])
         assert winner.worker is not None
+        # A shadow or a hold may last for days, and power cuts then say nothing about the version.
+        self._count_start(0)
         notes = [self._shadow(winner)]
         if not self._tuning.interrupted:
             attempt.wait_out_hold()
@@ -148,7 +150,6 @@ class Update:
         if self._tuning.interrupted:
             return "no shadow, since the FPGA holds one design at a time"
         assert winner.worker is not None
-        self._count_start(0)
         check = shadow(self._attempt, self._server, winner.worker, policy)
         reason = "" if check.passed else check.detail
         winner.proof = replace(winner.proof, passed=check.passed, reason=reason, checks=(*winner.proof.checks, check))

@@ -44,7 +44,7 @@ class Tally:
             name=self.name,
             version=self._version,
             variant=self._variant,
-            latency=Histogram(dict(buckets)),
+            latency=Histogram.of(buckets),
             errors=errors,
             cpu_percent=busy,
             memory_bytes=last[1].memory_bytes if last else None,

@@ -93,6 +93,8 @@ class DevicePeer:
                 api=(host.access.working_api or host.state.now.endpoints.api[0],), mqtt=(dialled.address,)
             )
             host.state.change(lambda state: accept(state, desired, working))
+            if desired.position.epoch != before.epoch:
+                self.nonce = secrets.token_hex(8)
             if desired.intervals.keep_alive_s != dialled.keep_alive_s:
                 self.link.reconnect()
         if desired.report:

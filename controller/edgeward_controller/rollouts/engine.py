@@ -58,9 +58,9 @@ def advance(change: Change, deployment: DeploymentRow) -> None:
         return
     policy = deployment.policy
     manifest = manifest_of(change.db.get_one(BundleRow, deployment.manifest))
-    before = Progress(RolloutState(deployment.state), deployment.wave, deployment.waves, deployment.soak_started)
+    before = Progress(RolloutState(deployment.state), deployment.wave, deployment.waves, deployment.soak_started, deployment.reason)
     step = next_step(
-        before if before.state is not RolloutState.PAUSED else replace(before, reason=deployment.reason),
+        before,
         [_member(workload, manifest, policy) for workload in workloads.values()],
         policy,
         now=change.now,

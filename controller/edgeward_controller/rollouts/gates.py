@@ -62,6 +62,8 @@ def next_step(progress: Progress, members: Sequence[Member], policy: Policy, *, 
         before, progress = progress, _at_gate(progress, members, due, policy.soak_s or 0, now)
         if progress.wave > before.wave:
             return next_step(progress, members, policy, now=now, window_open=window_open)
+    else:
+        progress = replace(progress, reason="")
     if due and not window_open:
         return Step(replace(progress, reason=f"waits for the window {policy.window}"))
     downloading = sum(member.online and member.phase is Phase.DOWNLOADING for member in members)
