@@ -6,6 +6,7 @@ from pathlib import Path
 from edgeward_agent.probes.environment import SETTINGS, read_settings
 from edgeward_overlays.programming.kernel import ROOT_VARIABLE
 from edgeward_sim.boards.machine import Machine
+from edgeward_sim.vendors.accelerators.installing import install_accelerators
 from edgeward_sim.vendors.fpga.installing import install_fpga
 
 PACKAGES = "opt/simulator/python"
@@ -23,6 +24,7 @@ def install_vendors(machine: Machine, *, pynq_python: Path | None = None) -> Non
     search = os.pathsep.join(dict.fromkeys(filter(None, [str(root / PACKAGES), *inherited])))
     settings = own | {ROOT_VARIABLE: str(root), "PYTHONPATH": search}
     settings |= install_fpga(machine, PACKAGES, pynq_python)
+    install_accelerators(machine, PACKAGES)
     machine.write({SETTINGS: "".join(f"{name}={_quoted(value)}\n" for name, value in settings.items())})
 
 

@@ -1,0 +1,59 @@
+"""Faults of a DPU, GPU or NPU. Each is a flag file under /sys, so a reboot clears it."""
+
+import shutil
+import time
+from pathlib import Path
+
+from edgeward_agent.probes.machine import SIMULATOR_FOLDER
+from edgeward_agent.probes.tree import Tree
+from edgeward_sim.vendors.fpga.logic import loaded_logic
+
+_FLAGS = f"{SIMULATOR_FOLDER}/accelerator-faults"
+_LOOK_EVERY_S = 0.05
+
+
+def hang_accelerator(root: Path) -> None:
+    """No run returns until the fault is cleared."""
+    _set(root, "hang")
+
+
+def stick_dpu(root: Path) -> None:
+    """The DPU repeats one output for every input, until it is programmed again."""
+    _set(root, "stuck", str(loaded_logic(root).programmings))
+
+
+def fall_back_to_cpu(root: Path) -> None:
+    """In new sessions the provider is listed as active, and holds none of the graph."""
+    _set(root, "fall-back")
+
+
+def slow_compiles(root: Path, seconds: float) -> None:
+    """A provider takes this long for each model and shape that its cache lacks."""
+    _set(root, "compile-seconds", str(seconds))
+
+
+def clear_faults(root: Path) -> None:
+    shutil.rmtree(root / _FLAGS, ignore_errors=True)
+
+
+def wait_while_hung(root: Path) -> None:
+    while (root / _FLAGS / "hang").exists():
+        time.sleep(_LOOK_EVERY_S)
+
+
+def is_stuck(root: Path) -> bool:
+    since = Tree(root).line(f"{_FLAGS}/stuck")
+    return bool(since) and since == str(loaded_logic(root).programmings)
+
+
+def falls_back(root: Path) -> bool:
+    return (root / _FLAGS / "fall-back").exists()
+
+
+def compile_seconds(root: Path) -> float:
+    return float(Tree(root).line(f"{_FLAGS}/compile-seconds") or 0)
+
+
+def _set(root: Path, flag: str, value: str = "") -> None:
+    (root / _FLAGS).mkdir(parents=True, exist_ok=True)
+    (root / _FLAGS / flag).write_text(value, encoding="utf-8")

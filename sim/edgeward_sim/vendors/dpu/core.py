@@ -1,0 +1,55 @@
+"""The arithmetic of a simulated DPU: one item's integers in, and its integers out."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnxruntime as ort
+
+from edgeward_bundles.models.xmodel_file import Subgraph
+from edgeward_bundles.models.xmodel_graph import sizes_of
+from edgeward_bundles.ports import Port
+from edgeward_inference.dtypes import Array, Tensors
+from edgeward_inference.runtimes.onnx_limits import FATAL_ONLY
+from edgeward_inference.runtimes.vart.fixed_point import to_fixed, to_real
+from edgeward_inference.runtimes.vart.ports import to_caller, to_compiled
+from edgeward_sim.vendors.dpu.program import Program
+
+_NEAREST_TO_CERTAIN = 1e-7
+
+
+class Core:
+    def __init__(self, program: Program, subgraph: Subgraph) -> None:
+        options = ort.SessionOptions()
+        options.log_severity_level = FATAL_ONLY
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = ort.InferenceSession(program.model, options, ["CPUExecutionProvider"])
+        self._inputs, self._outputs, self._shapes = program.inputs, program.outputs, program.shapes
+        self._specs = {tensor.name: tensor for tensor in (*subgraph.inputs, *subgraph.outputs)}
+        self._for_zeros: Tensors | None = None
+
+    def compute(self, item: Mapping[str, Array]) -> Tensors:
+        """The unused places of a hardware batch hold zeros, whose answer is worked out only once."""
+        if any(array.any() for array in item.values()):
+            return self._compute(item)
+        self._for_zeros = self._for_zeros or self._compute(item)
+        return self._for_zeros
+
+    def _compute(self, item: Mapping[str, Array]) -> Tensors:
+        real = {name: to_real(array, self._specs[name].fix_point) for name, array in item.items()}
+        feed = {port.name: to_caller(real, port, self._shapes[port.name]) for port in self._inputs}
+        results = self._session.run([port.name for port in self._outputs], feed)
+        return {
+            name: to_fixed(values, self._specs[name].fix_point or 0, self._specs[name].dtype)
+            for port, result in zip(self._outputs, results, strict=True)
+            for name, values in self._split(result[0], port).items()
+        }
+
+    def _split(self, item: Array, port: Port) -> Tensors:
+        shapes = [sizes_of(self._specs[name]) for name in port.tensors]
+        cells = to_compiled(item, port, (-1, shapes[0][-1]))
+        if port.sigmoid_from is not None:
+            shares = np.clip(cells[:, port.sigmoid_from :], _NEAREST_TO_CERTAIN, 1 - _NEAREST_TO_CERTAIN)
+            cells[:, port.sigmoid_from :] = np.log(shares / (1 - shares))
+        parts = np.split(cells, np.cumsum([math.prod(shape[:-1]) for shape in shapes])[:-1])
+        return {name: part.reshape(shape) for name, part, shape in zip(port.tensors, parts, shapes, strict=True)}

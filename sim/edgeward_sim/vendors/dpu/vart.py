@@ -1,0 +1,84 @@
+"""The part of `vart` that an application calls (Vitis-AI, vart/runner/python/runner_py_module.cpp)."""
+
+import sys
+from collections.abc import Sequence
+
+from edgeward_bundles.models.xmodel_graph import sizes_of
+from edgeward_inference.dtypes import Array, Tensors
+from edgeward_protocol.serving.tensors import TensorSpec
+from edgeward_sim.boards.board import board_under
+from edgeward_sim.vendors.accelerators.activity import own_root, working
+from edgeward_sim.vendors.accelerators.faults import is_stuck
+from edgeward_sim.vendors.dpu import memory
+from edgeward_sim.vendors.dpu.core import Core
+from edgeward_sim.vendors.dpu.program import carried_by
+from edgeward_sim.vendors.dpu.xir import Subgraph, Tensor, abort
+from edgeward_sim.vendors.fpga.logic import loaded_dpu
+
+
+class Runner:
+    @staticmethod
+    def create_runner(subgraph: Subgraph, mode: str = "") -> "Runner":
+        return Runner(subgraph)
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._root, graph, read = own_root(), subgraph.graph, subgraph.read
+        if read is None or read.device != "DPU":
+            abort(f"{subgraph.get_name()} has no runner: it is no DPU subgraph")
+        if (dpu := loaded_dpu(self._root)) is None:
+            abort("no DPU is loaded")
+        if not memory.take(self._root, read.memory_bytes):
+            abort(f"cannot allocate {read.memory_bytes} bytes of CMA: {memory.free_bytes(self._root)} are free")
+        if (program := carried_by(graph.path)) is None:
+            from edgeward_sim.vendors.dpu.from_bundle import program_from_bundle
+
+            program = program_from_bundle(self._root, graph.path, graph.model, read)
+        print(f"simulated DPU: {read.name} runs as the ONNX model in int8, on this machine's CPU", file=sys.stderr)
+        self._fingerprint, self._batch, self._core = read.fingerprint, dpu.batch, Core(program, read)
+        # A real runner's order is its own, so a caller that counts on the file's must fail here too.
+        self._inputs, self._outputs = self._tensors(read.inputs[::-1]), self._tensors(read.outputs[::-1])
+        subgraphs = graph.model.dpu_subgraphs
+        whole = sum(each.operations for each in subgraphs)
+        share = read.operations / whole if whole else 1 / len(subgraphs)
+        # The model zoo's frames a second count every place of the batch.
+        self._seconds = board_under(self._root).speed.seconds(whole / 1e9) * share * dpu.batch
+        self._latest: list[Tensors] = []
+
+    def get_input_tensors(self) -> list[Tensor]:
+        return self._inputs
+
+    def get_output_tensors(self) -> list[Tensor]:
+        return self._outputs
+
+    def execute_async(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[int, int]:
+        """As on a real DPU, the work is done before this returns."""
+        self._check_fingerprint()
+        for buffer, tensor in zip((*inputs, *outputs), (*self._inputs, *self._outputs), strict=True):
+            if (list(buffer.shape), buffer.dtype.name, buffer.flags.carray) != (tensor.dims, tensor.dtype, True):
+                abort(f"the buffer of {tensor.name} is no writable {tensor.dtype} {tensor.dims}")
+        with working(self._root, self._seconds):
+            if not (self._latest and is_stuck(self._root)):
+                named = list(zip(self._inputs, inputs, strict=True))
+                self._latest = [
+                    self._core.compute({tensor.name: buffer[slot : slot + 1] for tensor, buffer in named})
+                    for slot in range(self._batch)
+                ]
+            for tensor, buffer in zip(self._outputs, outputs, strict=True):
+                for slot, item in enumerate(self._latest):
+                    if tensor.name in item:
+                        buffer[slot] = item[tensor.name][0]
+        return 1, 0
+
+    def wait(self, job: tuple[int, int]) -> int:
+        return 0
+
+    def _tensors(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
+        return [Tensor(spec.name, [self._batch, *sizes_of(spec)[1:]], spec.dtype, spec.fix_point) for spec in specs]
+
+    def _check_fingerprint(self) -> None:
+        """At a run, not before (dpu_runner_base_imp.cpp)."""
+        dpu = loaded_dpu(self._root)
+        if dpu is None:
+            abort("the DPU has been programmed away")
+        if self._fingerprint and self._fingerprint.value != int(dpu.fingerprint, 16):
+            abort(f"fingerprint check failure: the model has {self._fingerprint}, and the DPU {dpu.fingerprint}")
