@@ -82,6 +82,7 @@ def build(
         task=settled,
         proof=proof,
         proof_files=proof_files,
+        prefer=recipe.prefer,
     )
     manifest = structs.replace(manifest, version=version or hexadecimal(manifest.content)[:12])
     # What a device would refuse is refused here.

@@ -16,7 +16,7 @@ from edgeward_protocol.names import check_device_name, parse_labels
 from edgeward_protocol.quantities import parse_size
 from edgeward_protocol.tokens import parse_token
 from edgeward_system.commandline import log_to_standard_error, stop_on_signals
-from edgeward_system.durable import make_folder
+from edgeward_system.durable import PARTIAL_SUFFIX, make_folder
 from edgeward_system.locks import exclusive
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,8 @@ def run(
     log_to_standard_error()
     make_folder(folder.path, private=True)
     with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
+        for left_over in folder.path.glob(f".*{PARTIAL_SUFFIX}"):
+            left_over.unlink()
         if token:
             join(folder, root, token, name, label_values)
         stop = stop_on_signals()

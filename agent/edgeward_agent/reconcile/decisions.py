@@ -91,9 +91,10 @@ def mend(record: Record, damaged: Release) -> Record:
 
 
 def kept_manifests(state: AgentState) -> set[str]:
-    releases = (release for record in state.workloads.values() for release in (record.serving, record.previous))
+    releases = [one for record in state.workloads.values() for one in (record.serving, record.previous) if one]
+    designs = (release.design.manifest for release in releases if release.design)
     wanted = (record.wanted.manifest for record in state.workloads.values())
-    return {*(release.manifest for release in releases if release), *filter(None, wanted)}
+    return {*(release.manifest for release in releases), *designs, *filter(None, wanted)}
 
 
 def _wanting(record: Record | None, wanted: DesiredWorkload) -> Record:

@@ -64,6 +64,7 @@ def fetch_files(attempt: Attempt, manifest: Manifest, files: Sequence[File]) -> 
             )
         attempt.check()
         move_durably(partial, folder.file(file.path))
+    shutil.rmtree(partial_folder(attempt), ignore_errors=True)
 
 
 def partial_folder(attempt: Attempt) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from edgeward_agent.reconcile.attempt import Attempt
 from edgeward_agent.reconcile.downloads import download
 from edgeward_agent.store.releases import is_whole
+from edgeward_bundles.deltas.format import read_header
 from edgeward_bundles.deltas.support import can_apply_deltas
 from edgeward_bundles.manifest import File, Manifest
 from edgeward_protocol.api.bundles import Delta
@@ -46,6 +47,9 @@ def patch(attempt: Attempt, manifest: Manifest, file: File, partial: Path) -> bo
             return False
         attempt.bytes_total += delta.size
         download(attempt, f"{route}/data", delta_path, digest=delta.digest, size=delta.size, what="the delta")
+        # Only the manifest is signed, so a delta must not get to say how much is written.
+        if read_header(delta_path).target_size != file.size:
+            raise EdgewardError("it is for another file")
         command: list[str | Path] = [
             sys.executable,
             "-m",

@@ -139,10 +139,10 @@ class Tuning:
         self._held.enter_context(self._attempt.host.tenancy.lock)
         self._attempt.check()
         for other in self.entries:
-            if other is not entry and displaces(entry.candidate.variant, other.candidate.variant):
+            if other is not entry and displaces(entry.candidate.logic, other.candidate.logic):
                 other.stop()
         running = self._server.running
-        if running and displaces(entry.candidate.variant, running.candidate.variant):
+        if running and displaces(entry.candidate.logic, running.candidate.logic):
             self.interrupted = True
             self._server.make_room()
 

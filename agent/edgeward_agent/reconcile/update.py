@@ -8,18 +8,16 @@ from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
-from edgeward_agent.fabric.sharing import displaces
 from edgeward_agent.reconcile.attempt import Attempt, Cancelled
-from edgeward_agent.reconcile.choosing import choices_for, usable_cores
+from edgeward_agent.reconcile.candidates import Incompatible, all_candidates, known_candidate
 from edgeward_agent.reconcile.decisions import MAX_STARTS, conclude, same_attempt
 from edgeward_agent.reconcile.fetching import fetch_files, fetch_manifest, partial_folder
 from edgeward_agent.reconcile.shadowing import shadow
 from edgeward_agent.reconcile.tuning import Entry, Tuning
 from edgeward_agent.store.state import Outcome, Record, Release
-from edgeward_agent.supervision.loading import Candidate, fits_here
+from edgeward_agent.supervision.loading import Candidate
 from edgeward_agent.supervision.server import Server
 from edgeward_bundles.manifest import Manifest
-from edgeward_bundles.matching import Fit, Mismatch, why_not
 from edgeward_protocol import __version__
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.features import FEATURES
@@ -27,10 +25,6 @@ from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State, Trial
 from edgeward_protocol.serving.proofs import ProofReport
 
 log = logging.getLogger(__name__)
-
-
-class Incompatible(EdgewardError):
-    pass
 
 
 class Update:
@@ -69,10 +63,7 @@ class Update:
         self._version = manifest.version
         _check_features(manifest.requires)
         host.probe_again()
-        fits = [self._beside_other_workloads(fit) for fit in fits_here(host, manifest)]
-        if all(fit.mismatches for fit in fits):
-            raise Incompatible(why_not(fits))
-        winner, trials = self._choose(manifest, [fit for fit in fits if not fit.mismatches])
+        winner, trials = self._choose(manifest)
         assert winner.worker is not None
         # A shadow or a hold may last for days, and power cuts then say nothing about the version.
         self._count_start(0)
@@ -82,26 +73,14 @@ class Update:
         notes += [f'"{proof.variant}" failed: {proof.reason}' for proof in self._proofs(winner) if not proof.passed]
         self._switch(winner, trials, "; ".join(filter(None, notes)))
 
-    def _choose(self, manifest: Manifest, fits: Sequence[Fit]) -> tuple[Entry, tuple[Trial, ...]]:
+    def _choose(self, manifest: Manifest) -> tuple[Entry, tuple[Trial, ...]]:
         attempt, host, record = self._attempt, self._host, self._record
-        candidates = [
-            Candidate(attempt.digest, manifest, fit, choice)
-            for fit in fits
-            for choice in choices_for(
-                fit.variant, host.capabilities, autotune=attempt.wanted.autotune, usable_cores=usable_cores()
-            )
-        ]
-        # What won here before, on the same hardware and software, is proven again but not timed again.
-        for known in filter(None, (record.serving, record.previous)):
-            again = [
-                Candidate(attempt.digest, manifest, fit, known.choice)
-                for fit in fits
-                if fit.variant.name == known.choice.variant
-            ]
-            if (known.manifest, known.identity) == (attempt.digest, host.identity) and (
-                winner := self._tuning.first_that_passes(again, self._prepare)
-            ):
-                return winner, known.trials
+        # An earlier winner is proven again, but not timed again.
+        known = known_candidate(host, attempt.digest, self._name)
+        if known and (winner := self._tuning.first_that_passes([known], self._prepare)):
+            releases = filter(None, (record.serving, record.previous))
+            return winner, next((one.trials for one in releases if one.manifest == attempt.digest), ())
+        candidates = all_candidates(host, attempt.digest, manifest, autotune=attempt.wanted.autotune)
         if attempt.wanted.autotune and len(candidates) > 1:
             self._prepare(*candidates)
             winner = self._tuning.best(candidates)
@@ -132,16 +111,6 @@ class Update:
             must_last=starts > 0,
         )
 
-    def _beside_other_workloads(self, fit: Fit) -> Fit:
-        for name, other in self._host.state.now.workloads.items():
-            with suppress(EdgewardError):
-                if name != self._name and other.serving and fit.variant.overlay:
-                    theirs = self._host.releases.manifest(other.serving.manifest).variant(other.serving.choice.variant)
-                    if displaces(fit.variant, theirs):
-                        taken = Mismatch("fpga", "it free", f'it in use by the workload "{name}"')
-                        return replace(fit, mismatches=(*fit.mismatches, taken))
-        return fit
-
     def _shadow(self, winner: Entry) -> str:
         """Returns a note for the operator, if it cannot be done."""
         policy, serving = self._attempt.wanted.shadow, self._record.serving
@@ -166,6 +135,7 @@ class Update:
             version=self._version,
             choice=choice,
             identity=self._host.identity,
+            design=winner.candidate.lender.design if winner.candidate.lender else None,
             proofs=proofs,
             trials=trials,
         )
@@ -184,7 +154,7 @@ class Update:
 
         self._server.switch(worker, winner.candidate, release, record)
         self._host.tell("running", self._name, f'{self._version} serves, as "{choice.variant}" on {choice.runtime}')
-        if winner.candidate.variant.overlay:
+        if winner.candidate.logic.overlay:
             self._host.probe_again()
 
     def _fail(self, error: Exception) -> None:

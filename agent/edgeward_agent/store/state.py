@@ -28,6 +28,13 @@ class Choice(Struct, frozen=True, kw_only=True):
     threads: int | None = None
 
 
+class Design(Struct, frozen=True):
+    """Names the overlay of a variant."""
+
+    manifest: str
+    variant: str
+
+
 class Release(Struct, frozen=True, kw_only=True):
     """A version that passed its proof here."""
 
@@ -36,6 +43,8 @@ class Release(Struct, frozen=True, kw_only=True):
     choice: Choice
     identity: str
     """Of the hardware and software on which it was proven and chosen."""
+    design: Design | None = None
+    """For a variant with no overlay of its own: the one that another release had loaded."""
     proofs: tuple[ProofReport, ...] = ()
     trials: tuple[Trial, ...] = ()
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from edgeward_agent.fabric.sharing import uses_fabric
 from edgeward_agent.host import Host
-from edgeward_agent.store.state import Choice
+from edgeward_agent.store.state import Choice, Design, Release
 from edgeward_agent.supervision.tenancy import Tenant
 from edgeward_agent.supervision.worker import Worker
 from edgeward_bundles.manifest import Manifest, Variant
@@ -15,15 +15,27 @@ from edgeward_system.digests import hexadecimal
 
 
 @dataclass(frozen=True)
+class Lender:
+    design: Design
+    variant: Variant
+
+
+@dataclass(frozen=True)
 class Candidate:
     digest: str
     manifest: Manifest
     fit: Fit
     choice: Choice
+    lender: Lender | None = None
 
     @property
     def variant(self) -> Variant:
         return self.fit.variant
+
+    @property
+    def logic(self) -> Variant:
+        """The variant whose overlay, if any, this one runs on."""
+        return self.lender.variant if self.lender else self.variant
 
 
 def fits_here(host: Host, manifest: Manifest) -> list[Fit]:
@@ -31,11 +43,21 @@ def fits_here(host: Host, manifest: Manifest) -> list[Fit]:
     return match(manifest, host.capabilities, gpus_in_use=others)
 
 
+def candidate_of(host: Host, release: Release) -> Candidate:
+    manifest, design = host.releases.manifest(release.manifest), release.design
+    fit = next(fit for fit in fits_here(host, manifest) if fit.variant.name == release.choice.variant)
+    lender = Lender(design, host.releases.manifest(design.manifest).variant(design.variant)) if design else None
+    return Candidate(release.manifest, manifest, fit, release.choice, lender)
+
+
 def load(host: Host, worker: Worker, candidate: Candidate, *, afresh: bool = False) -> None:
     folder, choice = host.releases.folder(candidate.digest), candidate.choice
     if uses_fabric(candidate.variant):
-        tenant = Tenant(candidate.manifest.name, candidate.variant, worker)
-        host.tenancy.move_in(tenant, folder, host.capabilities, afresh=afresh)
+        owner = candidate.lender.design.manifest if candidate.lender else candidate.digest
+        if candidate.lender:
+            host.releases.check_files(owner, candidate.logic.files)
+        tenant = Tenant(candidate.manifest.name, candidate.logic, worker)
+        host.tenancy.move_in(tenant, host.releases.folder(owner), host.capabilities, afresh=afresh)
     request = Load(
         release=str(folder.path),
         variant=choice.variant,

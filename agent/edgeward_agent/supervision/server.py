@@ -14,7 +14,7 @@ from edgeward_agent.host import Host
 from edgeward_agent.reconcile.decisions import MAX_STARTS, fall_back, mend
 from edgeward_agent.store.state import Release
 from edgeward_agent.supervision import verdicts
-from edgeward_agent.supervision.loading import Candidate, fits_here, load, prove
+from edgeward_agent.supervision.loading import Candidate, candidate_of, load, prove
 from edgeward_agent.supervision.worker import Worker, WorkerGone, WorkerLost
 from edgeward_agent.telemetry.tally import Tally
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable, Untrusted
@@ -194,12 +194,11 @@ class Server:
     def _start(self, release: Release) -> None:
         host = self._host
         try:
-            manifest = host.releases.manifest(release.manifest)
-            fit = next(fit for fit in fits_here(host, manifest) if fit.variant.name == release.choice.variant)
-            host.releases.check_files(release.manifest, manifest.files_for(fit.variant))
-            with host.tenancy.lock if uses_fabric(fit.variant) else nullcontext():
+            candidate = candidate_of(host, release)
+            host.releases.check_files(release.manifest, candidate.manifest.files_for(candidate.variant))
+            with host.tenancy.lock if uses_fabric(candidate.variant) else nullcontext():
                 if self.running is None and self._recorded() == release:
-                    self._bring_up(Candidate(release.manifest, manifest, fit, release.choice), release)
+                    self._bring_up(candidate, release)
         except EdgewardError as error:
             with self._changed:
                 if self.running is None and self._recorded() == release:
@@ -209,7 +208,7 @@ class Server:
 
     def _bring_up(self, candidate: Candidate, release: Release) -> None:
         host, name = self._host, self._name
-        if candidate.variant.overlay:
+        if candidate.logic.overlay:
             starts = host.state.now.workloads[name].overlay_starts
             if starts >= MAX_STARTS:
                 self._count_failure(
@@ -227,6 +226,8 @@ class Server:
             with self._changed:
                 if self.running is None and self._recorded() == release:
                     self._serve(worker, candidate, release)
+            if candidate.logic.overlay:
+                host.probe_again()
         finally:
             self._starting = None
             host.state.change_record(name, lambda record: replace(record, overlay_starts=0))

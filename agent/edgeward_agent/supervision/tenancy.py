@@ -27,6 +27,9 @@ class Tenancy:
         self._fabric = Fabric(root, state)
         self._tenants: list[Tenant] = []
 
+    def holds(self, variant: Variant) -> bool:
+        return self._fabric.is_loaded(variant)
+
     def move_in(self, tenant: Tenant, release: BundleFolder, capabilities: Capabilities, *, afresh: bool) -> None:
         """`afresh` programs even a design that is loaded, unless another worker uses it."""
         with self.lock:

@@ -80,6 +80,7 @@ class VariantKeys(Struct, frozen=True, kw_only=True):
 class Recipe(Struct, frozen=True, kw_only=True):
     name: str | None = None
     version: str | None = None
+    prefer: Literal["speed", "energy"] = "speed"
     task: TaskKeys | None = None
     proof: ProofKeys = ProofKeys()
     variants: tuple[VariantKeys, ...] = field(default=(), name="variant")

@@ -77,7 +77,7 @@ class Message:
 
     def child(self, field: int) -> "Message":
         """An absent message reads as an empty one."""
-        start, end = self._last_span(field)
+        start, end = self.last_span(field)
         return Message(self._source, start, end, self._depth + 1)
 
     def size(self, field: int) -> int:
@@ -102,16 +102,16 @@ class Message:
         return [self._decode(start, end) for start, end in self._each_span(field)]
 
     def text(self, field: int) -> str:
-        return self._decode(*self._last_span(field)) if field in self._spans else ""
+        return self._decode(*self.last_span(field)) if field in self._spans else ""
 
     def data(self, field: int) -> bytes:
-        start, end = self._last_span(field)
+        start, end = self.last_span(field)
         return bytes(self._source.contents[start:end])
 
     def _each_span(self, field: int) -> Iterator[tuple[int, int]]:
         return map(_bounds, self._spans.get(field, ()))
 
-    def _last_span(self, field: int) -> tuple[int, int]:
+    def last_span(self, field: int) -> tuple[int, int]:
         return _bounds(self._spans.get(field, [0])[-1])
 
     def _decode(self, start: int, end: int) -> str:

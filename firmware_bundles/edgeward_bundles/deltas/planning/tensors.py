@@ -80,7 +80,7 @@ def _locate(name: str, tensor: Message, external: External | None) -> Tensor | N
             return None
         offset, size = weight.offset, weight.size
     else:
-        offset, end = tensor._last_span(_RAW_DATA if _RAW_DATA in tensor else _FLOAT_DATA)
+        offset, end = tensor.last_span(_RAW_DATA if _RAW_DATA in tensor else _FLOAT_DATA)
         size = end - offset
     if size < MIN_TENSOR_BYTES:
         return None

@@ -1,0 +1,73 @@
+"""The ways in which a bundle could run on this device now, given what else is on its FPGA."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from edgeward_agent.fabric.sharing import displaces, uses_fabric
+from edgeward_agent.host import Host
+from edgeward_agent.reconcile.choosing import choices_for, usable_cores
+from edgeward_agent.store.state import Design
+from edgeward_agent.supervision.loading import Candidate, Lender, candidate_of, fits_here
+from edgeward_bundles.manifest import Manifest
+from edgeward_bundles.matching import Fit, Mismatch, why_not
+from edgeward_protocol.errors import EdgewardError
+
+
+class Incompatible(EdgewardError):
+    pass
+
+
+def known_candidate(host: Host, digest: str, name: str) -> Candidate | None:
+    """What won here before, on the same hardware and software."""
+    record = host.state.now.workloads.get(name)
+    for release in filter(None, (record.serving, record.previous) if record else ()):
+        if (release.manifest, release.identity) == (digest, host.identity):
+            with suppress(EdgewardError):
+                candidate = candidate_of(host, release)
+                # The DPU that it needs may be one that it will program itself.
+                if (candidate.lender or not candidate.fit.mismatches) and not _obstacle(host, candidate):
+                    return candidate
+    return None
+
+
+def all_candidates(host: Host, digest: str, manifest: Manifest, *, autotune: bool) -> list[Candidate]:
+    candidates: list[Candidate] = []
+    unfit: list[Fit] = []
+    for fit in fits_here(host, manifest):
+        lender = _lender(host) if uses_fabric(fit.variant) and fit.variant.overlay is None else None
+        choices = choices_for(fit.variant, host.capabilities, autotune=autotune, usable_cores=usable_cores())
+        ways = [Candidate(digest, manifest, fit, choice, lender) for choice in choices]
+        if not fit.mismatches and (obstacle := _obstacle(host, ways[0])):
+            fit = replace(fit, mismatches=(obstacle,))
+        if fit.mismatches:
+            unfit.append(fit)
+        else:
+            candidates += ways
+    if not candidates:
+        raise Incompatible(why_not(unfit))
+    return candidates
+
+
+def _obstacle(host: Host, candidate: Candidate) -> Mismatch | None:
+    for name, record in host.state.now.workloads.items():
+        with suppress(EdgewardError):
+            if record.serving and candidate.logic.overlay:
+                theirs = candidate_of(host, record.serving).logic
+                if displaces(candidate.logic, theirs) and name != candidate.manifest.name:
+                    return Mismatch("fpga", "it free", f'it in use by the workload "{name}"')
+                if displaces(candidate.logic, theirs) and theirs.overlay is None:
+                    found = "one that the agent did not load, and could not put back; remove the workload first"
+                    return Mismatch("fpga", "a design that can be restored", found)
+    return None
+
+
+def _lender(host: Host) -> Lender | None:
+    """The release whose overlay is loaded now. A variant that runs on it must program it again after a reboot."""
+    for record in host.state.now.workloads.values():
+        for release in filter(None, (record.serving, record.previous)):
+            with suppress(EdgewardError):
+                logic = candidate_of(host, release).logic
+                if logic.overlay and host.tenancy.holds(logic):
+                    return Lender(release.design or Design(release.manifest, release.choice.variant), logic)
+    return None
