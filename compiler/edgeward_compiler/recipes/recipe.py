@@ -1,6 +1,6 @@
 """The keys of bundle.toml. None means that the build chooses."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
