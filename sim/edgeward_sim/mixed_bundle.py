@@ -52,7 +52,7 @@ def write_mixed_bundle(
     _copy(model, folder / _MODEL)
     sections = [_HEADING + _keys({"name": name, "version": version})]
     if task:
-        copied = labels and _copy(labels, folder / f"labels{labels.suffix}").name
+        copied = _copy(labels, folder / f"labels{labels.suffix}").name if labels else None
         sections.append("[task]\n" + _keys({"kind": task, "labels": copied}))
     if samples:
         _copy_samples(samples, folder / "samples")

@@ -12,15 +12,19 @@ from typing import Any, Self
 from edgeward import Client, Status
 from edgeward_protocol.errors import BadInput, Conflict
 from edgeward_sim.boards.catalogue import load_board
+from edgeward_sim.faults.storage import release_unlinked
 from edgeward_sim.fleet.device import SimulatedDevice
 from edgeward_sim.fleet.load import LoadMeter
 from edgeward_sim.fleet.processes import wait_until
+from edgeward_sim.vendors.accelerators.activity import AcceleratorMeter
 from edgeward_system.durable import make_folder
 from edgeward_system.locks import exclusive
 
 MAX_DEVICES = 200
 """Each is an agent and its workers."""
 STEP_S = 1.0
+TEND_S = 0.2
+RELEASE_S = 60.0
 
 
 class Fleet:
@@ -32,8 +36,9 @@ class Fleet:
         self._devices: list[SimulatedDevice] = []
         self._locks = ExitStack()
         self._stop = threading.Event()
-        self._clock = threading.Thread(target=self._pass_time, daemon=True)
-        self._clock.start()
+        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._pass_time, self._tend)]
+        for thread in self._threads:
+            thread.start()
 
     def __enter__(self) -> Self:
         return self
@@ -86,12 +91,14 @@ class Fleet:
 
     def close(self) -> None:
         self._stop.set()
-        self._clock.join()
+        for thread in self._threads:
+            thread.join()
         for device in self._devices:
             if device.agent:
                 device.agent.ask_to_stop()
         for device in self._devices:
             device.shut_down()
+            device.surroundings.relay.close()
         self._locks.close()
 
     def _claim_name(self, kind: str, taken: set[str]) -> str:
@@ -107,11 +114,23 @@ class Fleet:
                 return folder.name
         raise AssertionError
 
+    def _tend(self) -> None:
+        release_at = time.monotonic() + RELEASE_S
+        while not self._stop.wait(TEND_S):
+            for device in list(self._devices):
+                device.tend()
+            if time.monotonic() > release_at:
+                release_at += RELEASE_S
+                for device in list(self._devices):
+                    with device.lock:
+                        release_unlinked(device.surroundings.shared)
+
     def _pass_time(self) -> None:
-        meter, last = LoadMeter(), time.monotonic()
+        meter, accelerators, last = LoadMeter(), AcceleratorMeter(), time.monotonic()
         while not self._stop.wait(STEP_S):
             seconds, last = time.monotonic() - last, time.monotonic()
             for device in list(self._devices):
                 with device.lock:
                     if device.agent and device.is_on:
-                        device.machine.step(seconds, meter.share(device.agent.pid, seconds))
+                        busy = accelerators.share(device.machine.root, seconds)
+                        device.machine.step(seconds, meter.share(device.agent.pid, seconds), busy)

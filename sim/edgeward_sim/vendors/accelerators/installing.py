@@ -10,7 +10,7 @@ def install_accelerators(machine: Machine, packages: str) -> None:
     if machine.board.software.vitis_ai:
         files[f"{packages}/vart.py"] = "from edgeward_sim.vendors.dpu.vart import Runner\n"
         files[f"{packages}/xir.py"] = "from edgeward_sim.vendors.dpu.xir import Graph\n"
-    if providers_of(machine.board):
+    if machine.board.dpu or providers_of(machine.board):
         files[f"{packages}/onnxruntime.py"] = (
             "from edgeward_sim.vendors.gpu.attaching import attach\n\nattach(__file__)\n"
         )

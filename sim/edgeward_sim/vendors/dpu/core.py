@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
+from edgeward_agent.probes.hardware.cpu import probe_cpu
+from edgeward_agent.probes.tree import Tree
 from edgeward_bundles.models.xmodel_file import Subgraph
 from edgeward_bundles.models.xmodel_graph import sizes_of
 from edgeward_bundles.ports import Port
@@ -23,7 +27,11 @@ class Core:
         options = ort.SessionOptions()
         options.log_severity_level = FATAL_ONLY
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = ort.InferenceSession(program.model, options, ["CPUExecutionProvider"])
+        # Sums of 8-bit products saturate on an x86 processor that lacks VNNI. The cure halves the speed.
+        if not any("vnni" in name for name in probe_cpu(Tree(Path("/"))).instruction_sets):
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        # Not `ort.InferenceSession`, which on a simulated board has the pace of the board's processor.
+        self._session = InferenceSession(program.model, options, ["CPUExecutionProvider"])
         self._inputs, self._outputs, self._shapes = program.inputs, program.outputs, program.shapes
         self._specs = {tensor.name: tensor for tensor in (*subgraph.inputs, *subgraph.outputs)}
         self._for_zeros: Tensors | None = None

@@ -98,8 +98,6 @@ def _quantized(model: onnx.ModelProto, samples: Sequence[Tensors]) -> bytes:
                 _Samples(samples),
                 op_types_to_quantize=_IN_8_BITS,
                 per_channel=opset >= _FIRST_OPSET_BY_CHANNEL,
-                # Full-range weights saturate on an x86 processor without VNNI.
-                reduce_range=True,
                 activation_type=QuantType.QUInt8,
             )
             return target.read_bytes()

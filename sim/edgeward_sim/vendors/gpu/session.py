@@ -3,8 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from edgeward_sim.vendors.gpu.devices import MIGRAPHX, Device, open_gpu, provide
 from edgeward_sim.vendors.gpu.support import SUPPORTED
 
 _CPU = "CPUExecutionProvider"
+_PROCESSOR_SLOWDOWN = 5
+"""The accelerator's work is done by the host's CPU too, so without this it could never be the faster."""
 _installed_providers = ort.get_available_providers
 
 
@@ -25,9 +28,17 @@ def available_providers() -> list[str]:
     return [*providers_of(board_under(own_root())), *_installed_providers()]
 
 
+@contextmanager
+def _on_the_processor() -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    time.sleep((_PROCESSOR_SLOWDOWN - 1) * (time.perf_counter() - started))
+
+
 class Session(ort.InferenceSession):  # type: ignore[misc]
     def __init__(self, model: Any, sess_options: Any = None, providers: Sequence[Any] | None = None, **more: Any):
         first = providers[0] if providers else _CPU
+        options: Mapping[str, str]
         provider, options = (first, {}) if isinstance(first, str) else first
         self._root = own_root()
         self._board = board_under(self._root)
@@ -69,7 +80,7 @@ class Session(ort.InferenceSession):  # type: ignore[misc]
 
     def _paced(self, feed: Mapping[str, Any]) -> AbstractContextManager[None]:
         if not (self._device and self._holds):
-            return nullcontext()
+            return _on_the_processor()
         shapes = {name: value.shape() if callable(value.shape) else value.shape for name, value in feed.items()}
         if (key := str(shapes)) not in self._seconds:
             operations = compile_model(self._root, self._model, self._device.target, shapes, self._cache)
