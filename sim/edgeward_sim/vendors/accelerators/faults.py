@@ -13,8 +13,12 @@ _LOOK_EVERY_S = 0.05
 
 
 def hang_accelerator(root: Path) -> None:
-    """No run returns until the fault is cleared."""
+    """No run returns until the hang ends."""
     _set(root, "hang")
+
+
+def end_hang(root: Path) -> None:
+    (root / _FLAGS / "hang").unlink(missing_ok=True)
 
 
 def stick_dpu(root: Path) -> None:

@@ -99,6 +99,8 @@ def _quantized(model: onnx.ModelProto, samples: Sequence[Tensors]) -> bytes:
                 op_types_to_quantize=_IN_8_BITS,
                 per_channel=opset >= _FIRST_OPSET_BY_CHANNEL,
                 activation_type=QuantType.QUInt8,
+                # A few samples say little about a last layer's range, and the .xmodel's scale rounds it anyway.
+                extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]},
             )
             return target.read_bytes()
     finally:

@@ -18,6 +18,8 @@ from edgeward_sim.vendors.dpu.quantizing import make_program, observe
 
 _IMAGE_RANK = 4
 _FIX_POINTS = (-16, 16)
+_HEADROOM = 1.25
+"""For inputs beyond the few that were seen."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def make_stand_in(source: Path, samples: Sequence[Tensors], *, channels_first: b
         port = Port(name=name, tensors=(f"{stem}_fix",), channels_first=is_moved)
         sizes = (1, *shape[2:], shape[1]) if is_moved else shape
         largest = max(float(np.abs(each[name]).max(initial=0)) for each in observed)
-        return port, TensorSpec(name=port.tensors[0], dtype="int8", shape=sizes, fix_point=_fix_point(largest))
+        return port, TensorSpec(
+            name=port.tensors[0], dtype="int8", shape=sizes, fix_point=_fix_point(_HEADROOM * largest)
+        )
 
     ports_in, inputs = zip(*(edge(name, name) for name in samples[0]), strict=True)
     ports_out, results = zip(*(edge(before[name] if ends_in_softmax else name, name) for name in outputs), strict=True)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from edgeward import DeploymentFailed, EdgewardError
+from edgeward_inference.proof.agreement import tensor_error
+from edgeward_sim.mixed_bundle import write_mixed_bundle
+from edgeward_sim.vendors.accelerators import faults
+from edgeward_sim.vendors.fpga.logic import loaded_logic
+from tests.accelerators import nets
+from tests.fleet.site import until
+
+
+def mixed(folder, *kinds, seed=0, proof=""):
+    path = write_mixed_bundle(nets.two_by_two(folder / "float.onnx", seed), folder / "mixed", kinds, name="net")
+    path.write_text(f"{path.read_text()}\n[proof]\n{proof}\n")
+    return path
+
+
+def answer(device):
+    """None while it does not serve."""
+    try:
+        return device.infer("net", nets.pair(1)).outputs["mix"]
+    except EdgewardError:
+        return None
+
+
+def test_one_bundle_puts_each_device_on_its_accelerator_and_callers_see_no_difference(site, tmp_path):
+    kinds = ("kv260", "vck190", "radeon", "ryzen-ai")
+    devices = site.fleet.add(dict.fromkeys(kinds, 1))
+    faults.fall_back_to_cpu(devices[3].machine.root)
+    status = site.deploy(mixed(tmp_path, *kinds), "net")
+    assert {one.name: one.variant for one in status.devices} == {
+        "kv260-1": "kv260",
+        "vck190-1": "vck190",
+        "radeon-1": "gpu",
+        "ryzen-ai-1": "portable",
+    }
+    assert '"npu" failed: 0% of the work' in site.standing("net", "ryzen-ai-1").reason
+    expected = nets.in_float(tmp_path / "float.onnx", nets.pair(1))["mix"]
+    for device in devices:
+        assert tensor_error(expected, answer(device)) < 0.1
+
+
+def test_dpu_that_times_out_and_then_repeats_itself_is_programmed_and_proven_again(site, tmp_path):
+    (device,) = site.fleet.add({"kv260": 1})
+    site.deploy(mixed(tmp_path, "kv260", proof="deadline_s = 4"), "net")
+    root, right = device.machine.root, answer(device)
+    programmings = loaded_logic(root).programmings
+    faults.stick_dpu(root)
+    faults.hang_accelerator(root)
+    assert answer(device) is None
+    faults.end_hang(root)
+    until(lambda: np.array_equal(answer(device), right))
+    assert loaded_logic(root).programmings > programmings
+    assert site.standing("net", device.name).variant == "kv260"
+
+
+def test_variant_with_no_overlay_takes_the_loaded_dpu_and_a_wrong_one_never_reaches_it(site, tmp_path):
+    (device,) = site.fleet.add({"vck190": 1})
+    site.deploy(nets.chain(tmp_path, 2, fingerprint=device.machine.board.dpu.fingerprint), "net", "1")
+    assert device.infer("net", {"x": nets.batch(1, 8)}).variant == "dpu"
+    assert loaded_logic(device.machine.root).programmings == 0
+
+    with pytest.raises(DeploymentFailed):
+        site.deploy(nets.chain(tmp_path, 2, portable=""), "net", "2")
+    standing = site.standing("net", device.name)
+    assert (standing.state, standing.version) == ("incompatible", "1")
+    assert nets.B4096 in standing.reason
