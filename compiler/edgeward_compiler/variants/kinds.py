@@ -12,7 +12,9 @@ from edgeward_compiler.recipes.places import Origin
 from edgeward_compiler.recipes.recipe import VariantKeys
 from edgeward_compiler.variants.built import Built, Draft
 from edgeward_compiler.variants.onnx_variant import build_onnx
+from edgeward_compiler.variants.openvino_variant import build_openvino
 from edgeward_compiler.variants.registers_variant import build_registers
+from edgeward_compiler.variants.torch_variant import build_torch
 from edgeward_compiler.variants.xmodel_variant import build_xmodel
 from edgeward_inference.runtimes.registry import runtime_names
 from edgeward_protocol.errors import suggest
@@ -20,12 +22,14 @@ from edgeward_protocol.names import check_word
 
 BUILDERS: dict[str, Callable[[Draft], Built]] = {
     "onnxruntime": build_onnx,
+    "openvino": build_openvino,
+    "torch": build_torch,
     "vart": build_xmodel,
     REGISTERS: build_registers,
 }
 """By runtime. A runtime that another package adds is given an ONNX model."""
 
-_RUNTIMES_BY_SUFFIX = {".xmodel": "vart"}
+_RUNTIMES_BY_SUFFIX = {".pt2": "torch", ".xmodel": "vart"}
 
 
 def build_variant(keys: VariantKeys, origin: Origin, contents: Contents) -> Built:
