@@ -42,7 +42,7 @@ def build(
 ) -> Bundle:
     """The keyword arguments override the file. Some of the bundle's files are written below `scratch`."""
     origin, recipe = _open(path)
-    name = check_word(_first(name, recipe.name) or _default_name(origin.path), f"{origin.path}: name")
+    name = check_word(_first(name, recipe.name) or default_name(origin.path), f"{origin.path}: name")
     version = _first(version, recipe.version)
     if version is not None:
         check_version(version)
@@ -103,7 +103,7 @@ def _open(path: Path) -> tuple[Origin, Recipe]:
     return Origin(path), Recipe(variants=(VariantKeys(model=path.name),))
 
 
-def _default_name(path: Path) -> str:
+def default_name(path: Path) -> str:
     stem = path.resolve().parent.name if path.name.lower() == RECIPE_NAME else path.stem
     plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
     return re.sub(r"[^A-Za-z0-9._-]+", "-", plain).strip("._-")[:MAX_NAME_CHARACTERS] or "model"

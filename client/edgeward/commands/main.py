@@ -15,6 +15,7 @@ COMMANDS = {
     "label": (f"{_HERE}.devices:label", "Set or remove labels."),
     "device": (f"{_HERE}.devices:device", "Rename devices, and set their intervals."),
     "inspect": (f"{_HERE}.inspect:inspect", "Say what a model or overlay file is and needs."),
+    "compile": (f"{_HERE}.compile:compile_model", "Make variants for the silicon that devices have."),
     "bundle": (f"{_HERE}.bundles:bundle", "The steps of a release, one by one."),
     "deploy": (f"{_HERE}.deploy:deploy", "Put a model or bundle on devices."),
     "status": (f"{_HERE}.status:status", "Show where a deployment stands."),

@@ -14,7 +14,7 @@ MAX_SAMPLES = 256
 _SUFFIXES = (*PICTURE_SUFFIXES, *TENSOR_SUFFIXES)
 
 
-def find_samples(place: Path) -> list[Path]:
+def find_samples(place: Path, *, limit: int | None = MAX_SAMPLES) -> list[Path]:
     """One file, or those in and below a folder, in the same order on every system."""
     if not place.exists():
         raise BadInput(f"the samples {place} do not exist{nearest(place)}")
@@ -23,9 +23,9 @@ def find_samples(place: Path) -> list[Path]:
         folders[:] = sorted(name for name in folders if not is_clutter(Path(name)))
         paths = (Path(folder, name) for name in sorted(files))
         found += [path for path in paths if path.suffix.lower() in _SUFFIXES and not is_clutter(path)]
-        if len(found) > MAX_SAMPLES:
+        if limit and len(found) > limit:
             raise TooLarge(
-                f"{place} holds more than {MAX_SAMPLES} samples, and every device would run each: keep fewer"
+                f"{place} holds more than {limit} samples, and every device would run each: keep fewer"
             )
     if not found:
         raise BadInput(f"{place} holds no sample: the proof needs files ending in {', '.join(_SUFFIXES)}")

@@ -1,0 +1,1 @@
+"""From one model to a folder with a variant for each kind of silicon."""

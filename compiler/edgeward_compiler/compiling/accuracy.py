@@ -1,0 +1,49 @@
+"""How much of the float model's answers a variant loses, judged as a device's proof will judge it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from msgspec import Struct
+
+from edgeward_bundles.proof import Proof
+from edgeward_compiler.compiling.examples import Example, Examples
+from edgeward_inference.dtypes import Tensors
+from edgeward_inference.proof.judging import Evidence, Trial, judge
+from edgeward_inference.proof.sketches import sketch
+
+Run = Callable[[Tensors], Tensors]
+
+TASK_BUDGET = 0.03
+TENSOR_BUDGET = 0.1
+_MARGIN = 0.8
+"""A device rounds differently, so only this share of the proof's room is used."""
+
+
+class Loss(Struct, frozen=True):
+    share: float
+    of: str
+    """`classes`, `boxes` or `tensors`."""
+    on: str
+    """Which inputs."""
+
+
+def trials_of(run: Run, examples: Examples, among: Sequence[Example]) -> list[Trial]:
+    workload = replace(examples.workload, run=run)
+    return [Trial(each.expected, sketch(workload.answer(each.tensors)), examples.are_real) for each in among]
+
+
+def share_lost(trials: Sequence[Trial], examples: Examples) -> float:
+    return 1 - (judge(Proof(), examples.workload.task, "", Evidence(trials=trials)).accuracy or 0)
+
+
+def measure(run: Run, examples: Examples) -> Loss:
+    task = examples.workload.task
+    of = "tensors" if not (task and examples.are_real) else "classes" if task.kind == "classify" else "boxes"
+    return Loss(round(share_lost(trials_of(run, examples, examples.for_measuring), examples), 5), of, examples.basis)
+
+
+def why_unproved(run: Run, examples: Examples, tolerance: float) -> str:
+    """Empty if it passes the bundle's proof with room to spare."""
+    proof = Proof(tolerances={"": tolerance * _MARGIN}, min_agreement=1 - (1 - Proof().min_agreement) * _MARGIN)
+    trials = trials_of(run, examples, examples.for_proof)
+    return judge(proof, examples.workload.task, "", Evidence(trials=trials)).reason

@@ -1,0 +1,1 @@
+"""Drives the Vitis AI quantizer and compiler."""

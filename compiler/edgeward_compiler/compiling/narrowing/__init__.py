@@ -1,0 +1,1 @@
+"""int8 and fp16 forms of an ONNX model."""

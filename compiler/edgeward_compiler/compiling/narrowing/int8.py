@@ -1,0 +1,74 @@
+"""int8 within a budget: the layers that hurt most stay in float, and as few of them as will do."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import numpy as np
+
+from edgeward_bundles.proof import QUANTIZED_TOLERANCE
+from edgeward_compiler.compiling.accuracy import Run, measure, share_lost, trials_of, why_unproved
+from edgeward_compiler.compiling.examples import Examples, spread
+from edgeward_compiler.compiling.graphs import Unsuited, simplified
+from edgeward_compiler.compiling.made import Made
+from edgeward_compiler.compiling.narrowing.layers import Layers
+from edgeward_compiler.compiling.narrowing.ranges import observe
+from edgeward_compiler.compiling.narrowing.rewriting import with_int8
+from edgeward_inference.proof.agreement import tensor_error
+from edgeward_inference.proof.judging import Trial
+from edgeward_inference.runtimes.onnx_session import OnnxSession
+from edgeward_protocol.errors import EdgewardError
+
+_RANKING_INPUTS = 4
+_SEARCH_INPUTS = 64
+
+
+def make_int8(source: Path, examples: Examples, budget: float, folder: Path, *, tell: Callable[[str], None]) -> Made:
+    model, target = simplified(source), folder / "model.onnx"
+    tell(f"int8: calibrating on {len(examples.calibration)} inputs")
+    ranges = observe(model, [example.tensors for example in examples.calibration])
+    layers = Layers(model, ranges)
+    if not layers.weighted:
+        raise Unsuited("the model has no Conv, Gemm or MatMul with float32 weights")
+
+    def written(chosen: Collection[str]) -> Run:
+        target.write_bytes(with_int8(model, layers, ranges, set(chosen)))
+        return OnnxSession(target).run
+
+    def is_enough(chosen: Collection[str]) -> bool:
+        run = written(chosen)
+        lost = share_lost(trials_of(run, examples, spread(examples.calibration, _SEARCH_INPUTS)), examples)
+        tell(f"int8: {len(chosen)} of {len(layers.weighted)} layers lose {lost:.1%}")
+        return lost <= budget and not why_unproved(run, examples, QUANTIZED_TOLERANCE)
+
+    def harm(name: str) -> float:
+        return _error(trials_of(written([name]), examples, spread(examples.for_proof, _RANKING_INPUTS)))
+
+    try:
+        ranked, kept = list(layers.weighted), 0
+        if not is_enough(ranked):
+            tell("int8: trying each layer alone, to find the sensitive ones")
+            ranked.sort(key=harm, reverse=True)
+            kept = bisect_left(range(len(ranked)), True, lo=1, key=lambda count: is_enough(ranked[count:]))
+        if kept == len(ranked):
+            raise Unsuited(f"no layer can be int8 within a loss of {budget * 100:g}% and the proof; see --max-loss")
+        loss = measure(written(ranked[kept:]), examples)
+    except EdgewardError as error:
+        raise Unsuited(str(error)) from None
+    return Made(
+        model=target.name,
+        loss=loss,
+        detail=f"{len(ranked) - kept} of {len(ranked)} layers in int8",
+        float_layers=tuple(layers.weighted[name].name or name for name in ranked[:kept]),
+    )
+
+
+def _error(trials: list[Trial]) -> float:
+    """Of the tensors, since on a few inputs one layer seldom changes a class or a box."""
+    if any(trial.expected.shapes != trial.found.shapes for trial in trials):
+        return np.inf
+    return sum(
+        tensor_error(values, trial.found.values[name]) ** 2
+        for trial in trials
+        for name, values in trial.expected.values.items()
+    )

@@ -1,0 +1,98 @@
+"""The folder that a compile leaves. It replaces only what an earlier compile wrote there."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import tomli_w
+from msgspec import Struct
+
+from edgeward_bundles.task import Task
+from edgeward_compiler.building import RECIPE_NAME
+from edgeward_compiler.compiling.examples import Examples
+from edgeward_compiler.recipes.places import is_clutter
+from edgeward_protocol.errors import Conflict
+from edgeward_system.digests import digest_of_file
+from edgeward_system.durable import move_durably, write_durably
+
+Keys = dict[str, object]
+
+_RECORD = ".compiled.json"
+_SAMPLES = "samples"
+
+
+class _Record(Struct):
+    digests: dict[str, list[str]] = {}
+    """By path. While a compile replaces a file, it may be the old one or the new."""
+
+
+def copy_into(folder: Path, source: Path, name: str) -> str:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, folder / name)
+    return name
+
+
+def write_recipe(folder: Path, name: str, task: Task | None, examples: Examples, variants: Iterable[Keys]) -> None:
+    """Every key of the task is written out, so that the author sees how pictures are fed."""
+    document: Keys = {"name": name}
+    if task:
+        keys = {key: value for key, value in msgspec.to_builtins(task).items() if value not in (None, (), [])}
+        if task.labels:
+            keys["labels"] = "labels.json"
+            (folder / "labels.json").write_bytes(msgspec.json.format(msgspec.json.encode(task.labels)))
+        document["task"] = keys
+    proof: Keys = {"reference": "float/model.onnx"}
+    if examples.are_real:
+        proof["inputs"] = _SAMPLES
+        for number, example in enumerate(examples.for_proof):
+            copy_into(folder, example.source, f"{_SAMPLES}/{number:02}{example.source.suffix.lower()}")
+    tables = [tomli_w.dumps(document | {"proof": proof}), *(f"[[variant]]\n{_inline(keys)}" for keys in variants)]
+    (folder / RECIPE_NAME).write_text("\n".join(tables), encoding="utf-8")
+
+
+def _inline(keys: Keys) -> str:
+    """tomli-w would give a nested table a heading of its own, which ends the variant's."""
+    nested = {key: value for key, value in keys.items() if isinstance(value, dict)}
+    dotted = (f"{key}.{line}" for key, table in nested.items() for line in tomli_w.dumps(table).splitlines(True))
+    return tomli_w.dumps({key: value for key, value in keys.items() if key not in nested}) + "".join(dotted)
+
+
+def check_replaceable(output: Path) -> None:
+    if output.exists() and not output.is_dir():
+        raise Conflict(f"{output} is a file: name a folder with --output")
+    known = _read(output).digests
+    for name, path in _files(output).items():
+        if digest_of_file(path) not in known.get(name, ()):
+            what = "was changed after it was compiled" if name in known else "was not written by compile"
+            raise Conflict(f"{path} {what}: move it away, or name another folder with --output")
+
+
+def publish(staged: Path, output: Path) -> None:
+    check_replaceable(output)
+    old, new = _files(output), _files(staged)
+    digests = {name: [digest_of_file(path)] for name, path in new.items()}
+    both = {name: [digest_of_file(path), *digests.get(name, ())] for name, path in old.items()}
+    write_durably(output / _RECORD, msgspec.json.encode(_Record(digests | both)))
+    # The recipe goes first and comes last, so that half a folder cannot be deployed.
+    (output / RECIPE_NAME).unlink(missing_ok=True)
+    for name in old.keys() - new.keys():
+        old[name].unlink()
+    for name in sorted(new, key=RECIPE_NAME.__eq__):
+        move_durably(new[name], output / name)
+    write_durably(output / _RECORD, msgspec.json.encode(_Record(digests)))
+    for folder in {path.parent for path in old.values()}:
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    found = {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
+    return {name.as_posix(): path for name, path in found.items() if not any(map(is_clutter, (name, *name.parents)))}
+
+
+def _read(output: Path) -> _Record:
+    try:
+        return msgspec.json.decode((output / _RECORD).read_bytes(), type=_Record)
+    except (OSError, msgspec.DecodeError):
+        return _Record()
