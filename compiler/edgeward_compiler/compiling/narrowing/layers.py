@@ -26,7 +26,7 @@ class Layers:
 
     def result_of(self, node: onnx.NodeProto) -> str:
         """After a Relu or a Clip from zero, which rounding to unsigned integers does for nothing."""
-        name = node.output[0]
+        name: str = node.output[0]
         readers = self.readers[name]
         if node.op_type in MOVING or name in self._outputs or len(readers) != 1:
             return name
