@@ -10,7 +10,12 @@ from edgeward.inference import Input
 from edgeward_agent.store.folder import StateFolder
 from edgeward_sim.boards.board import Board
 from edgeward_sim.boards.machine import Machine
+from edgeward_sim.faults.kinds import Fault, PowerCut
+from edgeward_sim.faults.orders import Order, take_orders
+from edgeward_sim.faults.storage import drop_unsynced, end_journal
+from edgeward_sim.faults.surroundings import Surroundings
 from edgeward_sim.fleet.processes import Child
+from edgeward_sim.vendors.fpga.faults import is_frozen
 from edgeward_sim.vendors.installing import install_vendors
 
 
@@ -19,42 +24,86 @@ class SimulatedDevice:
         self.name, self.kind, self.folder = name, board.kind, folder
         self.state = StateFolder(folder / "state")
         self.machine = Machine(board, folder / "root", zlib.crc32(name.encode()))
+        self.surroundings = Surroundings(folder, self.machine)
         self.agent: Child | None = None
+        self.agent_module = "edgeward_agent"
+        self.agent_flags: list[str] = []
+        """More for `edgeward-agent run`, from the next boot on."""
         self.lock = threading.RLock()
         """Keeps time from passing on the machine while it boots."""
         self._client, self._labels = client, labels
+        self._cut = PowerCut()
 
     @property
     def is_on(self) -> bool:
-        return self.agent is not None and self.agent.is_running
+        agent = self.agent
+        return agent is not None and agent.is_running
 
     def power_on(self, token: str | None = None) -> None:
-        if self.is_on:
-            return
         with self.lock:
+            if self.surroundings.shared.tripped.exists():
+                self.cut_power(self._cut.seed)
+            if self.is_on:
+                return
             self.machine.boot()
             install_vendors(self.machine)
-        arguments: list[str | Path] = [
-            "run",
-            "--state",
-            self.state.path,
-            "--root",
-            self.machine.root,
-            "--name",
-            self.name,
-        ]
-        arguments += [f"--label={key}={value}" for key, value in self._labels.items()]
-        self.agent = Child("edgeward_agent", arguments, self.folder / "agent.log", {"EDGEWARD_JOIN": token or ""})
+            environment = self.surroundings.boot(token) | {"EDGEWARD_JOIN": token or ""}
+            arguments = ["run", f"--state={self.state.path}", f"--root={self.machine.root}", f"--name={self.name}"]
+            arguments += [f"--label={key}={value}" for key, value in self._labels.items()]
+            self.agent = Child(self.agent_module, arguments + self.agent_flags, self.folder / "agent.log", environment)
+            self.surroundings.relay.silence("frozen", False)
 
     def shut_down(self) -> None:
-        if self.agent:
-            self.agent.stop()
-        self.agent = None
+        with self.lock:
+            if self.agent:
+                self.agent.stop()
+            if self.surroundings.shared.tripped.exists():
+                self.cut_power(self._cut.seed)
+            self.agent = None
+            end_journal(self.surroundings.shared)
 
-    def cut_power(self) -> None:
-        if self.agent:
-            self.agent.kill()
-        self.agent = None
+    def cut_power(self, seed: int | None = None) -> None:
+        """What was not synced is lost; with a seed, only some of it."""
+        with self.lock:
+            if self.agent:
+                self.agent.kill()
+            self.agent = None
+            self.surroundings.relay.forget_connections()
+            self.surroundings.cut_at(None)
+            drop_unsynced(self.surroundings.shared, seed)
+
+    def inject(self, fault: Fault) -> None:
+        """It replaces an earlier fault of its kind, and lasts until that kind is cleared."""
+        with self.lock:
+            if not isinstance(fault, PowerCut):
+                self.surroundings.set(type(fault), fault)
+            elif fault.at_operation is None:
+                self.cut_power(fault.seed)
+            else:
+                self._cut = fault
+                self.surroundings.cut_at(fault.at_operation)
+
+    def clear(self, kind: type[Fault]) -> None:
+        with self.lock:
+            if kind is PowerCut:
+                self.power_on()
+                self.surroundings.cut_at(None)
+            else:
+                self.surroundings.set(kind, None)
+
+    def tend(self) -> None:
+        """Takes orders from other terminals, and stops a board that has frozen."""
+        with self.lock:
+            take_orders(self.surroundings.shared, self._carry_out)
+            if self.is_on and is_frozen(self.machine.root):
+                self.surroundings.relay.silence("frozen", True)
+                self.cut_power()
 
     def infer(self, name: str, given: Input) -> Inference:
         return self._client.infer(self.name, name, given)
+
+    def _carry_out(self, order: Order) -> None:
+        if order.clear:
+            self.clear(type(order.fault))
+        else:
+            self.inject(order.fault)

@@ -1,0 +1,208 @@
+"""Cuts a simulated device's power at seeded points of an update, and drops what it had not synced.
+
+Each time it must boot with the controller out of reach and give the right numbers of the old or the new version;
+of the new one, if it had reported that. Then it gets its link back and must finish the update.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import onnx
+from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
+
+from edgeward import EdgewardError, Policy
+from edgeward_agent.store.releases import Releases, is_whole
+from edgeward_agent.store.state import read_state
+from edgeward_inference.packing import pack, unpack
+from edgeward_protocol.errors import NotFound, Unreachable
+from edgeward_protocol.serving.calls import Infer
+from edgeward_sim.faults import application
+from edgeward_sim.faults.kinds import Partition, PowerCut
+from edgeward_sim.fleet.fleet import Fleet
+from edgeward_sim.fleet.local_controller import LocalController
+from edgeward_sim.fleet.processes import wait_until
+
+NAME = "gate"
+SIZE = 384
+POLICY = Policy(autotune=False)
+VERSIONS = 4
+"""They go round. An odd one differs little from the one before, and comes as a delta; an even one comes whole."""
+PHASES = ("taking the order", "verifying", "fetching", "storing", "proving", "switching", "tidying up", "done")
+NEVER = 2**40
+GIVE_UP_S = 240
+
+
+class Lost(EdgewardError):
+    pass
+
+
+def weights_of(version: int) -> np.ndarray:
+    weights = np.random.default_rng(version // 2).standard_normal((SIZE, SIZE), np.float32)
+    weights[:8] += version % 2
+    return weights
+
+
+def write_model(path: Path, version: int) -> Path:
+    x, y = (make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, SIZE]) for name in "xy")
+    weights = onnx.numpy_helper.from_array(weights_of(version), "w")
+    graph = make_graph([make_node("MatMul", ["x", "w"], ["y"])], NAME, [x], [y], [weights])
+    onnx.save(make_model(graph, opset_imports=[make_opsetid("", 17)], ir_version=8), path)
+    return path
+
+
+class Drill(ExitStack):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder, self.serving = folder, 0
+        self.lengths: dict[int, tuple[int, float]] = {}
+        """By version: the operations and seconds of an undisturbed update to it."""
+
+    def start(self) -> None:
+        controller = LocalController(self.folder / "home")
+        self.callback(controller.stop)
+        self.client = controller.start()
+        (self.device,) = self.enter_context(Fleet(self.client, self.folder / "sim")).add({"ryzen": 1})
+        self.shared = self.device.surroundings.shared
+        self.device.shut_down()
+        self.device.agent_module = application.__name__
+        self.device.power_on()
+        # The last two updates are measured: by then there are old releases to clear away.
+        for turn in range(VERSIONS):
+            model = write_model(self.folder / "model.onnx", turn)
+            self.device.inject(PowerCut(at_operation=NEVER))
+            self.client.deploy(model, to="all", name=NAME, version=str(turn), policy=POLICY)
+            started, self.serving = time.monotonic(), turn
+            self.wait_for_end()
+            self.lengths[turn % 2] = len(self.shared.operations.read_bytes().splitlines()), time.monotonic() - started
+        self.device.clear(PowerCut)
+
+    def round(self, luck: Random, by_time: bool) -> tuple[str, str]:
+        """Returns the phase of the cut, and which version served after it."""
+        device, old, new = self.device, self.serving, (self.serving + 1) % VERSIONS
+        operations, seconds = self.lengths[new % 2]
+        share, seed = luck.random(), luck.choice([None, luck.getrandbits(32)])
+        device.inject(PowerCut(at_operation=NEVER if by_time else 1 + int(share * operations)))
+        self.client.deploy(f"{NAME}:{new}", to="all")
+        started, self.serving = time.monotonic(), new
+        cut_at = started + share * seconds if by_time else float("inf")
+        while device.is_on and time.monotonic() < min(cut_at, started + GIVE_UP_S) and not self.has_ended():
+            time.sleep(max(0, min(0.05, cut_at - time.monotonic())))
+        device.agent.kill()
+        device.inject(Partition())
+        phase, reported = self.phase(old), self.has_reported()
+        if by_time:
+            # The machine's pace changes. This keeps about one in ten of these cuts just past the end.
+            self.lengths[new % 2] = operations, seconds * (0.75 if phase == "done" else 1.03)
+        device.cut_power(seed)
+        # Without a hold, an update that has its files could finish, and hide what the cut had left.
+        device.state.holds.mkdir(exist_ok=True)
+        (hold := device.state.holds / "drill").touch()
+        device.power_on()
+        served = self.infer()
+        if served not in ((new,) if reported else (old, new)):
+            raise Lost(f"{phase}: version {served} serves, after the device had reported {new if reported else old}")
+        hold.unlink()
+        device.clear(Partition)
+        self.wait_for_end()
+        if self.infer() != new:
+            raise Lost(f"{phase}: the device reports version {new}, and serves another")
+        return phase, "new" if served == new else "old"
+
+    def infer(self) -> int:
+        """On the device itself. Returns the version, whose numbers are checked."""
+        x = np.ones((1, SIZE), np.float32)
+        tensors, payload = pack({"x": x})
+
+        def answer():
+            self.device.agent.check_running("the agent")
+            if NAME not in read_state(self.device.state.state).workloads:
+                raise Lost("the device has forgotten its workload")
+            with suppress(FileNotFoundError, ValueError, NotFound, Unreachable):  # It is still starting.
+                return application.ask(self.shared, NAME, Infer(tensors=tensors), payload)
+
+        inferred, data = wait_until(answer, "an inference", GIVE_UP_S)
+        version = int(inferred.version)
+        if not np.allclose(unpack(inferred.tensors, data)["y"], x @ weights_of(version), atol=1e-3):
+            raise Lost(f"version {version} gives wrong numbers")
+        return version
+
+    def has_reported(self) -> bool:
+        (status,) = self.client.status(NAME).devices
+        if status.state in ("rejected", "rolled-back", "incompatible"):
+            raise Lost(f"the update ended {status.state}: {status.reason}")
+        return status.version == str(self.serving)
+
+    def has_ended(self) -> bool:
+        record = read_state(self.device.state.state).workloads.get(NAME)
+        switched = record and record.outcome and record.serving and record.serving.version == str(self.serving)
+        return bool(switched) and len(list(self.device.state.releases.iterdir())) <= 2 and self.has_reported()
+
+    def wait_for_end(self) -> None:
+        try:
+            wait_until(self.has_ended, "the update to end", GIVE_UP_S)
+        except EdgewardError as error:
+            raise Lost(f"{error}; the device is {self.client.status(NAME).devices[0]}") from None
+
+    def phase(self, old: int) -> str:
+        """From what the dead agent had written, synced or not."""
+        state, releases = self.device.state, Releases(self.device.state.releases)
+        record = read_state(state.state).workloads[NAME]
+        done = self.shared.operations.read_text(encoding="utf-8").splitlines()
+        saving = any(state.path.glob(".*.partial")) or done[-2:] == ["rename state.json", "sync folder"]
+        if record.serving.version != str(old):
+            if saving and self.shared.tripped.exists():
+                return "switching"
+            return "tidying up" if len(list(state.releases.iterdir())) > 2 else "done"
+        if record.wanted.manifest == record.serving.manifest:
+            return "taking the order"
+        if record.proof_starts:
+            return "switching" if any(state.path.glob(".*.partial")) else "proving"
+        folder = releases.folder(record.wanted.manifest)
+        if not folder.manifest_path.exists():
+            return "verifying"
+        models = [file for file in folder.manifest().files if file.path.endswith(".onnx")]
+        return "storing" if all(is_whole(folder.file(file.path), file) for file in models) else "fetching"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    # Most of a round is the start of workers, and this spares each a pool of threads.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    spread: Counter[tuple[str, str]] = Counter()
+    started, failures = time.monotonic(), 0
+    while (number := spread.total() + failures) < options.count:
+        # A failure may leave anything behind, so the rounds after it get a new device.
+        with tempfile.TemporaryDirectory() as folder, Drill(Path(folder)) as drill:
+            drill.start()
+            for number in range(number, options.count):  # noqa: B020
+                by_time = number % 3 == 2
+                try:
+                    phase, served = drill.round(Random(f"{options.seed} {number}"), by_time)
+                except EdgewardError as error:
+                    failures += 1
+                    log = (drill.device.folder / "agent.log").read_text(encoding="utf-8").splitlines()
+                    print(f"{number + 1:5} FAILED: {error}", *log[-12:], sep="\n      ", flush=True)
+                    break
+                spread[phase, served] += 1
+                print(f"{number + 1:5} by {'time ' if by_time else 'count'} {phase:17} {served} serves", flush=True)
+    print(f"\n{'phase':17} {'cuts':>5} {'old':>5} {'new':>5}")
+    for phase in PHASES:
+        old, new = spread[phase, "old"], spread[phase, "new"]
+        print(f"{phase:17} {old + new:5} {old:5} {new:5}")
+    print(f"{spread.total()} of {options.count} came back whole (simulated), in {time.monotonic() - started:.0f} s")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,128 @@
+"""One device's link, disk, clock and air, as the simulator sets them."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from edgeward_agent.probes.environment import SETTINGS, read_settings
+from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.store.state import read_state
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.tokens import parse_token
+from edgeward_sim.boards.machine import Machine
+from edgeward_sim.boards.physics import ROOM_C
+from edgeward_sim.faults import kinds
+from edgeward_sim.faults.relay import Relay
+from edgeward_sim.faults.rot import Rot, rot
+from edgeward_sim.faults.storage import start_journal
+from edgeward_sim.faults.underlay import attaching
+from edgeward_sim.faults.underlay.shared import FOLDER_VARIABLE, Conditions, Shared
+from edgeward_sim.vendors.accelerators import faults as accelerators
+from edgeward_sim.vendors.fpga import faults as fpga
+from edgeward_sim.vendors.gpu.devices import providers_of
+from edgeward_system.durable import make_folder, write_durably
+
+_SITE = "opt/simulator/site"
+
+
+class Surroundings:
+    """Faults outlive a reboot of the device, but not the simulator."""
+
+    def __init__(self, folder: Path, machine: Machine) -> None:
+        self.shared = Shared(folder)
+        self.relay = Relay(self._controller_addresses)
+        self._machine, self._state = machine, StateFolder(self.shared.state)
+        self._token: str | None = None
+        self._rots: list[Rot] = []
+        self._conditions = Conditions()
+        make_folder(self.shared.folder, private=True)
+        self._change(relay_port=self.relay.port)
+        self.shared.disk_full.unlink(missing_ok=True)
+        self.cut_at(None)
+        shutil.rmtree(self.shared.orders, ignore_errors=True)
+        fpga.clear_faults(machine.root)
+        accelerators.clear_faults(machine.root)
+
+    def boot(self, token: str | None) -> dict[str, str]:
+        """Call it once the vendors' side is installed. Returns what the agent's environment needs."""
+        machine, site = self._machine, str(self._machine.root.absolute() / _SITE)
+        self._token = token or self._token
+        machine.write({f"{_SITE}/sitecustomize.py": f"from {attaching.__name__} import attach\n\nattach()\n"})
+        if site not in (for_workers := read_settings(machine.root)["PYTHONPATH"]).split(os.pathsep):
+            settings = (machine.root / SETTINGS).read_text(encoding="utf-8")
+            machine.write({SETTINGS: settings.replace(for_workers, f"{for_workers}{os.pathsep}{site}")})
+        start_journal(self.shared)
+        self.shared.application.unlink(missing_ok=True)
+        search = os.pathsep.join(filter(None, (site, os.environ.get("PYTHONPATH"))))
+        return {"PYTHONPATH": search, FOLDER_VARIABLE: str(self.shared.folder.parent)}
+
+    def cut_at(self, operation: int | None) -> None:
+        self.shared.tripped.unlink(missing_ok=True)
+        if operation is not None:
+            self.shared.operations.write_bytes(b"")
+        self._change(cut_at_operation=operation)
+
+    def set(self, kind: type[kinds.Fault], fault: kinds.Fault | None) -> None:
+        """None clears that kind."""
+        if kind is kinds.Partition:
+            self.relay.silence("partition", fault is not None)
+        elif kind is kinds.SlowLink:
+            self.relay.rate = fault.rate if isinstance(fault, kinds.SlowLink) else None
+        elif kind is kinds.LossyLink:
+            self.relay.break_every(*((fault.every, fault.seed) if isinstance(fault, kinds.LossyLink) else (None, 0)))
+        elif kind is kinds.FullDisk:
+            self._fill_disk(fault if isinstance(fault, kinds.FullDisk) else None)
+        elif kind is kinds.Overheating:
+            self._machine.ambient_c = fault.ambient if isinstance(fault, kinds.Overheating) else ROOM_C
+        elif kind is kinds.ClockJump:
+            self._change(clock_offset_s=fault.by if isinstance(fault, kinds.ClockJump) else 0.0)
+        elif isinstance(fault, kinds.FlippedBits):
+            self._rots.append(rot(self._state, fault))
+        elif kind is kinds.FlippedBits:
+            while self._rots:
+                self._rots.pop().undo()
+        elif kind is kinds.HungAccelerator:
+            self._hang_accelerator(fault is not None)
+        else:
+            self._set_programming(fault)
+
+    def _hang_accelerator(self, hung: bool) -> None:
+        root, board = self._machine.root, self._machine.board
+        if not (board.dpu or providers_of(board)):
+            raise BadInput(f"a {board.kind} has no accelerator to hang: choose a device such as a kv260 or a radeon")
+        (accelerators.hang_accelerator if hung else accelerators.clear_faults)(root)
+
+    def _set_programming(self, fault: kinds.Fault | None) -> None:
+        """The FPGA has one fault at a time."""
+        root, board = self._machine.root, self._machine.board
+        if board.fpga is None:
+            raise BadInput(f"a {board.kind} has no FPGA to program: choose a device such as a kv260")
+        fpga.clear_faults(root)
+        if isinstance(fault, kinds.FailedProgramming):
+            fpga.fail_programming(root, once=fault.once, design=fault.design)
+        elif isinstance(fault, kinds.FrozenProgramming):
+            fpga.freeze_on(root, fault.design)
+
+    def _fill_disk(self, fault: kinds.FullDisk | None) -> None:
+        room = fault.free + fault.after if fault else None
+        self._change(disk_fills_after_bytes=room, disk_shows_room=bool(fault and not fault.after))
+        self.shared.disk_full.unlink(missing_ok=True)
+        if room == 0:
+            self.shared.disk_full.touch()
+
+    def _change(self, **changes: Any) -> None:
+        self._conditions = self._conditions._replace(**changes)
+        write_durably(self.shared.conditions, json.dumps(self._conditions._asdict()).encode())
+
+    def _controller_addresses(self) -> Iterator[str]:
+        """All that the device has been told of."""
+        if self._token:
+            token = parse_token(self._token)
+            yield from (*token.api, *token.mqtt)
+        with suppress(EdgewardError, OSError):
+            for endpoints in (self._state.membership().endpoints, read_state(self._state.state).endpoints):
+                yield from (*endpoints.api, *endpoints.mqtt)

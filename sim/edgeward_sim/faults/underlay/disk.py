@@ -1,0 +1,135 @@
+"""Sees each write, sync, rename and removal under the state folder: to journal it, refuse it, or die at it."""
+
+import builtins
+import errno
+import io
+import os
+import signal
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from edgeward_sim.faults.underlay.records import file_record, folder_record, gone_record
+from edgeward_sim.faults.underlay.shared import Shared, append
+
+
+class Disk:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._written = 0
+
+    def attach(self) -> None:
+        opener = self._opener(io.open)
+        vars(builtins).update(open=opener)
+        vars(io).update(open=opener)
+        vars(os).update(
+            {name: self._renamer(getattr(os, name)) for name in ("rename", "replace")},
+            **{name: self._remover(getattr(os, name)) for name in ("unlink", "remove", "rmdir")},
+            fsync=self._syncer(getattr(os, "fsync")),  # noqa: B009 - the plain spelling is banned.
+        )
+        # Imported only now, `shutil` finds an `os.unlink` that takes no folder descriptor, and passes whole paths.
+        import shutil
+
+        # Its copies inside the kernel would pass by `write`.
+        vars(shutil).update(_USE_CP_SENDFILE=False, _USE_CP_COPY_FILE_RANGE=False, _HAS_FCOPYFILE=False)
+        vars(shutil).update(disk_usage=self._gauge(shutil.disk_usage))
+
+    def before_write(self, name: str, size: int) -> None:
+        self._count("write", name)
+        room = self._shared.read_conditions().disk_fills_after_bytes
+        self._written = 0 if room is None else self._written + size
+        if room is not None and (self._written > room or self._shared.disk_full.exists()):
+            self._shared.disk_full.touch()
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _name(self, path: object) -> str | None:
+        """Within the state folder, if it lies there."""
+        if isinstance(path, str | os.PathLike) and (whole := Path(path).absolute()).is_relative_to(self._shared.state):
+            return whole.relative_to(self._shared.state).as_posix()
+        return None
+
+    def _count(self, operation: str, name: str) -> None:
+        """The power goes just before the operation."""
+        shared = self._shared
+        if (last := shared.read_conditions().cut_at_operation) is not None:
+            end = append(shared.operations, f"{operation} {name}")
+            if shared.operations.read_bytes()[:end].count(b"\n") >= last:
+                shared.tripped.touch()
+                if sys.platform != "win32":
+                    os.killpg(os.getpgrp(), signal.SIGKILL)
+                os._exit(1)
+
+    def _keep(self, path: Any) -> None:
+        with suppress(OSError):
+            if not stat.S_ISDIR((found := os.lstat(path)).st_mode):
+                os.link(path, self._shared.unlinked / str(found.st_ino))
+
+    def _opener(self, real: Callable[..., Any]) -> Callable[..., Any]:
+        def open_file(file: Any, mode: str = "r", buffering: int = -1, *text: Any, **options: Any) -> Any:
+            if not set(mode) & set("wxa+") or (name := self._name(file)) is None:
+                return real(file, mode, buffering, *text, **options)
+            raw = _File(file, mode.replace("t", ""), opener=options.pop("opener", None))
+            raw.before_write = lambda size: self.before_write(name, size)
+            if buffering == 0:
+                return raw
+            buffered = io.BufferedRandom(raw) if "+" in mode else io.BufferedWriter(raw)
+            return buffered if "b" in mode else io.TextIOWrapper(buffered, *text, **options)
+
+        return open_file
+
+    def _renamer(self, real: Callable[..., None]) -> Callable[..., None]:
+        def rename(source: Any, target: Any, **options: Any) -> None:
+            if name := self._name(target):
+                self._count("rename", name)
+                self._keep(target)
+            real(source, target, **options)
+
+        return rename
+
+    def _remover(self, real: Callable[..., None]) -> Callable[..., None]:
+        def remove(path: Any, **options: Any) -> None:
+            if not (name := self._name(path)) or not os.path.lexists(path):
+                return real(path, **options)
+            self._count("remove", name)
+            self._keep(path)
+            found = os.lstat(path)
+            gone = gone_record(found.st_ino)
+            real(path, **options)
+            if stat.S_ISDIR(found.st_mode):
+                append(self._shared.journal, gone)
+            return None
+
+        return remove
+
+    def _syncer(self, real: Callable[[int], None]) -> Callable[[Any], None]:
+        def sync(file: Any) -> None:
+            descriptor = file if isinstance(file, int) else file.fileno()
+            is_folder = stat.S_ISDIR(os.fstat(descriptor).st_mode)
+            self._count("sync", "folder" if is_folder else "file")
+            record = folder_record(descriptor) if is_folder else file_record(descriptor)
+            real(descriptor)
+            append(self._shared.journal, record)
+
+        return sync
+
+    def _gauge(self, real: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def disk_usage(path: Any) -> Any:
+            usage, conditions = real(path), self._shared.read_conditions()
+            room, is_full = conditions.disk_fills_after_bytes, self._shared.disk_full.exists()
+            if room is None or not self._name(path) or not (is_full or conditions.disk_shows_room):
+                return usage
+            free = 0 if is_full else max(0, room - self._written)
+            return usage._replace(used=usage.total - free, free=free)
+
+        return disk_usage
+
+
+class _File(io.FileIO):
+    before_write: Callable[[int], None]
+
+    def write(self, data: Any, /) -> int:
+        self.before_write(memoryview(data).nbytes)
+        return super().write(data)
