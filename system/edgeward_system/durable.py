@@ -39,6 +39,13 @@ def move_durably(source: Path, target: Path) -> None:
     _sync_folder(target.parent)
 
 
+def sync_so_far(path: Path, file: BinaryIO) -> None:
+    """For a file that grows at `path`: after a power cut it holds at least what was written up to here."""
+    file.flush()
+    os.fsync(file.fileno())
+    _sync_folder(path.parent)
+
+
 def make_folder(path: Path, *, private: bool = False) -> None:
     """A new folder is an entry in its parent, which needs a sync like any other."""
     if not path.is_dir():

@@ -1,6 +1,7 @@
 """One try at one version: its progress, and the means to cancel it at once."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -27,6 +28,7 @@ class Attempt:
         self.host, self.wanted, self.digest = host, wanted, wanted.manifest
         self.state, self.reason, self.held = State.DOWNLOADING, "", False
         self.bytes_downloaded = self.bytes_total = 0
+        self.synced_at = time.monotonic()
         self._cancelled = threading.Event()
         self._workers: list[Worker] = []
         self._spare: Worker | None = None

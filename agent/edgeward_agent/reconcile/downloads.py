@@ -5,28 +5,31 @@ from pathlib import Path
 
 from edgeward_agent.reconcile.attempt import Attempt
 from edgeward_protocol.errors import Unreachable, Untrusted
-from edgeward_system.digests import CHUNK_BYTES, Hasher, read_chunks
+from edgeward_system.digests import CHUNK_BYTES, digest_of_file
+from edgeward_system.durable import make_folder, sync_so_far
 
 READ_TIMEOUT_S = 30.0
 TRIES_WITH_WRONG_BYTES = 3
+SYNC_EVERY_S = 2.0
+"""A power cut costs no more of a download than this."""
 
 
 def download(attempt: Attempt, route: str, partial: Path, *, digest: str, size: int, what: str) -> None:
     """Leaves the verified content at `partial`. What an earlier run left there counts as downloaded."""
-    partial.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(partial.parent)
     partial.touch()
     attempt.bytes_downloaded += partial.stat().st_size
     for _ in range(TRIES_WITH_WRONG_BYTES):
-        hasher = Hasher().add(read_chunks(partial))
-        attempt.persist(lambda hasher=hasher: _rest(attempt, route, partial, size, hasher))  # type: ignore[misc]
-        if hasher.digest == digest:
+        attempt.persist(lambda: _rest(attempt, route, partial, size))
+        # What counts is what the disk gives back, not what came over the link.
+        if digest_of_file(partial) == digest:
             return
         partial.write_bytes(b"")
     partial.unlink()
     raise Untrusted(f"{what} arrived with the wrong digest {TRIES_WITH_WRONG_BYTES} times: push the bundle again")
 
 
-def _rest(attempt: Attempt, route: str, partial: Path, size: int, hasher: Hasher) -> None:
+def _rest(attempt: Attempt, route: str, partial: Path, size: int) -> None:
     start = have = partial.stat().st_size
     if have >= size:
         return
@@ -48,9 +51,11 @@ def _rest(attempt: Attempt, route: str, partial: Path, size: int, hasher: Hasher
         ):
             attempt.check()
             file.write(chunk)
-            hasher.add([chunk])
             have += len(chunk)
             attempt.bytes_downloaded += len(chunk)
+            if time.monotonic() > attempt.synced_at + SYNC_EVERY_S:
+                sync_so_far(partial, file)
+                attempt.synced_at = time.monotonic()
             if rate:
                 attempt.wait(started + (have - start) / rate - time.monotonic())
     if have < size:

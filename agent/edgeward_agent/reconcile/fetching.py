@@ -16,7 +16,7 @@ from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.trust import Envelope
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.digests import digest_of, hexadecimal
-from edgeward_system.durable import move_durably, write_durably
+from edgeward_system.durable import make_folder, move_durably, write_durably
 
 RESERVE_BYTES = 16 * 1024 * 1024
 """Left free for the agent's own state and spool."""
@@ -55,7 +55,7 @@ def fetch_files(attempt: Attempt, manifest: Manifest, files: Sequence[File]) -> 
     attempt.bytes_total += sum(file.size for file in missing)
     for file in missing:
         partial = partials[file.digest]
-        partial.parent.mkdir(exist_ok=True)
+        make_folder(partial.parent)
         if _copy_from_other_release(attempt, file, partial):
             attempt.bytes_total -= file.size
         elif partial.exists() or not patch(attempt, manifest, file, partial):
