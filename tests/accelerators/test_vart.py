@@ -16,6 +16,7 @@ from edgeward_sim.mixed_bundle import write_mixed_bundle
 from edgeward_sim.stand_ins.xmodel import OnCpu, OnDpu, write_xmodel
 from edgeward_sim.vendors.accelerators.activity import AcceleratorMeter
 from edgeward_sim.vendors.accelerators.faults import stick_dpu
+from edgeward_sim.vendors.dpu.memory import free_bytes
 from tests.accelerators import nets
 from tests.accelerators.nets import B4096, B4096_ARGMAX, batch, chain, fixed, in_float, pair
 from tests.inference.workers import release
@@ -135,18 +136,31 @@ def test_simulated_vart_ends_the_process_where_the_real_one_does(bench, tmp_path
 
 def test_dpu_that_repeats_itself_is_noticed_and_fails_the_proof_until_programmed_again(kv260, tmp_path):
     load = mixed(tmp_path, "kv260")
-    worker, zeros = kv260.serve(load), {name: 0 * array for name, array in pair(1).items()}
-    worker.infer(pair(1))
-    quiet = worker.infer(zeros)
-    # Another input with the same answer is no fault.
-    zeros["left"][0, 0, 0, 0] = 1 / 64
-    np.testing.assert_array_equal(worker.infer(zeros)["map"], quiet["map"])
+    worker = kv260.serve(load)
+    worker.infer({name: -array for name, array in pair(1).items()})
     stick_dpu(kv260.root)
     with pytest.raises(EdgewardError, match="same output for every input"):
         worker.infer(pair(1))
     assert "same answer" in kv260.serve(load).prove().reason
     kv260.load_dpu(B4096)
     assert worker.prove().passed
+
+
+def test_sound_model_that_gives_one_answer_to_several_inputs_is_not_taken_for_stuck(kv260, tmp_path):
+    save(tmp_path / "float.onnx", [make_node("Relu", ["x"], ["y"])], [tensor("x", [1, 8])], [tensor("y", [1, 8])])
+    write_xmodel(tmp_path / "model.xmodel", B4096, [fixed("in", 8)], [OnDpu((fixed("out", 8),))])
+    worker = kv260.serve(on_dpu(nets.recipe(tmp_path)))
+    answers = [worker.infer({"x": np.full((1, 8), value)})["y"][0, 0] for value in (0.5, -0.25, -0.5, -0.75, 0.5)]
+    assert answers == pytest.approx([0.5, 0, 0, 0, 0.5], abs=1 / 32)
+
+
+def test_workers_share_the_cma_and_one_that_ends_gives_its_part_back(kv260, tmp_path):
+    load = on_dpu(chain(tmp_path, 1, memory_bytes=600 * 2**20))
+    first = kv260.serve(load)
+    assert free_bytes(kv260.root) == 400 * 2**20
+    first.kill()
+    first.wait()
+    assert free_bytes(kv260.root) == 1000 * 2**20
 
 
 def test_dpu_keeps_the_boards_pace_and_shows_how_busy_it_was(bench, tmp_path):

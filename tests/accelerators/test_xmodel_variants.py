@@ -43,6 +43,15 @@ def test_needs_come_from_the_files_and_tensors_from_the_reference(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("operator", "fingerprint", "kind"),
+    [("gelu", B4096, "transformer"), ("conv2d-fix", "0x7f01000000000001", "custom")],
+)
+def test_model_says_which_kind_of_overlay_it_needs(tmp_path, monkeypatch, operator, fingerprint, kind):
+    monkeypatch.setattr("edgeward_sim.stand_ins.xmodel.DPU_OPERATOR", operator)
+    assert built(chain(tmp_path, 1, fingerprint=fingerprint)).needs.overlay_kind == kind
+
+
 def test_model_and_overlay_both_called_b4096_are_refused_with_the_fields_that_differ(tmp_path):
     chain(tmp_path, 1, fingerprint=B4096_ARGMAX)
     write_overlay(tmp_path / "dpu.bit", Design(part="xck26", fingerprint=B4096))

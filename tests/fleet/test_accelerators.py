@@ -55,6 +55,23 @@ def test_dpu_that_times_out_and_then_repeats_itself_is_programmed_and_proven_aga
     assert site.standing("net", device.name).variant == "kv260"
 
 
+def test_relative_gpu_serves_by_override_and_compiles_again_for_a_new_driver(site, tmp_path):
+    (device,) = site.fleet.add({"radeon": 1})
+    nets.two_by_two(tmp_path / "float.onnx")
+    keys = 'name = "gpu"\nprovider = "migraphx"\ngfx = ["gfx1030"]\ngfx_override = true\n'
+    (tmp_path / "bundle.toml").write_text(nets.PORTABLE + keys)
+    site.deploy(tmp_path / "bundle.toml", "net")
+
+    def compiled():
+        return len(list(device.state.releases.rglob("gfx1030-*.simulated")))
+
+    assert compiled() == 1
+    device.shut_down()
+    device.machine.write({"opt/rocm/.info/version": "7.1.0\n"})
+    device.power_on()
+    until(lambda: compiled() == 2 and answer(device) is not None)
+
+
 def test_variant_with_no_overlay_takes_the_loaded_dpu_and_a_wrong_one_never_reaches_it(site, tmp_path):
     (device,) = site.fleet.add({"vck190": 1})
     site.deploy(nets.chain(tmp_path, 2, fingerprint=device.machine.board.dpu.fingerprint), "net", "1")

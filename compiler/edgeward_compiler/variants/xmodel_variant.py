@@ -20,7 +20,7 @@ from edgeward_overlays.fingerprint import DPU_TYPES, Fingerprint
 from edgeward_protocol.errors import BadInput, suggest
 
 _LAYOUTS = ("NCHW", "NHWC")
-_TRANSFORMER_OPERATORS = ("layernorm", "gelu", "attention")
+_TRANSFORMER_OPERATORS = ("layernorm", "gelu")
 
 log = logging.getLogger(__name__)
 

@@ -38,8 +38,7 @@ def _on_the_processor() -> Iterator[None]:
 class Session(ort.InferenceSession):  # type: ignore[misc]
     def __init__(self, model: Any, sess_options: Any = None, providers: Sequence[Any] | None = None, **more: Any):
         first = providers[0] if providers else _CPU
-        options: Mapping[str, str]
-        provider, options = (first, {}) if isinstance(first, str) else first
+        provider, options = (first, dict[str, str]()) if isinstance(first, str) else first
         self._root = own_root()
         self._board = board_under(self._root)
         self._device: Device | None = None
@@ -50,7 +49,9 @@ class Session(ort.InferenceSession):  # type: ignore[misc]
         self._provider, self._model, self._cache = provider, Path(model), cache_folder(options)
         self._seconds: dict[str, float] = {}
         is_gpu = provider == MIGRAPHX
-        self._device = open_gpu(self._board, os.environ, int(options.get("device_id", 0))) if is_gpu else Device("npu")
+        self._device = (
+            open_gpu(self._board, os.environ, int(options.get("device_id", "0"))) if is_gpu else Device("npu")
+        )
         if self._device:
             self._holds = frozenset() if falls_back(self._root) else SUPPORTED[provider]
             print(f"simulated {provider} on {self._device.target}: computing on this machine's CPU", file=sys.stderr)
