@@ -67,3 +67,18 @@ def fixed_outputs(path, outputs, *, shape=(1, 3, 64, 64), **options):
     ]
     weights = {f"{name}.value": value for name, value in outputs.items()}
     return save(path, nodes, [tensor("image", shape)], described, weights, **options)
+
+
+def slow_affine(path, **options):
+    """The same as `affine`, after a large product whose result is thrown away."""
+    nodes = [
+        make_node("ReduceSum", ["x"], ["total"], keepdims=0),
+        make_node("Expand", ["total", "square"], ["large"]),
+        make_node("MatMul", ["large", "large"], ["product"]),
+        make_node("ReduceMin", ["product"], ["least"], keepdims=0),
+        make_node("Min", ["least", "zero"], ["nothing"]),
+        make_node("Add", ["x", "x"], ["twice"]),
+        make_node("Add", ["twice", "nothing"], ["y"]),
+    ]
+    weights = {"square": np.array([700, 700]), "zero": np.float32(0)}
+    return save(path, nodes, [tensor("x", ["batch", 4])], [tensor("y", ["batch", 4])], weights, **options)

@@ -1,6 +1,6 @@
 """What a device is, as its probe found it. Any fact may be missing: an unreadable file loses that fact alone."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 # The ways to program an FPGA, as `Fpga.programmers` names them.
 PYNQ = "pynq"
@@ -121,7 +121,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     ai_engine: AiEngine | None = None
     npu: Npu | None = None
     gpus: tuple[Gpu, ...] = ()
-    software: Software = Software()
+    software: Software = field(default_factory=Software)
     runtimes: tuple[Runtime, ...] = ()
 
 

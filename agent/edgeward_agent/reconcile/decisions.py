@@ -5,9 +5,11 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from edgeward_agent.store.state import AgentState, Outcome, Record, Release
+from edgeward_protocol.addresses import split_address
 from edgeward_protocol.mqtt.desired import Desired, DesiredWorkload, Endpoints, Position
 from edgeward_protocol.mqtt.reported import MAX_WORKLOADS, State
 
+KEPT_ADDRESSES = 8
 MAX_STARTS = 3
 """How often a step may take the whole device down before its version is given up."""
 
@@ -23,8 +25,8 @@ def same_attempt(one: DesiredWorkload | None, other: DesiredWorkload) -> bool:
     return one is not None and (one.manifest, one.attempt) == (other.manifest, other.attempt)
 
 
-def accept(state: AgentState, desired: Desired, working: Endpoints) -> AgentState:
-    """The endpoints that work now are kept behind the new ones, so that a mistyped address strands nobody."""
+def accept(state: AgentState, desired: Desired, broker: str) -> AgentState:
+    """`broker` is the address that brought the message."""
     workloads = dict(state.workloads)
     for told in desired.workloads:
         record = workloads.get(told.name)
@@ -39,7 +41,7 @@ def accept(state: AgentState, desired: Desired, working: Endpoints) -> AgentStat
         position=desired.position,
         intervals=desired.intervals,
         reconnect_jitter_s=desired.reconnect_jitter_s,
-        endpoints=desired.endpoints.then(working),
+        endpoints=desired.endpoints.then(_working(state.endpoints, broker)),
         workloads=workloads,
         removed={told.name: told for told in desired.workloads if told.remove},
     )
@@ -95,6 +97,12 @@ def kept_manifests(state: AgentState) -> set[str]:
     designs = (release.design.manifest for release in releases if release.design)
     wanted = (record.wanted.manifest for record in state.workloads.values())
     return {*(release.manifest for release in releases), *designs, *filter(None, wanted)}
+
+
+def _working(known: Endpoints, broker: str) -> Endpoints:
+    """These stay behind the new ones, so that a mistyped address strands nobody."""
+    beside = tuple(address for address in known.api if split_address(address)[0] == split_address(broker)[0])
+    return Endpoints(api=(beside or known.api)[:KEPT_ADDRESSES], mqtt=(broker,))
 
 
 def _wanting(record: Record | None, wanted: DesiredWorkload) -> Record:

@@ -93,17 +93,23 @@ class AgentState(Struct, frozen=True, kw_only=True):
     """The removals that the controller still repeats, which must not undo a later install from a file."""
 
 
+class _Format(Struct):
+    format: int
+
+
 def read_state(path: Path) -> AgentState:
     if not path.exists():
         return AgentState()
     try:
-        state = decode(path.read_bytes(), AgentState, str(path))
+        text = path.read_bytes()
+        # A newer format may give the other fields other shapes.
+        found = decode(text, _Format, str(path)).format
+        if found <= FORMAT:
+            return decode(text, AgentState, str(path))
     except BadInput as error:
         log.error("%s; the device starts with no workloads, and takes them from the controller again", error)
         return AgentState()
-    if state.format > FORMAT:
-        raise BadInput(f"{path} has format {state.format}, and this agent reads up to {FORMAT}: install a newer agent")
-    return state
+    raise BadInput(f"{path} has format {found}, and this agent reads up to {FORMAT}: install a newer agent")
 
 
 class StateFile:

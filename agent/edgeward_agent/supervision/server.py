@@ -226,6 +226,7 @@ class Server:
             with self._changed:
                 if self.running is None and self._recorded() == release:
                     self._serve(worker, candidate, release)
+                    log.info("%s: %s is up", name, release.version)
             if candidate.logic.overlay:
                 host.probe_again()
         finally:

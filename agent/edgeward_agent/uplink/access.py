@@ -31,10 +31,6 @@ class Access:
         self._certificates = 0
         self._renew_after, self._renewal_gap_s = 0.0, FIRST_RENEWAL_GAP_S
 
-    @property
-    def working_api(self) -> str | None:
-        return self._connection[1].address if self._connection else None
-
     def context(self) -> ssl.SSLContext:
         """A board that boots in 1970 checks chains but not dates."""
         trust, dates = self.membership.trust, clock_is_trusted(self._root)

@@ -11,7 +11,7 @@ from edgeward_agent.host import Host
 from edgeward_agent.reconcile.decisions import accept, is_news
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
-from edgeward_protocol.mqtt.desired import Call, Desired, Endpoints, Stored
+from edgeward_protocol.mqtt.desired import Call, Desired, Stored
 from edgeward_protocol.mqtt.reported import Session, Will
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.mqtt import Dial, Link
@@ -89,10 +89,7 @@ class DevicePeer:
             if desired.renew:
                 host.access.renew_soon()
         if is_news(before, self.nonce, desired):
-            working = Endpoints(
-                api=(host.access.working_api or host.state.now.endpoints.api[0],), mqtt=(dialled.address,)
-            )
-            host.state.change(lambda state: accept(state, desired, working))
+            host.state.change(lambda state: accept(state, desired, dialled.address))
             if desired.position.epoch != before.epoch:
                 self.nonce = secrets.token_hex(8)
             if desired.intervals.keep_alive_s != dialled.keep_alive_s:

@@ -1,5 +1,6 @@
 """`edgeward deploy`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from edgeward.client import Client
 from edgeward.commands.options import build_options, duration_option, key_option, parsed, wait_options
 from edgeward.commands.progress import follow
 from edgeward_protocol.api.deployments import Policy
+from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.desired import ShadowPolicy
 from edgeward_protocol.quantities import parse_size
 from edgeward_system.commandline import json_option
@@ -67,6 +69,9 @@ def deploy(
     it before it serves, and keeps what it had if that fails. An update inherits the policy flags, from --waves on.
     """
     given = {flag: value for flag, value in flags.items() if value is not None}
+    for flag, value in given.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise BadInput(f"{flag.replace('_', '-')} is {value}: give a number")
     shadow = {flag.removeprefix("shadow_"): given.pop(flag) for flag in list(given) if flag.startswith("shadow_")}
     if shadow:
         given = {"shadow": True, "shadow_policy": ShadowPolicy(**shadow), **given}

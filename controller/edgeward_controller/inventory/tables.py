@@ -179,6 +179,10 @@ class WorkloadRow(Row):
         return None
 
     @property
+    def replaced_on_device(self) -> bool:
+        return bool(self.desired and self.report and self.report.installed_over == self.desired.attempt)
+
+    @property
     def withheld(self) -> bool:
         return self.deployment_id is not None and self.deployment_id <= self.device.withheld_through
 

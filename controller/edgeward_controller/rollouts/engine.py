@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
@@ -58,7 +57,9 @@ def advance(change: Change, deployment: DeploymentRow) -> None:
         return
     policy = deployment.policy
     manifest = manifest_of(change.db.get_one(BundleRow, deployment.manifest))
-    before = Progress(RolloutState(deployment.state), deployment.wave, deployment.waves, deployment.soak_started, deployment.reason)
+    before = Progress(
+        RolloutState(deployment.state), deployment.wave, deployment.waves, deployment.soak_started, deployment.reason
+    )
     step = next_step(
         before,
         [_member(workload, manifest, policy) for workload in workloads.values()],
@@ -102,8 +103,7 @@ def _phase(workload: WorkloadRow, policy: Policy) -> tuple[Phase, str]:
     if not workload.released:
         return Phase.WAITING, ""
     if (answer := workload.answer) is None:
-        installed_by_hand = workload.report is not None and workload.report.installed
-        return Phase.ASIDE if installed_by_hand else Phase.DOWNLOADING, ""
+        return Phase.ASIDE if workload.replaced_on_device else Phase.DOWNLOADING, ""
     if answer.state != State.RUNNING:
         return Phase.ASIDE if answer.held else _PHASES.get(answer.state, Phase.ASIDE), answer.reason
     if reason := complaint(workload.health, policy):

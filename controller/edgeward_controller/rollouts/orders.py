@@ -47,6 +47,7 @@ def cancel_older_work(change: Change, workload: WorkloadRow) -> None:
     answer = workload.answer
     if (
         workload.desired
+        and not workload.replaced_on_device
         and not workload.desired.remove
         and not (answer and answer.state in (State.RUNNING, *FAILED_STATES))
     ):

@@ -129,7 +129,7 @@ def _standing(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool
         unhealthy = complaint(workload.health, deployment.policy) if answer.state == State.RUNNING else None
         reason = "; ".join(filter(None, ["" if workload.device.online else "offline", answer.reason, unhealthy]))
         return answer.state, reason, answer.state in (State.RUNNING, *FAILED_STATES)
-    if report and report.installed and workload.released:
+    if workload.replaced_on_device and workload.released:
         return State.PENDING, "another version was installed on the device: deploy again to replace it", True
     return State.PENDING, _why_pending(workload, deployment), False
 

@@ -73,8 +73,8 @@ class WorkloadReport(Struct, frozen=True, kw_only=True):
     trials: tuple[Trial, ...] = ()
     held: bool = False
     """An application on the device said "not now"."""
-    installed: bool = False
-    """It came from a file on the device, and stays until the controller names another attempt."""
+    installed_over: Count | None = None
+    """It came from a file on the device, in place of this attempt, and stays until the controller names another."""
 
 
 class Heartbeat(Struct, frozen=True, kw_only=True):

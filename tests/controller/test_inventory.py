@@ -1,0 +1,52 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from edgeward_controller.blobs.ranges import requested_span
+from edgeward_controller.inventory.database import Inventory
+from edgeward_controller.inventory.tables import Row
+from edgeward_protocol.errors import BadInput
+
+
+def test_migrations_give_exactly_the_tables_of_this_release(tmp_path):
+    with closing(Inventory(tmp_path / "a ?#% b.sqlite")) as inventory:
+        inventory.migrate()
+        inventory.migrate()
+        with inventory.engine.connect() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+
+
+def test_inventory_of_a_newer_release_or_a_damaged_one_is_refused(tmp_path):
+    path = tmp_path / "inventory.sqlite"
+    with closing(Inventory(path)) as inventory:
+        inventory.migrate()
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE alembic_version SET version_num = 'future'")
+    with closing(Inventory(path)) as inventory, pytest.raises(BadInput, match="newer Edgeward"):
+        inventory.migrate()
+    path.write_bytes(b"not a database" * 100)
+    with closing(Inventory(path)) as inventory, pytest.raises(BadInput, match="restore it from a backup"):
+        inventory.migrate()
+
+
+@pytest.mark.parametrize(
+    ("header", "span"),
+    [
+        (None, None),
+        ("bytes=0-", range(10)),
+        ("bytes=2-4", range(2, 5)),
+        ("bytes=2-400", range(2, 10)),
+        ("bytes=-3", range(7, 10)),
+        ("bytes=-30", range(10)),
+        ("bytes=10-", range(0)),
+        ("bytes=4-2", None),
+        ("bytes=0-1,4-5", None),
+        ("bytes=" + "9" * 5000 + "-", None),
+    ],
+)
+def test_range_header(header, span):
+    assert requested_span(header, 10) == span

@@ -1,0 +1,132 @@
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeward_controller.rollouts.gates import MAX_SILENT_CANARIES, Member, Phase, Progress, next_step
+from edgeward_controller.rollouts.waves import Candidate, plan_waves
+from edgeward_controller.rollouts.windows import parse_window
+from edgeward_protocol.api.deployments import Policy, RolloutState
+from edgeward_protocol.errors import BadInput
+
+fleets = st.lists(
+    st.tuples(st.sampled_from(["kv260", "ryzen", "radeon", None]), st.booleans()), min_size=1, max_size=40
+).map(lambda rows: [Candidate(f"{n:03}", hardware, online) for n, (hardware, online) in enumerate(rows)])
+wave_lists = st.sampled_from([None, "1", "1,10%,100%", "2, 5", "50%", "100%", "30%,3"])
+
+
+@pytest.mark.parametrize(
+    ("size", "waves", "sizes"),
+    [
+        (10, None, [10]),
+        (11, None, [1, 1, 9]),
+        (1000, None, [1, 99, 900]),
+        (4, "1,50%", [1, 1, 2]),
+        (3, "5,100%", [3]),
+        (100, "7%", [7, 93]),
+    ],
+)
+def test_wave_sizes(size, waves, sizes):
+    plan = plan_waves([Candidate(str(n), "ryzen", True) for n in range(size)], waves)
+    assert [count for _, count in sorted(Counter(plan.values()).items())] == sizes
+
+
+@given(fleets, wave_lists)
+def test_first_wave_has_every_kind_of_hardware_and_an_online_one_where_there_is_one(fleet, waves):
+    plan = plan_waves(fleet, waves)
+    first = [one for one in fleet if plan[one.id] == 1]
+    assert {one.hardware for one in first} | {None} == {one.hardware for one in fleet} | {None}
+    assert {one.hardware for one in first if one.online} | {None} == {one.hardware for one in fleet if one.online} | {
+        None
+    }
+    assert set(plan.values()) == set(range(1, max(plan.values()) + 1))
+
+
+def roll_out(fleet, waves, outcome, **policy):
+    """Each released device ends as `outcome` says. Returns the last progress, and the members."""
+    plan = plan_waves(fleet, waves)
+    members = {one.id: Member(one.id, one.hardware, plan[one.id], one.online, Phase.WAITING) for one in fleet}
+    progress = Progress(RolloutState.ROLLING, 1, max(plan.values()))
+    for now in range(3 * len(fleet) + 9):
+        step = next_step(progress, list(members.values()), Policy(**policy), now=now, window_open=True)
+        progress = step.progress
+        assert len(step.release) <= policy.get("max_downloads", 100)
+        for device in step.release:
+            assert members[device].online
+            member = replace(members[device], wave=min(members[device].wave, progress.wave))
+            members[device] = outcome(member) if member.hardware else replace(member, phase=Phase.ASIDE)
+    return progress, list(members.values())
+
+
+@given(fleets, wave_lists, st.integers(1, 5))
+def test_good_release_reaches_every_online_device(fleet, waves, max_downloads):
+    progress, members = roll_out(
+        fleet, waves, lambda one: replace(one, phase=Phase.HEALTHY), max_downloads=max_downloads
+    )
+    assert all(one.phase is Phase.HEALTHY for one in members if one.online and one.hardware)
+    if any(one.online and one.hardware for one in members):
+        assert progress.state is RolloutState.DONE
+
+
+@given(fleets, st.integers(0, 3))
+def test_release_that_fails_on_one_kind_harms_no_more_than_the_budget_allows(fleet, budget):
+    def outcome(one):
+        return replace(one, phase=Phase.FAILED if one.hardware == "kv260" else Phase.HEALTHY)
+
+    progress, members = roll_out(fleet, "1,100%", outcome, max_failures=budget)
+    failed = sum(one.phase is Phase.FAILED for one in members)
+    assert failed <= budget + 1
+    assert (progress.state is RolloutState.HALTED) == (failed > budget)
+
+
+def test_release_that_takes_devices_off_the_network_stops_after_a_few():
+    fleet = [Candidate(f"{n:03}", "kv260" if n else "ryzen", True) for n in range(50)]
+
+    def outcome(one):
+        return (
+            replace(one, phase=Phase.HEALTHY)
+            if one.hardware == "ryzen"
+            else replace(one, phase=Phase.PROVING, online=False)
+        )
+
+    progress, members = roll_out(fleet, None, outcome)
+    assert sum(not one.online for one in members) == MAX_SILENT_CANARIES
+    assert (progress.wave, progress.reason) == (1, "3 devices of one kind went offline after taking it")
+
+
+def test_soak_runs_from_the_end_of_the_wave():
+    members = [Member("a", "ryzen", 1, True, Phase.HEALTHY), Member("b", "ryzen", 2, True, Phase.WAITING)]
+    progress, released = Progress(RolloutState.ROLLING, 1, 2), []
+    for now in (1000, 1599, 1600):
+        step = next_step(progress, members, Policy(soak_s=600), now=now, window_open=True)
+        progress = step.progress
+        released.append(step.release)
+    assert released == [(), (), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("window", "when", "is_open"),
+    [
+        ("02:00-04:00", "2026-12-25 02:00", True),
+        ("2:00 \N{EN DASH} 4:00", "2026-12-25 04:00", False),
+        ("Mon-Fri 22:00-04:00", "2026-12-26 03:00", True),
+        ("Mon-Fri 22:00-04:00", "2026-12-28 03:00", False),
+        ("saturday, Sun 00:00-24:00", "2026-12-27 23:59", True),
+        ("Fri-Mon 02:00-03:00 Europe/Berlin", "2026-12-25 01:30", True),
+        ("02:00-03:00 Europe/Berlin", "2026-07-01 01:30", False),
+    ],
+)
+def test_window_is_open_by_its_own_days_and_zone(window, when, is_open):
+    assert parse_window(window).is_open(datetime.fromisoformat(when).replace(tzinfo=UTC).timestamp()) is is_open
+
+
+@pytest.mark.parametrize(
+    "window",
+    ["", "02:00-02:00", "24:30-01:00", "Mo 1:00-2:00", "1:00-2:00 Berlin", "1:00-2:00 Europe", "1:00-2:00 ../x"],
+)
+def test_malformed_window_is_refused(window):
+    with pytest.raises(BadInput):
+        parse_window(window)

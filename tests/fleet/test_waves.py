@@ -1,0 +1,209 @@
+"""Rollouts through the real controller, with devices whose answers the test writes."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from msgspec import Raw
+
+from edgeward import DeploymentFailed, Policy, Waiting
+from edgeward_protocol.histogram import Histogram
+from edgeward_protocol.mqtt.records import Batch, Record, Sample, WorkloadSample
+from edgeward_protocol.mqtt.topics import Up
+from edgeward_protocol.wire import encode
+from tests import models
+from tests.fleet.scripted import Scripted
+from tests.fleet.site import Site, until
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("waves")) as site:
+        yield site
+
+
+class Group:
+    """Devices and a workload of one test."""
+
+    def __init__(self, site, name, folder):
+        self.site, self.name, self.folder, self.devices = site, name, folder, {}
+
+    def add(self, count, kind="ryzen"):
+        names = [f"{self.name}-{len(self.devices) + n}" for n in range(count)]
+        added = [Scripted(self.site, name, kind=kind, labels={"group": self.name}).connect() for name in names]
+        self.devices |= dict(zip(names, added, strict=True))
+        return added
+
+    def deploy(self, version, to=None, **policy):
+        model = models.affine(self.folder / "m.onnx", version)
+        return self.site.deploy(
+            model, self.name, str(version), to=to or f"group={self.name}", policy=Policy(**policy), wait=False
+        )
+
+    def status(self):
+        return self.site.client.status(self.name)
+
+    def sent(self):
+        return [self.devices[one.name] for one in self.status().devices if one.reason == "sent"]
+
+    def answer_wave(self, size, state="running"):
+        wave = until(lambda: len(sent := self.sent()) == size and sent)
+        for device in wave:
+            self.answer(device, state)
+        return wave
+
+    def answer(self, device, state="running"):
+        device.last_order = device.answer(self.name, state, after=getattr(device, "last_order", None))
+        until(lambda: self.site.standing(self.name, device.name).reason != "sent")
+
+    def states(self):
+        return sorted(self.site.states(self.name).values(), key=str)
+
+    def sample(self, device, number, *, errors=0):
+        counts = WorkloadSample(
+            name=self.name,
+            version=device.serving.version,
+            variant="portable",
+            latency=Histogram.of({200: 10}),
+            errors=errors,
+        )
+        record = Record(sequence=number, uptime_s=1, time=0, body=Raw(encode(Sample(seconds=1, workloads=(counts,)))))
+        device.say(Up.RECORDS, Batch(session=device.session, stream="run", uptime_s=1, records=(record,)))
+
+
+@pytest.fixture
+def group(site, request, tmp_path):
+    return Group(site, request.node.name[5:45], tmp_path)
+
+
+def test_large_fleet_goes_in_waves_whose_first_covers_every_kind_of_hardware(group):
+    group.add(20)
+    group.add(1, kind="radeon")
+    assert group.deploy(1).rollout.waves == 3
+    assert sum("a later wave" in one.reason for one in group.status().devices) == 19
+    assert sorted(one.identity.capabilities.kind for one in group.answer_wave(2)) == ["radeon", "ryzen"]
+    group.answer_wave(1)
+    group.answer_wave(18)
+    until(lambda: group.status().rollout.state == "done")
+
+
+def test_failure_budget_halts_and_returns_the_earlier_waves(group, site):
+    group.add(4)
+    group.deploy(1)
+    group.answer_wave(4)
+    group.deploy(2, waves="1,2,100%", max_failures=0)
+    (first,) = group.answer_wave(1)
+    group.answer_wave(1, "rejected")
+    until(lambda: group.status().rollout.state == "halted")
+    group.answer(first)
+    with pytest.raises(DeploymentFailed, match="halted: 1 failed in wave 2, and the budget is 0"):
+        site.client.wait(group.name)
+    assert group.states() == [("pending", "1"), ("pending", "1"), ("rejected", "1"), ("rolled-back", "1")]
+
+    (late,) = group.add(1)
+    group.answer(late)
+    assert late.serving.version == "1"
+    assert group.deploy(3).rollout.policy == Policy(waves="1,2,100%", max_failures=0)
+
+
+def test_soak_needs_telemetry_and_errors_in_it_halt_the_rollout(group):
+    group.add(3)
+    group.deploy(1, waves="1,2,3", soak_s=0.01)
+    (first,) = group.answer_wave(1)
+    until(lambda: group.status().rollout.reason == "waits for telemetry")
+    group.sample(first, 1)
+    group.answer_wave(1)
+    group.sample(first, 2, errors=10)
+    until(lambda: group.status().rollout.state == "halted")
+    assert "10 of 30 inferences failed" in group.status().rollout.reason
+
+
+def test_pause_holds_the_next_wave_and_abort_returns_the_first(group, site):
+    group.add(3)
+    group.deploy(1)
+    group.answer_wave(3)
+    group.deploy(2, waves="1,2,3")
+    site.edgeward("rollout", "pause", group.name)
+    (first,) = group.answer_wave(1)
+    assert [one.reason for one in group.status().devices].count("the rollout is paused") == 2
+    site.edgeward("rollout", "resume", group.name)
+    (second,) = group.sent()
+    second.last_order = until(lambda: second.order(group.name) != second.last_order and second.order(group.name))
+    site.edgeward("rollout", "abort", group.name)
+    for device in (first, second):
+        group.answer(device)
+    until(lambda: group.states() == [("pending", "1"), ("rolled-back", "1"), ("rolled-back", "1")])
+    assert "nothing to resume" in site.edgeward("rollout", "resume", group.name, status=2).stderr
+
+
+def test_offline_device_neither_blocks_nor_passes_a_gate_and_catches_up(group, site):
+    group.add(3)
+    group.deploy(1, waves="1,100%")
+    (canary,) = group.sent()
+    canary.go_offline()
+    group.answer_wave(1)
+    group.answer_wave(1)
+    site.client.wait(group.name, Waiting(min_ready="60%"))
+    assert site.standing(group.name, canary.name).reason == "offline"
+    assert "2 of 3" in site.edgeward("status", group.name, "--timeout", "0.1s", status=1).stderr
+    group.answer(canary.connect())
+    site.client.wait(group.name)
+
+
+def test_newest_matching_deployment_wins_for_devices_that_join_or_are_relabelled(group, site):
+    one, _ = group.add(2)
+    group.deploy(1)
+    group.answer_wave(2)
+    site.client.label(one.name, {"ring": "early"})
+    group.deploy(2, to=f"group={group.name},ring=early")
+    group.answer_wave(1)
+    (new,) = group.add(1)
+    group.answer(new)
+    assert group.states() == [("running", "1"), ("running", "1"), ("running", "2")]
+    site.edgeward("label", new.name, "ring=early")
+    site.edgeward("label", one.name, "--remove", "ring")
+    group.answer_wave(2)
+    assert (one.serving.version, new.serving.version) == ("1", "2")
+
+
+def test_pinned_device_stays_until_it_is_unpinned(group, site):
+    pinned, _ = group.add(2)
+    group.deploy(1)
+    group.answer_wave(2)
+    site.edgeward("pin", pinned.name, group.name)
+    group.answer(pinned)
+    group.deploy(2)
+    group.answer_wave(1)
+    assert site.standing(group.name, pinned.name).reason == "pinned to 1"
+    site.edgeward("unpin", pinned.name, group.name)
+    group.answer_wave(1)
+    assert pinned.serving.version == "2"
+
+
+def test_closed_window_holds_a_deployment_but_not_a_rollback(group, site):
+    group.add(1)
+    for version in (1, 2):
+        group.deploy(version)
+        group.answer_wave(1)
+    start = datetime.now(UTC) + timedelta(hours=3)
+    window = f"{start:%H:%M}-{start + timedelta(hours=1):%H:%M}"
+    assert group.deploy(3, window=window).devices[0].reason == f"waits for the window {window}"
+    site.client.rollback(group.name, version="1")
+    assert group.answer_wave(1)[0].serving.version == "1"
+
+
+def test_no_more_devices_download_at_once_than_the_cap(group):
+    group.add(5)
+    group.deploy(1, max_downloads=2)
+    group.answer_wave(2, "proving")
+    group.answer_wave(2, "downloading")
+    assert [one.reason for one in group.status().devices].count("waits for other downloads to end") == 1
+
+
+def test_newer_deployment_cancels_older_work_even_on_devices_of_a_later_wave(group):
+    devices = group.add(2)
+    group.deploy(1)
+    group.answer_wave(2)
+    group.deploy(2)
+    stuck = group.answer_wave(2, "downloading")[0].last_order.manifest
+    group.deploy(3, waves="1,100%")
+    until(lambda: all(device.order(group.name).manifest != stuck for device in devices))
