@@ -11,7 +11,10 @@ from msgspec import structs
 from onnx.helper import make_node
 
 from edgeward_agent.probes.runtimes import ask_for_runtimes
+from edgeward_bundles.manifest import Variant
+from edgeward_inference.runtimes.batches import has_batch, run_in_sizes
 from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.serving.tensors import TensorSpec
 from edgeward_sim.boards.catalogue import load_board
 from edgeward_sim.vendors.accelerators import faults
 from edgeward_sim.vendors.accelerators.operations import count_operations
@@ -72,17 +75,34 @@ def test_unpinned_worker_gets_the_integrated_gpu_and_only_a_relative_may_stand_i
     assert structs.astuple(open_gpu(board, CARD | {"HIP_VISIBLE_DEVICES": "0"}, 0)) == ("gfx1100", 1)
 
 
-def test_cold_compile_happens_in_the_warm_up_and_once_for_each_shape(bench, tmp_path):
-    board, load = bench("mi350x"), on("migraphx", models.dense(tmp_path / "m.onnx", 8))
+def test_cold_compile_happens_in_the_warm_up_and_not_again_for_a_new_worker_or_batch(bench, tmp_path):
+    board, model = bench("mi350x"), models.dense(tmp_path / "m.onnx", 8)
+    load, given = on("migraphx", model), {"x": batch(3, 8)}
     faults.slow_compiles(board.root, 1)
     started = time.monotonic()
-    worker = board.serve(load)
+    board.serve(load)
     assert time.monotonic() - started > 1
-    worker.infer({"x": batch(3, 8)})
-    assert worker.latest.latency_ms > 999
     faults.slow_compiles(board.root, 3600)
-    assert board.serve(load).infer({"x": batch(3, 8)})["y"].shape == (3, 8)
-    assert len(list(Path(load.cache).glob("migraphx-*/gfx950-*"))) == 2
+    np.testing.assert_allclose(board.serve(load).infer(given)["y"], in_float(model, given)["y"], atol=1e-5)
+    assert len(list(Path(load.cache).glob("migraphx-*/gfx950-*"))) == 1
+
+
+@pytest.mark.parametrize(("count", "parts"), [(1, [1]), (3, [4]), (9, [4, 4, 1]), (10, [4, 4, 4])])
+def test_batch_is_split_and_padded_to_the_warmed_sizes(count, parts):
+    seen, given = [], batch(count, 2)
+
+    def double(inputs):
+        seen.append(len(inputs["x"]))
+        return {"y": 2 * inputs["x"]}
+
+    np.testing.assert_array_equal(run_in_sizes(double, {"x": given}, {1, 4})["y"], 2 * given)
+    assert seen == parts
+
+
+@pytest.mark.parametrize(("first", "is_batch"), [("batch_size", True), ("N", True), ("time", False), (None, False)])
+def test_sequence_is_never_split(first, is_batch):
+    specs = (TensorSpec(name="x", dtype="float32", shape=(first, 4)),)
+    assert has_batch(Variant(name="gpu", runtime="onnxruntime", files=(), inputs=specs, outputs=specs)) == is_batch
 
 
 def test_operations_are_two_for_each_multiply_add(tmp_path):

@@ -154,3 +154,11 @@ def test_vendors_mnist_is_laid_over_an_nchw_reference(tmp_path, real_files):
     variant = built(recipe(tmp_path))
     assert [port.tensors for port in variant.ports] == [("quant_input_1",), ("quant_dense_1_softmax",)]
     assert (variant.needs.fingerprint, variant.needs.cma_bytes, variant.needs.stand_in) == (B4096_ARGMAX, 723615, False)
+
+
+def test_vendors_yolox_has_its_three_heads_joined_into_the_references_output(tmp_path, real_files, vision):
+    shutil.copyfile(vision / "models/yolox_nano.onnx", tmp_path / "float.onnx")
+    shutil.copyfile(real_files / "k26-dpu-yolox/yolox_nano.xmodel", tmp_path / "model.xmodel")
+    image, output = built(recipe(tmp_path, "sigmoid_from = 4")).ports
+    assert (image.channels_first, output.channels_first, output.sigmoid_from) == (True, False, 4)
+    assert [name.split("ModuleList_")[1][0] for name in output.tensors] == ["0", "1", "2"]

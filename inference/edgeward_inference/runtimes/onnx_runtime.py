@@ -8,6 +8,7 @@ from edgeward_bundles.folder import BundleFolder
 from edgeward_bundles.manifest import Variant
 from edgeward_inference.dtypes import Tensors
 from edgeward_inference.runtimes import onnx_limits
+from edgeward_inference.runtimes.batches import has_batch, run_in_sizes
 from edgeward_inference.runtimes.onnx_profile import Event, provider_share
 from edgeward_inference.runtimes.onnx_providers import PROVIDERS, cache_key, driver_identity, provider_options
 from edgeward_inference.runtimes.onnx_session import OnnxSession
@@ -39,6 +40,8 @@ class OnnxRuntime(Runtime):
         self._provider = variant.provider
         compiled = cache / cache_key(variant, ort.__version__, driver_identity())
         is_accelerated = variant.provider != "cpu"
+        self._keeps_sizes, self._is_warm = is_accelerated and has_batch(variant), False
+        self._sizes: set[int] = set()
         if is_accelerated:
             # MIGraphX crashes on a cache folder that does not exist.
             compiled.mkdir(exist_ok=True)
@@ -51,9 +54,14 @@ class OnnxRuntime(Runtime):
         )
 
     def run(self, inputs: Tensors) -> Tensors:
+        if self._is_warm and self._sizes:
+            return run_in_sizes(self._session.run, inputs, self._sizes)
+        if self._keeps_sizes:
+            self._sizes |= {len(array) for array in inputs.values()} - {0}
         return self._session.run(inputs)
 
     def placement(self) -> float | None:
+        self._is_warm = True
         if self._provider == "cpu":
             return None
         profile = self._session.end_profile()
