@@ -53,6 +53,8 @@ class Fabric:
         self._folder = state.absolute() / "fabric"
         self._record = self._folder / "loaded.json"
         self._deadline_s = deadline_s
+        self._unsaved: _Loaded | None = None
+        """The record, when the disk was too full to take it."""
 
     def is_loaded(self, variant: Variant) -> bool:
         """Whether `program` would leave the logic alone."""
@@ -87,6 +89,7 @@ class Fabric:
 
     def _replace(self, before: _Loaded, overlay: Overlay, design: str, request: Request) -> None:
         self._record.unlink(missing_ok=True)
+        self._unsaved = None
         others = self._dtbos().difference(before.dtbos)
         regions = {}
         if overlay.partial:
@@ -104,7 +107,10 @@ class Fabric:
         self._remember(after, others)
 
     def _remember(self, loaded: _Loaded, other_dtbos: set[str]) -> None:
-        write_durably(self._record, encode(replace(loaded, dtbos=tuple(sorted(self._dtbos() - other_dtbos)))))
+        self._unsaved = replace(loaded, dtbos=tuple(sorted(self._dtbos() - other_dtbos)))
+        with suppress(OSError):
+            write_durably(self._record, encode(self._unsaved))
+            self._unsaved = None
         kept = {_short(held) for held in (loaded.whole, *loaded.regions.values()) if held}
         for staged in self._folder.iterdir():
             if staged.is_dir() and staged.name not in kept:
@@ -129,7 +135,7 @@ class Fabric:
 
     def _loaded(self) -> _Loaded:
         with suppress(OSError, BadInput):
-            loaded = decode(self._record.read_bytes(), _Loaded, self._record.name)
+            loaded = self._unsaved or decode(self._record.read_bytes(), _Loaded, self._record.name)
             is_operating = loaded.region_failed or self._root.line(f"{MANAGER}/state") == OPERATING
             if loaded.boot and loaded.boot == self._boot() and is_operating and self._dtbos().issuperset(loaded.dtbos):
                 return loaded

@@ -1,7 +1,6 @@
 """Lays a design's files out as the vendors want them: one stem, lower-case endings, and a .bin for the kernel."""
 
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,8 @@ from edgeward_overlays.formats.kinds import Kind, kind_by_name
 from edgeward_overlays.formats.pdi import read_pdi
 from edgeward_overlays.programming.kernel import SEARCH_PATH, Kernel
 from edgeward_overlays.programming.request import Request
-from edgeward_system.durable import write_durably
+from edgeward_system.digests import Hasher, digest_of_file, read_chunks
+from edgeward_system.durable import durable_file, write_durably
 
 STEM = "edgeward"
 VART_CONF = "etc/vart.conf"
@@ -27,18 +27,18 @@ class Staged:
 
 def stage(request: Request) -> Staged:
     """Reads the image whole, so that a damaged one is refused while the old design still runs."""
-    folder, source = Path(request.folder), Path(request.image)
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    image = _stage_image(source, folder)
-    if request.firmware_name and not (wanted := folder / request.firmware_name).exists():
-        wanted.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(image, wanted)
+    folder = Path(request.folder)
+    image = _stage_image(Path(request.image), folder)
+    laid = [image]
+    if request.firmware_name:
+        laid.append(_copy(image, folder / request.firmware_name))
     companions = {}
     for companion in map(Path, request.companions):
         if kind := kind_by_name(companion.name):
             name = STEM + kind.ending if kind.ending.startswith(".") else kind.ending
-            companions[kind] = shutil.copyfile(companion, folder / name)
+            companions[kind] = _copy(companion, folder / name)
+    for stale in set(filter(Path.is_file, folder.rglob("*"))).difference(laid, companions.values()):
+        stale.unlink()
     return Staged(folder, image, companions)
 
 
@@ -46,14 +46,23 @@ def _stage_image(source: Path, folder: Path) -> Path:
     kind = kind_by_name(source.name)
     if kind == Kind.PDI:
         read_pdi(source)
-        return shutil.copyfile(source, folder / f"{STEM}.pdi")
+        return _copy(source, folder / f"{STEM}.pdi")
     if kind == Kind.XCLBIN:
-        return shutil.copyfile(source, folder / f"{STEM}.xclbin")
+        return _copy(source, folder / f"{STEM}.xclbin")
     bitstream = read_bit(source) if kind == Kind.BIT else read_bin(source)
-    image = folder / f"{STEM}.bin"
-    with image.open("wb") as file:
-        file.writelines(bin_chunks(source, bitstream))
-    return image
+    return _lay(lambda: bin_chunks(source, bitstream), folder / f"{STEM}.bin")
+
+
+def _copy(source: Path, target: Path) -> Path:
+    return _lay(lambda: read_chunks(source), target)
+
+
+def _lay(content: Callable[[], Iterable[bytes]], target: Path) -> Path:
+    """Writes nothing that is there already, so a board whose disk has filled still programs its design at boot."""
+    if not (target.is_file() and digest_of_file(target) == Hasher().add(content()).digest):
+        with durable_file(target) as file:
+            file.writelines(content())
+    return target
 
 
 @contextmanager
@@ -74,4 +83,4 @@ def point_vart_at(root: Path, xclbin: Path) -> None:
     original = settings.with_name("vart.conf.before-edgeward")
     if not original.exists():
         write_durably(original, settings.read_bytes() if settings.exists() else b"")
-    write_durably(settings, f"firmware: {xclbin}\n".encode())
+    _lay(lambda: [f"firmware: {xclbin}\n".encode()], settings)
