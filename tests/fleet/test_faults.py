@@ -7,12 +7,14 @@ from contextlib import closing
 from itertools import count
 
 import numpy as np
+import psutil
 import pytest
 from onnx.helper import make_node
 
 from edgeward import DeploymentFailed, Policy
 from edgeward_agent.store.state import read_state
 from edgeward_protocol.api.devices import DeviceChange
+from edgeward_protocol.mqtt import topics
 from edgeward_sim.faults.kinds import (
     ClockJump,
     FlippedBits,
@@ -23,7 +25,10 @@ from edgeward_sim.faults.kinds import (
     PowerCut,
     SlowLink,
 )
+from edgeward_system.mqtt import Dial, Link
+from edgeward_system.tls import client_context
 from tests import models
+from tests.fleet.bundles import wrong_bundle
 from tests.fleet.site import QUICK, Site, until
 
 SIZE = 512
@@ -79,6 +84,20 @@ class Trial:
     def runs(self, version):
         until(lambda: (one := self.standing).online and (one.state, one.version) == ("running", version))
         assert self.serves() == version
+
+    def switch_unheard(self):
+        """From version 1 to 2, in a partition that begins once the files are there. Returns the record after it."""
+        self.deploy("1")
+        hold = self.device.state.holds / "test"
+        hold.parent.mkdir(exist_ok=True)
+        hold.touch()
+        self.deploy("2", wait=False)
+        until(lambda: "held" in self.standing.reason)
+        self.device.inject(Partition())
+        hold.unlink()
+        until(lambda: self.record.serving.version == "2")
+        assert self.standing.version == "1"
+        return self.record
 
     def events(self):
         return self.client.events(workload=self.name, device=self.device.name)
@@ -222,17 +241,7 @@ def test_damaged_model_out_of_reach_gives_way_to_the_previous_one_until_it_is_me
 
 
 def test_link_that_drops_just_after_a_switch_neither_undoes_nor_repeats_it(trial):
-    trial.deploy("1")
-    hold = trial.device.state.holds / "test"
-    hold.parent.mkdir(exist_ok=True)
-    hold.touch()
-    trial.deploy("2", wait=False)
-    until(lambda: "held" in trial.standing.reason)
-    # From here on nothing gets through, so the report of the switch is lost for certain.
-    trial.device.inject(Partition())
-    hold.unlink()
-    switched = until(lambda: trial.record.serving.version == "2" and trial.record)
-    assert trial.standing.version == "1"
+    switched = trial.switch_unheard()
     trial.device.inject(LossyLink(every=100))
     trial.device.clear(Partition)
     breaks = trial.relay.breaks
@@ -289,3 +298,57 @@ def test_overheating_in_a_soak_halts_the_rollout(trial):
     assert "°C, and the limit is" in trial.client.status(trial.name).rollout.reason
     until(lambda: trial.standing.version == "1")
     assert trial.serves() == "1"
+
+
+def test_damaged_model_beneath_a_rejected_version_is_reported_and_a_rollback_mends_it(trial):
+    trial.deploy("1")
+    with pytest.raises(DeploymentFailed, match="rejected"):
+        trial.site.deploy(wrong_bundle(trial.folder / "wrong"), trial.name, "2")
+    trial.device.inject(PowerCut())
+    trial.device.inject(FlippedBits())
+    trial.device.clear(PowerCut)
+    until(lambda: any("is damaged" in event.message for event in trial.events()))
+    trial.client.rollback(trial.name)
+    trial.runs("1")
+
+
+def test_broker_that_restarts_between_a_switch_and_its_report_loses_nothing(trial):
+    switched = trial.switch_unheard()
+    children = psutil.Process(trial.site.controller.process.pid).children()
+    (broker,) = [one for one in children if "spawn_main" in " ".join(one.cmdline())]
+    broker.kill()
+    trial.device.clear(Partition)
+    trial.runs("2")
+    until(lambda: trial.switches() == ["1", "2"])
+    assert trial.record == switched
+
+
+def test_link_whose_callbacks_raise_connects_and_subscribes_again(trial):
+    """It takes the device's place on the broker."""
+    trial.device.inject(PowerCut())
+    member, heard = trial.device.state.membership(), []
+    context = client_context(member.trust.fleet, member.trust.cas, identity=trial.device.state.identity)
+
+    class Clumsy:
+        def dial(self):
+            address, subscription = member.endpoints.mqtt[0], topics.down(member.id)
+            return Dial(address=address, context=context, client_id=member.id, subscription=subscription)
+
+        def connected(self):
+            heard.append("connected")
+            if len(heard) == 1:
+                raise RuntimeError
+
+        def lost(self, cause, *, refused):
+            heard.append("lost")
+            raise RuntimeError
+
+    link = Link(Clumsy())
+    link.start()
+    try:
+        until(lambda: heard == ["connected", "connected"])
+        link.reconnect()
+        until(lambda: heard == ["connected", "connected", "lost", "connected"])
+        assert link.is_connected
+    finally:
+        link.stop()

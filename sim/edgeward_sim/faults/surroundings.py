@@ -94,7 +94,7 @@ class Surroundings:
         root, board = self._machine.root, self._machine.board
         if not (board.dpu or providers_of(board)):
             raise BadInput(f"a {board.kind} has no accelerator to hang: choose a device such as a kv260 or a radeon")
-        (accelerators.hang_accelerator if hung else accelerators.clear_faults)(root)
+        (accelerators.hang_accelerator if hung else accelerators.end_hang)(root)
 
     def _set_programming(self, fault: kinds.Fault | None) -> None:
         """The FPGA has one fault at a time."""
