@@ -33,8 +33,9 @@ from edgeward_sim.fleet.processes import wait_until
 NAME = "gate"
 SIZE = 384
 POLICY = Policy(autotune=False)
-VERSIONS = 4
-"""They go round. An odd one differs little from the one before, and comes as a delta; an even one comes whole."""
+VERSIONS = 3
+"""They go round: a small model and a large one, which come whole, then a fine-tuned one, which comes as a delta."""
+WAYS = ("count", "count", "time", "count", "proof")
 PHASES = ("taking the order", "verifying", "fetching", "storing", "proving", "switching", "tidying up", "done")
 NEVER = 2**40
 GIVE_UP_S = 240
@@ -45,14 +46,14 @@ class Lost(EdgewardError):
 
 
 def weights_of(version: int) -> np.ndarray:
-    weights = np.random.default_rng(version // 2).standard_normal((SIZE, SIZE), np.float32)
-    weights[:8] += version % 2
+    weights = np.random.default_rng(0).standard_normal((SIZE, SIZE if version else 16), np.float32)
+    weights[:8] += version
     return weights
 
 
 def write_model(path: Path, version: int) -> Path:
-    x, y = (make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, SIZE]) for name in "xy")
     weights = onnx.numpy_helper.from_array(weights_of(version), "w")
+    x, y = (make_tensor_value_info(name, weights.data_type, [1, n]) for name, n in zip("xy", weights.dims, strict=True))
     graph = make_graph([make_node("MatMul", ["x", "w"], ["y"])], NAME, [x], [y], [weights])
     onnx.save(make_model(graph, opset_imports=[make_opsetid("", 17)], ir_version=8), path)
     return path
@@ -62,8 +63,9 @@ class Drill(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder, self.serving = folder, 0
-        self.lengths: dict[int, tuple[int, float]] = {}
-        """By version: the operations and seconds of an undisturbed update to it."""
+        self.operations: dict[int, int] = {}
+        """By version, of an undisturbed update to it."""
+        self.spans_s = {"time": 1.0, "proof": 0.1}
 
     def start(self) -> None:
         controller = LocalController(self.folder / "home")
@@ -74,33 +76,44 @@ class Drill(ExitStack):
         self.device.shut_down()
         self.device.agent_module = application.__name__
         self.device.power_on()
-        # The last two updates are measured: by then there are old releases to clear away.
-        for turn in range(VERSIONS):
-            model = write_model(self.folder / "model.onnx", turn)
+        # Each version is measured last with an old release to clear away, as in the rounds.
+        for turn in range(VERSIONS + 2):
+            self.serving = turn % VERSIONS
+            model = write_model(self.folder / "model.onnx", self.serving)
             self.device.inject(PowerCut(at_operation=NEVER))
-            self.client.deploy(model, to="all", name=NAME, version=str(turn), policy=POLICY)
-            started, self.serving = time.monotonic(), turn
+            source = model if turn < VERSIONS else f"{NAME}:{self.serving}"
+            named = {"name": NAME, "version": str(turn)} if turn < VERSIONS else {}
+            self.client.deploy(source, to="all", policy=POLICY, **named)
+            started = time.monotonic()
             self.wait_for_end()
-            self.lengths[turn % 2] = len(self.shared.operations.read_bytes().splitlines()), time.monotonic() - started
+            self.operations[self.serving] = len(self.shared.operations.read_bytes().splitlines())
+            self.spans_s["time"] = time.monotonic() - started
         self.device.clear(PowerCut)
 
-    def round(self, luck: Random, by_time: bool) -> tuple[str, str]:
+    def update_until_cut(self, way: str, share: float) -> None:
+        """The cut comes at this share of the update's operations, of its time, or of its proof's time."""
+        device = self.device
+        at_operation = 1 + int(share * self.operations[self.serving]) if way == "count" else NEVER
+        device.inject(PowerCut(at_operation=at_operation))
+        self.client.deploy(f"{NAME}:{self.serving}", to="all")
+        give_up_at = time.monotonic() + GIVE_UP_S
+        while way != "time" and device.is_on and time.monotonic() < give_up_at and not self.has_ended():
+            if way == "proof" and read_state(device.state.state).workloads[NAME].proof_starts:
+                break
+            time.sleep(0.005 if way == "proof" else 0.05)
+        time.sleep(share * self.spans_s.get(way, 0))
+        device.agent.kill()
+
+    def round(self, luck: Random, way: str) -> tuple[str, str]:
         """Returns the phase of the cut, and which version served after it."""
         device, old, new = self.device, self.serving, (self.serving + 1) % VERSIONS
-        operations, seconds = self.lengths[new % 2]
-        share, seed = luck.random(), luck.choice([None, luck.getrandbits(32)])
-        device.inject(PowerCut(at_operation=NEVER if by_time else 1 + int(share * operations)))
-        self.client.deploy(f"{NAME}:{new}", to="all")
-        started, self.serving = time.monotonic(), new
-        cut_at = started + share * seconds if by_time else float("inf")
-        while device.is_on and time.monotonic() < min(cut_at, started + GIVE_UP_S) and not self.has_ended():
-            time.sleep(max(0, min(0.05, cut_at - time.monotonic())))
-        device.agent.kill()
+        share, seed, self.serving = luck.random(), luck.choice([None, luck.getrandbits(32)]), new
+        self.update_until_cut(way, share)
         device.inject(Partition())
         phase, reported = self.phase(old), self.has_reported()
-        if by_time:
-            # The machine's pace changes. This keeps about one in ten of these cuts just past the end.
-            self.lengths[new % 2] = operations, seconds * (0.75 if phase == "done" else 1.03)
+        if way in self.spans_s:
+            # The machine's pace changes. This keeps about one in seven of these cuts just past the end.
+            self.spans_s[way] *= 0.75 if phase == "done" else 1.05
         device.cut_power(seed)
         # Without a hold, an update that has its files could finish, and hide what the cut had left.
         device.state.holds.mkdir(exist_ok=True)
@@ -186,16 +199,16 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder, Drill(Path(folder)) as drill:
             drill.start()
             for number in range(number, options.count):  # noqa: B020
-                by_time = number % 3 == 2
+                way = WAYS[number % len(WAYS)]
                 try:
-                    phase, served = drill.round(Random(f"{options.seed} {number}"), by_time)
+                    phase, served = drill.round(Random(f"{options.seed} {number}"), way)
                 except EdgewardError as error:
                     failures += 1
                     log = (drill.device.folder / "agent.log").read_text(encoding="utf-8").splitlines()
                     print(f"{number + 1:5} FAILED: {error}", *log[-12:], sep="\n      ", flush=True)
                     break
                 spread[phase, served] += 1
-                print(f"{number + 1:5} by {'time ' if by_time else 'count'} {phase:17} {served} serves", flush=True)
+                print(f"{number + 1:5} by {way:5} {phase:17} {served} serves", flush=True)
     print(f"\n{'phase':17} {'cuts':>5} {'old':>5} {'new':>5}")
     for phase in PHASES:
         old, new = spread[phase, "old"], spread[phase, "new"]

@@ -15,6 +15,9 @@ from typing import Any
 from edgeward_sim.faults.underlay.records import file_record, folder_record, gone_record
 from edgeward_sim.faults.underlay.shared import Shared, append
 
+BLOCK_BYTES = 256 * 1024
+"""Writing each block of a file is one operation, so the count does not hang on how a link divides a download."""
+
 
 class Disk:
     def __init__(self, shared: Shared) -> None:
@@ -37,8 +40,9 @@ class Disk:
         vars(shutil).update(_USE_CP_SENDFILE=False, _USE_CP_COPY_FILE_RANGE=False, _HAS_FCOPYFILE=False)
         vars(shutil).update(disk_usage=self._gauge(shutil.disk_usage))
 
-    def before_write(self, name: str, size: int) -> None:
-        self._count("write", name)
+    def before_write(self, name: str, place: int, size: int) -> None:
+        if (place - 1) // BLOCK_BYTES != (place + size - 1) // BLOCK_BYTES:
+            self._count("write", name)
         room = self._shared.read_conditions().disk_fills_after_bytes
         self._written = 0 if room is None else self._written + size
         if room is not None and (self._written > room or self._shared.disk_full.exists()):
@@ -72,7 +76,7 @@ class Disk:
             if not set(mode) & set("wxa+") or (name := self._name(file)) is None:
                 return real(file, mode, buffering, *text, **options)
             raw = _File(file, mode.replace("t", ""), opener=options.pop("opener", None))
-            raw.before_write = lambda size: self.before_write(name, size)
+            raw.before_write = lambda place, size: self.before_write(name, place, size)
             if buffering == 0:
                 return raw
             buffered = io.BufferedRandom(raw) if "+" in mode else io.BufferedWriter(raw)
@@ -128,8 +132,8 @@ class Disk:
 
 
 class _File(io.FileIO):
-    before_write: Callable[[int], None]
+    before_write: Callable[[int, int], None]
 
     def write(self, data: Any, /) -> int:
-        self.before_write(memoryview(data).nbytes)
+        self.before_write(self.tell(), memoryview(data).nbytes)
         return super().write(data)
