@@ -24,7 +24,7 @@ from edgeward_inference.runtimes.onnx_session import OnnxSession
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.workload import Workload
 
-MAX_DROP = 0.015
+MAX_DROP = 0.01
 
 
 def detect(bundle: Path, models: dict[str, str], pictures: dict[int, Path], categories: list[int], seconds: dict):

@@ -17,7 +17,7 @@ from edgeward_compiler.compiling.planning import TARGETS, target_named
 from edgeward_compiler.recipes.reading import convert_table
 from edgeward_compiler.recipes.recipe import TaskKeys
 from edgeward_protocol.capabilities import Capabilities
-from edgeward_protocol.errors import BadInput, NotFound
+from edgeward_protocol.errors import BadInput, EdgewardError, NotFound
 from edgeward_protocol.quantities import format_bytes
 from edgeward_system.commandline import json_option, print_json, say
 
@@ -41,7 +41,7 @@ def _share(text: str) -> float:
 @click.option("--task", "kind", type=click.Choice(["classify", "detect"]), help="Take pictures, and give results.")
 @click.option("--labels", type=PATH, metavar="FILE", help="The task's class names, one on each line.")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A key of [task]: colour=bgr.")
-@click.option("--max-loss", metavar="N%", callback=parsed(_share), help="By default 3% with a task, and 10% without.")
+@click.option("--max-loss", metavar="N%", callback=parsed(_share), help="By default 1% to detect, 3% to classify.")
 @click.option("--output", type=PATH, metavar="DIR", help="By default NAME-bundle.")
 @click.option("--name", help="The bundle's name; by default the file's.")
 @click.option("--input-shape", "input_shapes", metavar="1,3,224,224", multiple=True, help="Of a TorchScript input.")
@@ -83,7 +83,11 @@ def compile_model(
 def _selected(selector: str | None) -> dict[str, Capabilities]:
     if selector is None:
         return {}
-    with Client() as client:
+    try:
+        client = Client()
+    except EdgewardError as error:
+        raise type(error)(f"{error}; or name the silicon with --target instead of --for") from None
+    with client:
         devices = client.devices(selector)
     if not devices:
         raise NotFound(f'no device matches "{selector}": see `edgeward devices`, or name the silicon with --target')

@@ -13,8 +13,8 @@ from edgeward_inference.proof.sketches import sketch
 
 Run = Callable[[Tensors], Tensors]
 
-TASK_BUDGET = 0.03
-TENSOR_BUDGET = 0.1
+BUDGETS = {"detect": 0.01, "classify": 0.03, None: 0.1}
+"""By the kind of task. A box still matches after it has moved enough to cost mAP, so few may be lost."""
 _MARGIN = 0.8
 """A device rounds differently, so only this share of the proof's room is used."""
 
@@ -33,7 +33,7 @@ def trials_of(run: Run, examples: Examples, among: Sequence[Example]) -> list[Tr
 
 
 def share_lost(trials: Sequence[Trial], examples: Examples) -> float:
-    return 1 - (judge(Proof(), examples.workload.task, "", Evidence(trials=trials)).accuracy or 0)
+    return max(0.0, 1 - (judge(Proof(), examples.workload.task, "", Evidence(trials=trials)).accuracy or 0))
 
 
 def measure(run: Run, examples: Examples) -> Loss:

@@ -1,8 +1,8 @@
 """`edgeward compile`, without its command line."""
 
+import shutil
 import sys
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,13 @@ from msgspec import Struct, structs
 
 from edgeward_bundles.overlay_files.reading import read_overlay
 from edgeward_compiler.building import build, default_name
-from edgeward_compiler.compiling.accuracy import TASK_BUDGET, TENSOR_BUDGET
-from edgeward_compiler.compiling.examples import gather
+from edgeward_compiler.compiling.accuracy import BUDGETS
+from edgeward_compiler.compiling.examples import MIN_TO_HOLD_OUT, Examples, gather
 from edgeward_compiler.compiling.made import cached
 from edgeward_compiler.compiling.planning import plan
 from edgeward_compiler.compiling.sources import ONNX, Source, convert, find_source
 from edgeward_compiler.compiling.steps import FLOAT_MODEL, Outcome, Steps
-from edgeward_compiler.compiling.writing import check_replaceable, copy_into, publish, write_recipe
+from edgeward_compiler.compiling.writing import check_replaceable, copy_into, publish, scratch_in, write_recipe
 from edgeward_compiler.proofs.reference import load_reference
 from edgeward_compiler.recipes.places import Origin, nearest
 from edgeward_compiler.recipes.recipe import TaskKeys
@@ -65,18 +65,17 @@ def compile_bundle(request: Request, tell: Callable[[str], None] = lambda _: Non
         raise BadInput(f"the overlay {path} is not a file{nearest(path)}")
     overlays = [read_overlay(path) for path in request.overlays]
     planned = plan(request.devices, [found.overlay for found in overlays])
-    budget = (TASK_BUDGET if request.task else TENSOR_BUDGET) if request.max_loss is None else request.max_loss
     identity = source.identity()
     model = _as_onnx(source, identity, request, tell)
 
-    output.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".compiling-", dir=output.absolute().parent) as folder:
-        scratch, staged = Path(folder), Path(folder, "bundle")
+    with scratch_in(output) as scratch:
+        staged = scratch / "bundle"
         reference = load_reference(model, scratch / "reference")
         copy_into(staged, model, FLOAT_MODEL)
         for external in reference.model.external_files:
             copy_into(staged, model.parent / external, f"float/{external}")
         task = make_task(request.task, reference, Origin(source.path), request.labels) if request.task else None
+        budget = BUDGETS[task.kind if task else None] if request.max_loss is None else request.max_loss
         examples = gather(reference, task, request.calibrate, scratch, tell)
         inputs = [[each.digest for each in part] for part in (examples.calibration, examples.held_out)]
         steps = Steps(
@@ -105,19 +104,27 @@ def compile_bundle(request: Request, tell: Callable[[str], None] = lambda _: Non
                 if outcome.keys:
                     check([*outcomes, outcome])
             except BadInput as error:
+                shutil.rmtree(staged / target.name)
                 outcome = Outcome(name=target.name, detail=str(error), failed=True)
             outcomes.append(outcome)
         check(outcomes)
         publish(staged, output)
-    over = [each.name for each in outcomes if each.keys and each.loss and each.loss.share > budget]
     return Report(
         bundle=str(output),
         name=name,
         max_loss=budget,
         variants=tuple(each for each in outcomes if each.keys),
         left_out=tuple(each for each in outcomes if not each.keys),
-        notes=(*planned.notes, *(f"{each} loses more than {budget * 100:g}% on {examples.basis}" for each in over)),
+        notes=(*planned.notes, *_cautions(outcomes, examples, budget)),
     )
+
+
+def _cautions(outcomes: Sequence[Outcome], examples: Examples, budget: float) -> Iterator[str]:
+    if examples.are_real and not examples.held_out:
+        yield f"under {MIN_TO_HOLD_OUT} different inputs leave none held out, so the loss says little: give about 150"
+    for each in outcomes:
+        if each.keys and each.loss and each.loss.share > budget:
+            yield f"{each.name} is over the budget of {budget * 100:g}% on {each.loss.on}"
 
 
 def _as_onnx(source: Source, identity: object, request: Request, tell: Callable[[str], None]) -> Path:

@@ -1,11 +1,13 @@
 """The folder that a compile leaves. It replaces only what an earlier compile wrote there."""
 
+import json
 import shutil
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-import tomli_w
 from msgspec import Struct
 
 from edgeward_bundles.task import Task
@@ -27,6 +29,19 @@ class _Record(Struct):
     """By path. While a compile replaces a file, it may be the old one or the new."""
 
 
+@contextmanager
+def scratch_in(output: Path) -> Iterator[Path]:
+    """Inside the output, which may be a mounted folder that nothing can be renamed into."""
+    is_new = not output.exists()
+    output.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".compiling-", dir=output) as folder:
+            yield Path(folder)
+    finally:
+        if is_new and not any(output.iterdir()):
+            output.rmdir()
+
+
 def copy_into(folder: Path, source: Path, name: str) -> str:
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, folder / name)
@@ -35,27 +50,30 @@ def copy_into(folder: Path, source: Path, name: str) -> str:
 
 def write_recipe(folder: Path, name: str, task: Task | None, examples: Examples, variants: Iterable[Keys]) -> None:
     """Every key of the task is written out, so that the author sees how pictures are fed."""
-    document: Keys = {"name": name}
+    tables = [_lines({"name": name})]
     if task:
         keys = {key: value for key, value in msgspec.to_builtins(task).items() if value not in (None, (), [])}
         if task.labels:
             keys["labels"] = "labels.json"
             (folder / "labels.json").write_bytes(msgspec.json.format(msgspec.json.encode(task.labels)))
-        document["task"] = keys
+        tables.append(f"[task]\n{_lines(keys)}")
     proof: Keys = {"reference": "float/model.onnx"}
     if examples.are_real:
         proof["inputs"] = _SAMPLES
         for number, example in enumerate(examples.for_proof):
             copy_into(folder, example.source, f"{_SAMPLES}/{number:02}{example.source.suffix.lower()}")
-    tables = [tomli_w.dumps(document | {"proof": proof}), *(f"[[variant]]\n{_inline(keys)}" for keys in variants)]
+    tables += [f"[proof]\n{_lines(proof)}", *(f"[[variant]]\n{_lines(keys)}" for keys in variants)]
     (folder / RECIPE_NAME).write_text("\n".join(tables), encoding="utf-8")
 
 
-def _inline(keys: Keys) -> str:
-    """tomli-w would give a nested table a heading of its own, which ends the variant's."""
-    nested = {key: value for key, value in keys.items() if isinstance(value, dict)}
-    dotted = (f"{key}.{line}" for key, table in nested.items() for line in tomli_w.dumps(table).splitlines(True))
-    return tomli_w.dumps({key: value for key, value in keys.items() if key not in nested}) + "".join(dotted)
+def _lines(keys: Keys, prefix: str = "") -> str:
+    """JSON's text, numbers and lists are TOML's too."""
+    return "".join(
+        _lines(value, f"{key}.")
+        if isinstance(value, dict)
+        else f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in keys.items()
+    )
 
 
 def check_replaceable(output: Path) -> None:

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from edgeward.commands.compile import compile_model
 from edgeward_compiler.building import build
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, Unreachable
 from tests.compiler.compiling.networks import network, pictures, tensors
 from tests.inference.workers import load
 
@@ -100,7 +100,7 @@ def test_bad_option_is_named_and_leaves_nothing(tmp_path, arguments, message):
     pictures(tmp_path / "photos", 1)
     with pytest.raises(BadInput, match=message):
         run(*arguments)
-    assert not [*tmp_path.glob("*-bundle"), *tmp_path.glob(".compiling*")]
+    assert not list(tmp_path.glob("*-bundle"))
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,8 @@ def test_missing_framework_names_the_extra(tmp_path):
     (tmp_path / "python").chmod(0o755)
     with pytest.raises(BadInput, match=r"has no tensorflow.*edgeward\[tensorflow\]"):
         run("--python", "./python", model="m.keras")
+
+
+def test_selector_with_no_controller_points_to_targets():
+    with pytest.raises(Unreachable, match=r"no controller.*--target"):
+        run("--for", "all")

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
 
 from edgeward_compiler.compiling.graphs import session_for
 from edgeward_compiler.compiling.narrowing.weights import round_weights
@@ -106,8 +107,6 @@ def test_values_too_large_for_fp16_stay_in_float32(tmp_path):
     half = compiled(tmp_path, path, devices=GPU)["gpu-fp16"]
     assert {"first", "depthwise"} <= set(half.float_layers)
     # ONNX's reference evaluator really computes in 16 bits.
-    from onnx.reference import ReferenceEvaluator
-
     given = {"x": np.ones(SHAPE, np.float32)}
     (found,) = ReferenceEvaluator(str(tmp_path / "out/gpu-fp16/model.onnx")).run(None, given)
     assert found == pytest.approx(OnnxSession(path).run(given)["y"], abs=0.02)
@@ -117,6 +116,13 @@ def test_gpu_gets_float32_when_fp16_does_not_suit(tmp_path):
     outcomes = compiled(tmp_path, models.affine(tmp_path / "m.onnx", factor=1e6), devices=GPU)
     assert not outcomes["gpu-fp16"].keys
     assert outcomes["gpu"].keys["model"] == "float/model.onnx"
+
+
+def test_quantized_model_is_passed_on_as_it_is(tmp_path):
+    compiled(tmp_path, network(tmp_path / "m.onnx"), calibrate=tensors(tmp_path / "in"))
+    outcomes = compiled(tmp_path, tmp_path / "out/int8/model.onnx", calibrate=tmp_path / "in", devices=GPU)
+    assert [name for name, each in outcomes.items() if each.keys] == ["float", "gpu"]
+    assert "quantized already" in outcomes["gpu-fp16"].detail
 
 
 def test_real_detector_keeps_its_boxes(tmp_path, vision):

@@ -7,6 +7,7 @@ import onnx
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
+from edgeward_bundles.models.onnx_file import read_onnx
 from edgeward_bundles.proof import HALF_TOLERANCE
 from edgeward_compiler.compiling.accuracy import measure, share_lost, trials_of, why_unproved
 from edgeward_compiler.compiling.examples import Examples
@@ -21,6 +22,9 @@ _SAFE_PEAK = float(np.finfo(np.float16).max) / 4
 
 
 def make_fp16(source: Path, examples: Examples, budget: float, folder: Path) -> Made:
+    read = read_onnx(source)
+    if {"float16", "bfloat16"} & {*read.weight_types} or "DequantizeLinear" in read.operators:
+        raise Unsuited("the model is in 16 bits or quantized already")
     model, target = simplified(source), folder / "model.onnx"
     ranges = observe(model, [example.tensors for example in examples.calibration])
     # The CPU computes fp16 operators in float32, so running the model here would not show an overflow.

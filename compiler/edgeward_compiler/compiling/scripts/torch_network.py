@@ -115,6 +115,12 @@ def _slice(step: Step) -> Callable[..., Any]:
     return cut
 
 
+def _space_to_depth(step: Step) -> Callable[..., Any]:
+    """ONNX Runtime makes one of the slices with which YOLO models begin."""
+    side = step.get("blocksize")
+    return lambda x: torch.cat([x[:, :, row::side, column::side] for row in range(side) for column in range(side)], 1)
+
+
 def _split(step: Step) -> Callable[..., Any]:
     sizes, axis = step.numbers(1), step.get("axis", 0)
     return lambda x, *_: torch.split(x, sizes, axis) if sizes else torch.chunk(x, len(step.outputs), axis)
@@ -122,8 +128,11 @@ def _split(step: Step) -> Callable[..., Any]:
 
 def _gather(step: Step) -> Callable[..., Any]:
     index = step.numbers(1)
-    step.require(isinstance(index, int), "several indices")
-    return lambda x, _: x.select(step.get("axis", 0), index)
+    axis = step.get("axis", 0)
+    if isinstance(index, int):
+        return lambda x, _: x.select(axis, index)
+    step.require(np.ndim(index) == 1, "a table of indices")
+    return lambda x, _: torch.cat([x.narrow(axis, place, 1) for place in index], axis)
 
 
 def _squeeze(step: Step) -> Callable[..., Any]:
@@ -157,6 +166,7 @@ MAKERS: dict[str, Callable[[Step], Any]] = {
     "Sigmoid": lambda _: nn.Sigmoid(),
     "Slice": _slice,
     "Softmax": lambda step: nn.Softmax(step.get("axis", -1)),
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
     "Sub": lambda _: torch.sub,
