@@ -1,3 +1,4 @@
+import socket
 from itertools import count
 
 import pytest
@@ -30,3 +31,11 @@ def name(shared):
     yield name
     if name in shared.client.workloads():
         shared.client.remove(name)
+
+
+@pytest.fixture
+def closed_port():
+    """Bound and never listened on, so that nothing else can take it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]

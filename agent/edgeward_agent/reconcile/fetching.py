@@ -52,16 +52,19 @@ def fetch_files(attempt: Attempt, manifest: Manifest, files: Sequence[File]) -> 
         raise EdgewardError(
             f"the files need {format_bytes(needed + RESERVE_BYTES)}, and the disk has {format_bytes(free)} free"
         )
-    attempt.bytes_total += sum(file.size for file in missing)
+    # Variants often share a file, which is fetched once and then copied.
+    uncounted = {file.digest: file.size for file in missing}
+    attempt.bytes_total += sum(uncounted.values())
     for file in missing:
         partial = partials[file.digest]
         make_folder(partial.parent)
         if _copy_from_other_release(attempt, file, partial):
-            attempt.bytes_total -= file.size
+            attempt.bytes_total -= uncounted.get(file.digest, 0)
         elif partial.exists() or not patch(attempt, manifest, file, partial):
             download(
                 attempt, f"/v1/device/blobs/{file.digest}", partial, digest=file.digest, size=file.size, what=file.path
             )
+        uncounted.pop(file.digest, None)
         attempt.check()
         move_durably(partial, folder.file(file.path))
     shutil.rmtree(partial_folder(attempt), ignore_errors=True)

@@ -8,6 +8,7 @@ from edgeward import BadInput, Client
 from edgeward.commands.tables import print_table
 from edgeward.home import Home
 from edgeward_protocol.names import parse_labels
+from edgeward_sim.commands.bundle import bundle
 from edgeward_sim.commands.fault import fault
 from edgeward_system.commandline import json_option, print_json, say, stop_on_signals
 
@@ -17,6 +18,7 @@ def sim() -> None:
     """Run simulated devices."""
 
 
+sim.add_command(bundle)
 sim.add_command(fault)
 
 

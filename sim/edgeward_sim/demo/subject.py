@@ -9,8 +9,11 @@ from edgeward_bundles.folder import BundleFolder
 from edgeward_inference.proof.cases import read_input
 from edgeward_inference.tensor_files import write_tensors
 from edgeward_protocol.errors import BadInput
+from edgeward_sim.mixed_bundle import write_mixed_bundle
 from edgeward_sim.resnet.fetching import fetch_resnet
 from edgeward_sim.resnet.photos import PHOTO_FOLDER, PHOTOS
+
+MIXED_FLEET = ("kv260", "vck190", "radeon", "ryzen")
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,18 @@ class Subject:
 
 def resnet_subject(cache: Path, scratch: Path) -> Subject:
     model = fetch_resnet(cache)
-    options = BuildOptions("resnet18", "1.0", "classify", model.with_name("labels.txt"), PHOTO_FOLDER)
-    return Subject(_built(model, options, scratch), {"ryzen": 3}, PHOTOS)
+    labels = model.with_name("labels.txt")
+    recipe = write_mixed_bundle(
+        model,
+        scratch / "source",
+        MIXED_FLEET,
+        name="resnet18",
+        version="1.0",
+        task="classify",
+        labels=labels,
+        samples=PHOTO_FOLDER,
+    )
+    return Subject(_built(recipe, BuildOptions(), scratch), dict.fromkeys(MIXED_FLEET, 1), PHOTOS)
 
 
 def own_subject(model: Path, task: str | None, labels: Path | None, scratch: Path) -> Subject:

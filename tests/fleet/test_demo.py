@@ -1,0 +1,72 @@
+import shlex
+import subprocess
+
+import pytest
+
+from edgeward import Unreachable
+from edgeward_sim.fleet.processes import Child
+from edgeward_sim.resnet.fetching import fetch_resnet
+from tests import models
+from tests.fleet.site import run, until
+
+
+def test_demo_names_what_is_in_the_photographs_on_every_kind_of_silicon(tmp_path):
+    try:
+        fetch_resnet(tmp_path / "demo" / "resnet")
+    except Unreachable as error:
+        pytest.skip(str(error))
+    outcome = run("edgeward", "demo", "--headless", "--json", home=tmp_path).json
+    devices = {one["name"]: one for one in outcome["devices"]}
+    assert len({one["kind"] for one in devices.values()}) >= 3
+    assert all(one["state"] == "running" and one["simulated"] for one in devices.values())
+    answers = {"camera.jpg": "tripod", "chelsea.jpg": "Egyptian cat", "coffee.jpg": "espresso"}
+    assert {(one["device"], one["input"], one["results"][0]["label"]) for one in outcome["results"]} == {
+        (device, photo, label) for device in devices for photo, label in answers.items()
+    }
+    assert "no controller is known" in run("edgeward", "devices", home=tmp_path, status=1).stderr
+
+
+def test_demo_of_an_own_model_prints_commands_that_work_from_a_second_terminal(tmp_path):
+    model = models.affine(tmp_path / "my model.onnx")
+    demo = Child("edgeward", ["demo", "--model", model], tmp_path / "log", {"EDGEWARD_HOME": str(tmp_path / "my home")})
+    try:
+        until(lambda: demo.check_running("the demo") or " infer " in demo.log.read_text(), 120)
+        commands = demo.log.read_text().partition("try:\n")[2].splitlines()
+        assert len(commands) == 5
+        for command in commands:
+            assert "ryzen-1" in subprocess.check_output(["env", *shlex.split(command)], text=True) or "infer" in command
+    finally:
+        demo.stop()
+
+
+def test_demo_says_so_when_it_is_offline(tmp_path, closed_port):
+    done = run(
+        "edgeward",
+        "demo",
+        "--headless",
+        home=tmp_path,
+        status=1,
+        HF_ENDPOINT=f"http://127.0.0.1:{closed_port}",
+        HF_HOME=str(tmp_path / "hub"),
+        HF_HUB_CACHE=str(tmp_path / "hub"),
+    )
+    assert "--model" in done.stderr
+
+
+def test_sim_up_runs_until_stopped_and_brings_the_same_devices_back(site, tmp_path):
+    seen = []
+    for _ in range(2):
+        sim = Child(
+            "edgeward",
+            ["sim", "up", "ryzen=2", "--label", "site=lab"],
+            tmp_path / "log",
+            {"EDGEWARD_HOME": str(site.home)},
+        )
+        site.callback(sim.stop)
+        until(lambda: len(site.client.devices("online=true,kind=ryzen,site=lab")) == 2)
+        seen.append([(one["name"], one["id"]) for one in site.edgeward("devices", "--json").json])
+        sim.stop()
+        until(lambda: not site.client.devices("online=true"))
+    assert seen[0] == seen[1]
+    assert 'did you mean "ryzen"' in site.edgeward("sim", "up", "rizen=1", status=2).stderr
+    assert "KIND=COUNT" in site.edgeward("sim", "up", "ryzen=many", status=2).stderr
