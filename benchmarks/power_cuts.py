@@ -87,7 +87,7 @@ class Drill(ExitStack):
             started = time.monotonic()
             self.wait_for_end()
             self.operations[self.serving] = len(self.shared.operations.read_bytes().splitlines())
-            self.spans_s["time"] = time.monotonic() - started
+            self.spans_s["time"] = max(self.spans_s["time"], time.monotonic() - started)
         self.device.clear(PowerCut)
 
     def update_until_cut(self, way: str, share: float) -> None:
@@ -169,15 +169,16 @@ class Drill(ExitStack):
         state, releases = self.device.state, Releases(self.device.state.releases)
         record = read_state(state.state).workloads[NAME]
         done = self.shared.operations.read_text(encoding="utf-8").splitlines()
-        saving = any(state.path.glob(".*.partial")) or done[-2:] == ["rename state.json", "sync folder"]
+        # The operation at which the power went is the last one listed, and never happened.
+        interrupted = done.pop() if self.shared.tripped.exists() else None
         if record.serving.version != str(old):
-            if saving and self.shared.tripped.exists():
+            if interrupted == "sync folder" and done[-1] == "rename state.json":
                 return "switching"
             return "tidying up" if len(list(state.releases.iterdir())) > 2 else "done"
         if record.wanted.manifest == record.serving.manifest:
             return "taking the order"
-        if record.proof_starts:
-            return "switching" if any(state.path.glob(".*.partial")) else "proving"
+        if done.count("rename state.json") >= 2:  # The order, and the start of the proof.
+            return "proving" if record.proof_starts and not any(state.path.glob(".*.partial")) else "switching"
         folder = releases.folder(record.wanted.manifest)
         if not folder.manifest_path.exists():
             return "verifying"
