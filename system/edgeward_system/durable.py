@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,13 +44,6 @@ def sync_so_far(path: Path, file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
     _sync_folder(path.parent)
-
-
-def remove_leftovers(folder: Path) -> None:
-    """Of durable writes that a power cut ended. Nobody may be writing in the folder."""
-    for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
-        with suppress(OSError):
-            partial.unlink()
 
 
 def make_folder(path: Path, *, private: bool = False) -> None:

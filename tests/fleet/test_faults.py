@@ -137,6 +137,17 @@ def test_download_resumes_after_a_power_cut(trial):
     assert trial.relay.bytes_down - before < MODEL_BYTES - kept + 100_000 < 0.8 * MODEL_BYTES
 
 
+def test_state_that_a_power_cut_left_half_written_is_cleared_away_at_boot(trial):
+    trial.device.inject(PowerCut(at_operation=2))
+    trial.deploy("1", wait=False)
+    until(lambda: not trial.device.is_on)
+    trial.device.cut_power(seed=1)
+    assert trial.partials
+    trial.device.clear(PowerCut)
+    trial.runs("1")
+    assert trial.partials == []
+
+
 def test_download_over_a_lossy_link_fetches_little_twice(trial):
     trial.device.inject(LossyLink(every=120_000, seed=1))
     before = trial.relay.bytes_down
