@@ -12,7 +12,6 @@ from edgeward_protocol.api.bundles import Push, PushedBundle, Unsigned
 from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.names import check_word
 from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
-from edgeward_system.digests import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from edgeward_bundles.manifest import File
@@ -94,4 +93,4 @@ class Bundles:
 
     def _download(self, file: "File") -> Iterator[bytes]:
         with self._api.connection.stream("GET", route("blobs", file.digest)) as response:
-            yield from response.stream(CHUNK_BYTES)
+            yield from response.chunks

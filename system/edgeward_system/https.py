@@ -1,23 +1,39 @@
-"""HTTPS to the controller, for the agent and the SDK. Its errors arrive as the families that it raised."""
+"""HTTPS to the controller, for the agent and the SDK. Its errors arrive as the families that it raised.
 
+It stands on `http.client`, since urllib3 would be a tenth of the supervisor's memory.
+"""
+
+import selectors
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from typing import IO, TypeVar
 
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
-
-from edgeward_protocol.addresses import split_address
+from edgeward_protocol.addresses import join_address, split_address
 from edgeward_protocol.errors import BadInput, EdgewardError, Failure, Unreachable
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.digests import CHUNK_BYTES
 
 T = TypeVar("T")
 
-CONNECT_TIMEOUT_S = 5.0
+CONNECT_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 60.0
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
+KEEP_IDLE_S = 20.0
+"""Routers forget idle connections without a word."""
+
+Body = bytes | IO[bytes] | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    header: Callable[[str], str | None]
+    chunks: Iterator[bytes]
+    """As they come, so that a link which breaks every few kilobytes still gets somewhere."""
 
 
 class Connection:
@@ -25,22 +41,14 @@ class Connection:
 
     def __init__(self, addresses: Sequence[str], context: ssl.SSLContext, *, token: str | None = None) -> None:
         self.address = addresses[0]
+        self._addresses, self._context = tuple(addresses), context
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._pools = {
-            address: urllib3.HTTPSConnectionPool(
-                *split_address(address),
-                ssl_context=context,
-                cert_reqs=context.verify_mode,
-                retries=False,
-                maxsize=4,
-                blocksize=CHUNK_BYTES,
-            )
-            for address in addresses
-        }
+        self._idle: deque[tuple[HTTPSConnection, float]] = deque()
 
     def close(self) -> None:
-        for pool in self._pools.values():
-            pool.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[0].close()
 
     def call(self, method: str, path: str, body: object, kind: type[T], *, limit: int = MAX_ANSWER_BYTES) -> T:
         sent = None if body is None else encode(body)
@@ -51,62 +59,89 @@ class Connection:
         self,
         method: str,
         path: str,
-        body: bytes | IO[bytes] | None = None,
+        body: Body = None,
         headers: Mapping[str, str] | None = None,
         *,
         limit: int = MAX_ANSWER_BYTES,
         timeout_s: float = READ_TIMEOUT_S,
     ) -> bytes:
-        with self.stream(method, path, body, headers, timeout_s=timeout_s) as response:
-            answer = bytearray()
-            for chunk in response.stream(CHUNK_BYTES):
-                answer += chunk
-                if len(answer) > limit:
+        with self.stream(method, path, body, headers, timeout_s=timeout_s) as answer:
+            data = bytearray()
+            for chunk in answer.chunks:
+                data += chunk
+                if len(data) > limit:
                     raise EdgewardError(f"the answer to {path} is longer than the limit of {limit} bytes")
-            return bytes(answer)
+            return bytes(data)
 
     @contextmanager
     def stream(
         self,
         method: str,
         path: str,
-        body: bytes | IO[bytes] | None = None,
+        body: Body = None,
         headers: Mapping[str, str] | None = None,
         *,
         timeout_s: float = READ_TIMEOUT_S,
-    ) -> Iterator[urllib3.BaseHTTPResponse]:
+    ) -> Iterator[Answer]:
+        line, reusable = self._take_idle() or self._connect(), False
         try:
-            response = self._open(method, path, body, {**self._headers, **(headers or {})}, timeout_s)
-            try:
+            with self._translating():
+                line.sock.settimeout(timeout_s)
+                # The controller may refuse a long body before its end, and has then said why.
+                with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                    line.request(method, path, body, {**self._headers, **(headers or {})})
+                response = line.getresponse()
                 if response.status >= 300:
                     raise self._error(response.status, response.read(64 * 1024))
-                yield response
-            finally:
-                # A response that was read to its end has given its connection back already.
-                if response.connection:
-                    response.close()
-                    response.release_conn()
-        except HTTPError as error:
-            raise self._unreachable(error) from None
-
-    def _open(
-        self, method: str, path: str, body: bytes | IO[bytes] | None, headers: Mapping[str, str], timeout_s: float
-    ) -> urllib3.BaseHTTPResponse:
-        timeout = urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=timeout_s)
-        addresses = sorted(self._pools, key=lambda address: address != self.address)
-        while True:
-            address = addresses.pop(0)
-            try:
-                response = self._pools[address].urlopen(
-                    method, path, body, headers, timeout=timeout, preload_content=False, decode_content=False
-                )
-            except (ConnectTimeoutError, SSLError) as error:
-                # Only when nothing was sent may another address get the request.
-                if not addresses or not (isinstance(error, ConnectTimeoutError) or _is_stranger(error)):
-                    raise
+            with response:
+                yield Answer(response.getheader, self._chunks(response))
+                reusable = response.length == 0 and not response.will_close
+        finally:
+            if reusable:
+                self._idle.append((line, time.monotonic()))
             else:
-                self.address = address
-                return response
+                line.close()
+
+    def _chunks(self, response: HTTPResponse) -> Iterator[bytes]:
+        with self._translating():
+            while chunk := response.read1(CHUNK_BYTES):
+                yield chunk
+            if response.length:
+                raise IncompleteRead(b"", response.length)
+
+    def _take_idle(self) -> HTTPSConnection | None:
+        with suppress(IndexError):
+            while True:
+                line, since = self._idle.pop()
+                with selectors.DefaultSelector() as selector:
+                    selector.register(line.sock, selectors.EVENT_READ)
+                    # All that an idle connection can have to say is that it was closed.
+                    if time.monotonic() - since < KEEP_IDLE_S and not selector.select(0):
+                        return line
+                line.close()
+        return None
+
+    def _connect(self) -> HTTPSConnection:
+        errors = []
+        for address in sorted(self._addresses, key=lambda address: address != self.address):
+            host, port = split_address(address)
+            line = HTTPSConnection(host, port, context=self._context, timeout=CONNECT_TIMEOUT_S, blocksize=CHUNK_BYTES)
+            try:
+                line.connect()
+            except OSError as error:
+                line.close()
+                errors.append(error)
+            else:
+                self.address = join_address(host, port)
+                return line
+        raise self._unreachable(errors[0])
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, HTTPException) as error:
+            raise self._unreachable(error) from None
 
     def _error(self, status: int, body: bytes) -> EdgewardError:
         try:
@@ -114,18 +149,14 @@ class Connection:
         except BadInput:
             return Unreachable(f"https://{self.address} answered with HTTP status {status}, and not as a controller")
 
-    def _unreachable(self, error: HTTPError) -> Unreachable:
-        where = " or ".join(f"https://{address}" for address in self._pools)
-        if _is_stranger(error):
+    def _unreachable(self, error: Exception) -> Unreachable:
+        where = " or ".join(f"https://{address}" for address in self._addresses)
+        if isinstance(error, ssl.SSLCertVerificationError):
             return Unreachable(
-                f"{where} is not this fleet's controller ({error.args[0].verify_message}): check the address and token"
+                f"{where} is not this fleet's controller ({error.verify_message}): check the address and token"
             )
-        cause = error.__cause__ or error.args[-1]
+        cause = "the answer broke off" if isinstance(error, HTTPException) else getattr(error, "strerror", "") or error
         return Unreachable(
-            f"cannot reach the controller at {where} ({getattr(cause, 'strerror', None) or cause}): "
+            f"cannot reach the controller at {where} ({cause}): "
             "start it with `edgeward serve`, or check the address and the network"
         )
-
-
-def _is_stranger(error: HTTPError) -> bool:
-    return bool(error.args) and isinstance(error.args[0], ssl.SSLCertVerificationError)

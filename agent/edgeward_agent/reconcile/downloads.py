@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgeward_agent.reconcile.attempt import Attempt
 from edgeward_protocol.errors import Unreachable, Untrusted
-from edgeward_system.digests import CHUNK_BYTES, digest_of_file
+from edgeward_system.digests import digest_of_file
 from edgeward_system.durable import make_folder, sync_so_far
 
 READ_TIMEOUT_S = 30.0
@@ -40,15 +40,14 @@ def _rest(attempt: Attempt, route: str, partial: Path, size: int) -> None:
         controller.stream("GET", route, headers={"Range": f"bytes={have}-"}, timeout_s=READ_TIMEOUT_S) as response,
         partial.open("ab") as file,
     ):
-        whole = response.headers.get("Content-Range", "").rpartition("/")[2]
+        whole = (response.header("Content-Range") or "").rpartition("/")[2]
         if whole != str(size):
             raise Untrusted(
                 f"the controller holds {whole or 'unknown'} bytes where the manifest says {size}: push the bundle again"
             )
-        # `read1` hands over what has come, so a link that breaks every few kilobytes still gets somewhere.
-        while have < size and (
-            chunk := response.read1(min(CHUNK_BYTES, max(1024, (rate or 2**30) // 10), size - have))
-        ):
+        for chunk in response.chunks:
+            if have + len(chunk) > size:
+                raise Untrusted(f"the controller sent more than the {size} bytes that the manifest says")
             attempt.check()
             file.write(chunk)
             have += len(chunk)

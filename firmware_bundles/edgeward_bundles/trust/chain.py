@@ -1,10 +1,7 @@
 """Follows a chain of trust documents from a pinned root key, or from the last document already trusted."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import closing
-
-from urllib3.exceptions import InsecureRequestWarning
 
 from edgeward_bundles.trust.envelopes import is_signed
 from edgeward_bundles.trust.keys import key_id
@@ -50,6 +47,5 @@ def anchor(token: Token, chain: TrustChain) -> TrustDocument:
 
 def fetch_chain(addresses: Sequence[str]) -> TrustChain:
     """Unverified: pass it to `anchor` or `advance`."""
-    with closing(Connection(addresses, trust_chain_context())) as connection, warnings.catch_warnings():
-        warnings.simplefilter("ignore", InsecureRequestWarning)
+    with closing(Connection(addresses, trust_chain_context())) as connection:
         return connection.call("GET", "/v1/trust", None, TrustChain, limit=MAX_CHAIN_BYTES)

@@ -16,7 +16,6 @@ from edgeward_protocol.errors import EdgewardError, Untrusted
 from edgeward_sim.vendors.dpu.locating import locate
 from edgeward_sim.vendors.dpu.program import Program
 from edgeward_sim.vendors.dpu.quantizing import make_program, observe, proof_inputs
-from edgeward_system.digests import CHUNK_BYTES
 
 _WHY = "a simulated DPU cannot run the machine code in an .xmodel, so it runs the bundle's ONNX model"
 
@@ -57,7 +56,7 @@ def _load(root: Path, release: BundleFolder, variant: Variant) -> onnx.ModelProt
 def _download(access: Access, file: File, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with access.https().stream("GET", f"/v1/device/blobs/{file.digest}") as response, target.open("wb") as out:
-        while chunk := response.read1(CHUNK_BYTES):
+        for chunk in response.chunks:
             out.write(chunk)
     if not is_whole(target, file):
         raise Untrusted(f"{_WHY}, and {file.path} arrived damaged")
