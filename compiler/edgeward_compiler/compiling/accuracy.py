@@ -14,7 +14,8 @@ from edgeward_inference.proof.sketches import sketch
 Run = Callable[[Tensors], Tensors]
 
 BUDGETS = {"detect": 0.01, "classify": 0.03, None: 0.1}
-"""By the kind of task. A box still matches after it has moved enough to cost mAP, so few may be lost."""
+"""By the kind of task."""
+_DRIFT_PER_LOSS = 10
 _MARGIN = 0.8
 """A device rounds differently, so only this share of the proof's room is used."""
 
@@ -34,6 +35,15 @@ def trials_of(run: Run, examples: Examples, among: Sequence[Example]) -> list[Tr
 
 def share_lost(trials: Sequence[Trial], examples: Examples) -> float:
     return max(0.0, 1 - (judge(Proof(), examples.workload.task, "", Evidence(trials=trials)).accuracy or 0))
+
+
+def drifts(trials: Sequence[Trial], examples: Examples, budget: float) -> bool:
+    """A box still matches after it has moved enough to cost mAP, so a detector's tensors are held too."""
+    task = examples.workload.task
+    if not task or task.kind != "detect" or task.decoder == "boxes":
+        return False
+    raw = replace(examples, workload=replace(examples.workload, task=None))
+    return share_lost(trials, raw) > budget * _DRIFT_PER_LOSS
 
 
 def measure(run: Run, examples: Examples) -> Loss:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeward_bundles.proof import QUANTIZED_TOLERANCE
-from edgeward_compiler.compiling.accuracy import Run, measure, share_lost, trials_of, why_unproved
+from edgeward_compiler.compiling.accuracy import Run, drifts, measure, share_lost, trials_of, why_unproved
 from edgeward_compiler.compiling.examples import Examples, spread
 from edgeward_compiler.compiling.graphs import Unsuited, simplified
 from edgeward_compiler.compiling.made import Made
@@ -37,9 +37,12 @@ def make_int8(source: Path, examples: Examples, budget: float, folder: Path, *, 
 
     def is_enough(chosen: Collection[str]) -> bool:
         run = written(chosen)
-        lost = share_lost(trials_of(run, examples, spread(examples.calibration, _SEARCH_INPUTS)), examples)
+        trials = trials_of(run, examples, spread(examples.calibration, _SEARCH_INPUTS))
+        lost = share_lost(trials, examples)
         tell(f"int8: {len(chosen)} of {len(layers.weighted)} layers lose {lost:.1%}")
-        return lost <= budget and not why_unproved(run, examples, QUANTIZED_TOLERANCE)
+        return lost <= budget and not (
+            drifts(trials, examples, budget) or why_unproved(run, examples, QUANTIZED_TOLERANCE)
+        )
 
     def harm(name: str) -> float:
         return _error(trials_of(written([name]), examples, spread(examples.for_proof, _RANKING_INPUTS)))
