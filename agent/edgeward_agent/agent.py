@@ -16,6 +16,7 @@ from edgeward_agent.uplink.calls import CallAnswerer
 from edgeward_agent.uplink.peer import DevicePeer
 from edgeward_agent.uplink.reporting import Reporter
 from edgeward_protocol.errors import EdgewardError, NotFound, suggest
+from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.serving.calls import Infer, Inferred
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,8 @@ class Agent:
         for name in self.workloads.keys() - state.workloads.keys():
             self.workloads.pop(name).stop()
             host.tell("removed", name, "removed")
-        if (kept := kept_manifests(state)) != self._kept:
+        # A device that has lost its record keeps all files until it is told again which it needs.
+        if state.position != Position() and (kept := kept_manifests(state)) != self._kept:
             host.releases.keep_only(kept)
             self._kept = kept
         for name in state.workloads:

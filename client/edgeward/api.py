@@ -1,5 +1,6 @@
 """The controller's HTTP API, as the SDK calls it."""
 
+import re
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -11,6 +12,8 @@ from edgeward_system.https import Connection
 from edgeward_system.tls import client_context
 
 T = TypeVar("T")
+
+_RELATIONS = {"<=": "at most", "<": "below", ">=": "at least", ">": "above"}
 
 
 def route(*parts: str, **query: object) -> str:
@@ -32,8 +35,20 @@ class Api:
 
     def post(self, kind: type[T], body: object, *parts: str) -> T:
         try:
-            # Limits are checked here too, so that the error does not depend on how the controller words it.
             decode(encode(body), type(body), "the request")
+        except BadInput as error:
+            raise _in_plain_words(error) from None
         except UnicodeError as error:
             raise BadInput(f"{error.args[1]!r} is not valid text") from None
         return self.connection.call("POST", route(*parts), body, kind)
+
+
+def _in_plain_words(error: BadInput) -> BadInput:
+    """A value past a limit, named as its flag is."""
+    match = re.search(r"Expected `\w+`( of length)? ([<>]=?) (\S+) - at `\$\.(\S+)`", str(error))
+    if match is None:
+        return error
+    length, relation, limit, path = match.groups()
+    flag = re.sub(r"^policy\.|_policy|_[sc]$", "", path).replace("_", "-").replace(".", "-")
+    unit = " characters long" if length else " seconds" if path.endswith("_s") else ""
+    return BadInput(f"--{flag} must be {_RELATIONS[relation]} {limit.removesuffix('.0')}{unit}")

@@ -25,7 +25,9 @@ from edgeward_protocol.api.deployments import (
     Steering,
 )
 from edgeward_protocol.api.devices import Device, DeviceChange, Event, Metrics
+from edgeward_protocol.errors import BadInput
 from edgeward_protocol.names import check_word
+from edgeward_protocol.quantities import parse_share
 from edgeward_protocol.tokens import Role
 
 Location = str | os.PathLike[str]
@@ -102,7 +104,11 @@ class Client:
         """`source` is a bundle.toml, its folder, a bare .onnx file, a built bundle, or a pushed `name:version`."""
         policy = policy or Policy()
         # The cheap checks come before the slow build, and before anything is stored.
-        self.api.post(Status, PreviewRequest(selector=to, policy=policy), "deployments", "previews")
+        total = len(
+            self.api.post(Status, PreviewRequest(selector=to, policy=policy), "deployments", "previews").devices
+        )
+        if isinstance(wait, Waiting) and parse_share(wait.min_ready, total) > total:
+            raise BadInput(f'--min-ready is {wait.min_ready}, but selector "{to}" matches only {total}')
         options = BuildOptions(name, version, task, _path(labels), _path(samples))
         with self.bundles.open(os.fspath(source), options) as release:
             if dry_run:

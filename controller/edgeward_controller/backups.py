@@ -7,15 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import func, select
-
 from edgeward.home import ControllerFolder
 from edgeward_bundles.manifest import check_path
 from edgeward_controller.founding import new_folder
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.inventory.devices import all_devices
-from edgeward_controller.inventory.tables import DeploymentRow
 from edgeward_protocol.errors import BadInput, Conflict, NotFound
 from edgeward_system.durable import durable_file
 
@@ -60,7 +57,7 @@ def restore(source: Path, folder: ControllerFolder) -> None:
 def _start_epoch(change: Change) -> None:
     # With the time in it, two restores of one backup start different epochs.
     change.fleet.epoch = max(change.fleet.epoch + 1, int(change.now * 1000))
-    change.fleet.restored_deployment = change.db.scalar(select(func.max(DeploymentRow.id))) or 0
+    change.fleet.restored_deployment = change.newest_deployment
     for device in all_devices(change.db):
         if device.restored_generation is None:
             device.restored_generation = device.generation

@@ -24,13 +24,14 @@ class Controller:
         self.blobs = BlobStore(folder.blobs)
         self.deltas = Deltas(self.blobs, folder.blobs / "deltas")
         self.authority = Authority.load(folder.key("ca"))
+        self.expected: dict[str, float] = {}
         self.rollouts_moved = threading.Event()
 
     @contextmanager
     def change(self) -> Iterator[Change]:
         """Nothing is published unless the commit succeeds. A device that misses it is told at its next heartbeat."""
         with self.inventory.write() as db:
-            change = Change(db, time.time())
+            change = Change(db, time.time(), self.expected)
             yield change
             messages = [*desired_messages(change), *change.messages]
         for topic, message in messages:

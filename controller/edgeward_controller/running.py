@@ -16,6 +16,7 @@ from edgeward_controller.api.app import create_app
 from edgeward_controller.api.server import create_server
 from edgeward_controller.brokers.embedded import COMFORTABLE_DEVICES, EmbeddedBroker
 from edgeward_controller.controller import Controller
+from edgeward_controller.fleet.desired import JITTER_S_PER_DEVICE
 from edgeward_controller.fleet.ingest import Ingest
 from edgeward_controller.fleet.link import ControllerPeer
 from edgeward_controller.fleet.presence import sweep_silent
@@ -119,7 +120,11 @@ def _prepare(controller: Controller, endpoints: Endpoints) -> TrustDocument:
         trust = current_trust(db)
         fleet = db.scalars(select(FleetRow)).one()
         moved, fleet.endpoints = fleet.endpoints != endpoints, endpoints
-        for device in all_devices(db):
+        devices = all_devices(db)
+        for device in devices:
+            if device.online:
+                wait_s = device.intervals.offline_s + JITTER_S_PER_DEVICE * len(devices)
+                controller.expected[device.id] = time.time() + wait_s
             device.online = False
             device.generation += moved
     hosts = [trust.fleet, "localhost", "127.0.0.1", "::1", *(split_address(one)[0] for one in endpoints.api)]
@@ -148,7 +153,7 @@ def _tend(controller: Controller, broker: EmbeddedBroker, stop: threading.Event)
                         change.record("broker", message)
                         log.warning(message)
                 if started >= next_clearing:
-                    next_clearing = started + 600
+                    next_clearing = started + 10
                     forget_old(change)
                 advance_all(change)
         except Exception:

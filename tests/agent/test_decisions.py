@@ -47,6 +47,15 @@ def test_absence_removes_nothing_and_only_a_new_attempt_retries_a_rejected_versi
     assert accept(state, desired(DesiredWorkload(name="gate", remove=True)), BROKER).workloads == {}
 
 
+def test_device_never_falls_back_to_a_version_that_it_was_rolled_back_from():
+    state = AgentState()
+    for order in (wanted(1), wanted(2), DesiredWorkload(name="gate", manifest=digest(1), attempt=9, retreat=True)):
+        record = finish(accept(state, desired(order), BROKER).workloads["gate"], order, State.RUNNING)
+        state = AgentState(workloads={"gate": record})
+    assert record.previous.manifest == digest(2)
+    assert fall_back(record, record.serving, "crash", ()) == record
+
+
 def test_mistyped_address_never_pushes_out_the_one_that_works():
     state = AgentState(endpoints=Endpoints(api=("old:8443",), mqtt=(BROKER,)))
     for host in ("typo", "typo", "oops"):

@@ -3,8 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeward_agent.store.spool import Spool
-from edgeward_agent.store.state import AgentState, read_state
+from edgeward_agent.store.state import AgentState, Choice, Record, Release, StateFile, read_state
 from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.desired import DesiredWorkload
 from edgeward_protocol.mqtt.records import Body, Event, Gap
 from edgeward_protocol.wire import decode
 
@@ -55,3 +56,11 @@ def test_damaged_state_starts_empty_and_a_newer_format_is_left_alone(tmp_path):
     (tmp_path / "state").write_text('{"format": 2, "workloads": []}')
     with pytest.raises(BadInput, match="install a newer agent"):
         read_state(tmp_path / "state")
+
+
+def test_damaged_state_gives_way_to_its_spare(tmp_path):
+    release = Release(manifest="m", version="1", choice=Choice(variant="v", runtime="r"), identity="")
+    state = AgentState(workloads={"gate": Record(wanted=DesiredWorkload(name="gate"), serving=release)})
+    StateFile(tmp_path / "state.json", lambda: None).change(lambda _: state)
+    (tmp_path / "state.json").write_bytes(b"\0" * 100)
+    assert read_state(tmp_path / "state.json") == state

@@ -4,17 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeward_controller.rollouts.history import lineage
+from edgeward_controller.rollouts.history import Step, resolve
 from edgeward_protocol.api.deployments import Action
 
 
 def target(story, unfit=""):
-    """A letter deploys it, `<` rolls back, `<a` to that version, and `-` removes."""
-    actions = {"<": Action.ROLLBACK, "-": Action.REMOVE}
-    steps = [
-        (actions[word[0]], word[1:] or None) if word[0] in actions else (Action.DEPLOY, word) for word in story.split()
-    ]
-    return (lineage(steps, set(unfit)) or [None])[-1]
+    """A letter deploys it, `<` rolls back, `<a` to that version, `!a` rolls back those on it, and `-` removes."""
+    steps = []
+    for word in story.split():
+        leaving = word[1:] if word[0] == "!" else resolve(steps, set(unfit)).target
+        action = {"<": Action.ROLLBACK, "!": Action.ROLLBACK, "-": Action.REMOVE}.get(word[0], Action.DEPLOY)
+        steps.append(Step(action, None if word[0] == "!" else word.strip("<-") or None, leaving))
+    return resolve(steps, set(unfit)).target
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,8 @@ def target(story, unfit=""):
         ("a b c <a <", "", "a"),
         ("a b c < <c <", "", "a"),
         ("a b - c <", "", "c"),
+        ("a b !c", "", "b"),
+        ("a - <a", "", None),
         ("a -", "", None),
     ],
 )

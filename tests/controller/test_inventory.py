@@ -6,8 +6,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from edgeward_controller.blobs.ranges import requested_span
+from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
-from edgeward_controller.inventory.tables import Row
+from edgeward_controller.inventory.tables import EventRow, Row
+from edgeward_controller.telemetry.records import EVENTS_KEPT_S, forget_old
 from edgeward_protocol.errors import BadInput
 
 
@@ -50,3 +52,15 @@ def test_inventory_of_a_newer_release_or_a_damaged_one_is_refused(tmp_path):
 )
 def test_range_header(header, span):
     assert requested_span(header, 10) == span
+
+
+def test_only_old_telemetry_is_forgotten(tmp_path):
+    with closing(Inventory(tmp_path / "inventory.sqlite")) as inventory:
+        inventory.migrate()
+        with inventory.write() as db:
+            change = Change(db, 2 * EVENTS_KEPT_S)
+            for age in (EVENTS_KEPT_S + 2, EVENTS_KEPT_S + 1, EVENTS_KEPT_S - 1):
+                change.record("note", str(age), time=change.now - age)
+            for _ in range(2):
+                forget_old(change)
+            assert [event.message for event in db.query(EventRow)] == [str(EVENTS_KEPT_S - 1)]

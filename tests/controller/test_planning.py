@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeward_controller.rollouts.gates import MAX_SILENT_CANARIES, Member, Phase, Progress, next_step
+from edgeward_controller.rollouts.gates import MAX_SILENT, Member, Phase, Progress, next_step
 from edgeward_controller.rollouts.waves import Candidate, plan_waves
 from edgeward_controller.rollouts.windows import parse_window
 from edgeward_protocol.api.deployments import Policy, RolloutState
@@ -93,8 +93,43 @@ def test_release_that_takes_devices_off_the_network_stops_after_a_few():
         )
 
     progress, members = roll_out(fleet, None, outcome)
-    assert sum(not one.online for one in members) == MAX_SILENT_CANARIES
-    assert (progress.wave, progress.reason) == (1, "3 devices of one kind went offline after taking it")
+    assert sum(not one.online for one in members) == MAX_SILENT
+    assert (progress.wave, progress.reason) == (1, "3 devices of this wave took it, and are offline, held or stuck")
+
+
+def test_held_devices_do_not_let_the_release_past_its_waves():
+    fleet = [Candidate(f"{n:03}", "ryzen", True) for n in range(50)]
+    _, members = roll_out(fleet, "1,100%", lambda one: replace(one, phase=Phase.STALLED))
+    assert sum(one.phase is Phase.STALLED for one in members) == MAX_SILENT
+
+
+@pytest.mark.parametrize("second_wave", [2, 5])
+def test_wave_that_goes_silent_opens_no_further_wave(second_wave):
+    fleet = [Candidate(f"{n:03}", "ryzen", True) for n in range(50)]
+
+    def outcome(one):
+        return replace(one, phase=Phase.HEALTHY) if one.wave == 1 else replace(one, phase=Phase.PROVING, online=False)
+
+    progress, members = roll_out(fleet, f"1,{second_wave},100%", outcome)
+    assert progress.wave == 2
+    assert sum(not one.online for one in members) == max(MAX_SILENT, second_wave - 1)
+
+
+def test_no_gate_is_judged_while_devices_are_still_reconnecting_after_a_restart():
+    members = [
+        Member("a", "ryzen", 1, True, Phase.HEALTHY),
+        Member("b", "ryzen", 2, False, Phase.PROVING, expected=True),
+    ]
+    step = next_step(Progress(RolloutState.ROLLING, 2, 2), members, Policy(), now=0, window_open=True)
+    assert step.progress.state is RolloutState.ROLLING
+
+
+def test_reboot_during_a_soak_does_not_start_it_again():
+    members = [Member("a", "ryzen", 1, True, Phase.PROVING), Member("b", "ryzen", 2, True, Phase.WAITING)]
+    step = next_step(
+        Progress(RolloutState.ROLLING, 1, 2, 1000), members, Policy(soak_s=600), now=1300, window_open=True
+    )
+    assert step.progress.soak_started == 1000
 
 
 def test_soak_runs_from_the_end_of_the_wave():

@@ -207,3 +207,64 @@ def test_newer_deployment_cancels_older_work_even_on_devices_of_a_later_wave(gro
     stuck = group.answer_wave(2, "downloading")[0].last_order.manifest
     group.deploy(3, waves="1,100%")
     until(lambda: all(device.order(group.name).manifest != stuck for device in devices))
+
+
+def test_rollback_leaves_untouched_devices_alone_and_passes_over_an_unfinished_rollout(group, site):
+    devices = group.add(3)
+    group.deploy(1)
+    group.answer_wave(3)
+    group.deploy(2, waves="1,100%", soak_s=3600)
+    (canary,) = group.answer_wave(1)
+    site.client.deploy(
+        models.affine(group.folder / "m.onnx", 3), to=f"group={group.name}", name=group.name, version="3", inherit=False
+    )
+    group.answer_wave(3)
+    other = next(device for device in devices if device is not canary)
+    group.deploy(4, to=other.name)
+    group.answer_wave(1)
+    assert [(one.name, one.target) for one in site.client.rollback(group.name).devices] == [(other.name, "3")]
+    targets = {one.name: one.target for one in site.client.rollback(group.name).devices}
+    assert targets == {device.name: "2" if device is canary else "1" for device in devices}
+    assert [entry.state for entry in site.client.history(group.name)][:2] == ["done", "superseded"]
+
+
+def test_new_device_that_rejects_the_newest_version_gets_the_one_before(group, site):
+    group.add(1)
+    for version in (1, 2):
+        group.deploy(version)
+        group.answer_wave(1)
+    (new,) = group.add(1)
+    group.answer(new, "rejected")
+    group.answer(new)
+    until(lambda: site.states(group.name)[new.name] == ("rejected", "1"))
+
+
+def test_abort_after_a_change_of_policy_still_goes_back_and_shows_a_device_that_cannot(group, site):
+    group.add(2)
+    group.deploy(1)
+    group.answer_wave(2)
+    for soak_s in (3600, 7200):
+        group.deploy(2, waves="1,100%", soak_s=soak_s)
+        (canary,) = group.answer_wave(1)
+    (new,) = group.add(1)
+    site.client.steer(group.name, "abort")
+    group.answer(new)
+    group.answer(canary, "rejected")
+    assert canary.last_order.manifest == new.last_order.manifest
+    assert (new.serving.version, canary.last_order.retreat) == ("1", True)
+    with pytest.raises(DeploymentFailed, match="could not go back"):
+        site.client.wait(group.name)
+
+
+def test_renamed_device_keeps_its_deployments_but_later_ones_know_only_its_new_name(group, site):
+    (device,) = group.add(1)
+    group.deploy(1)
+    group.answer_wave(1)
+    group.deploy(2, to=device.name)
+    group.answer_wave(1)
+    site.edgeward("device", "rename", device.name, "spare")
+    assert site.standing(group.name, "spare").target == "2"
+    group.add(1)
+    group.deploy(3, to=f"{group.name}-*")
+    site.client.label("spare", {"any": "change"})
+    assert site.standing(group.name, "spare").target == "2"

@@ -69,14 +69,18 @@ def conclude(record: Record, outcome: Outcome, release: Release | None = None) -
     record = replace(record, outcome=outcome, proof_starts=0)
     if release is None:
         return record
-    replaced = record.serving if record.serving and record.serving.manifest != release.manifest else record.previous
+    replaced = record.previous
+    if record.serving and record.serving.manifest != release.manifest:
+        replaced = replace(record.serving, given_up=record.wanted.retreat)
     previous = None if replaced and replaced.manifest == release.manifest else replaced
     return replace(record, serving=release, previous=previous, overlay_starts=0)
 
 
 def fall_back(record: Record, failing: Release, cause: str, withdrawn: Container[str]) -> Record:
     """The device's own rollback. With nothing to return to, it keeps trying what it has."""
-    if record.serving != failing or record.previous is None or record.previous.manifest in withdrawn:
+    if record.serving != failing or record.previous is None:
+        return record
+    if record.previous.given_up or record.previous.manifest in withdrawn:
         return record
     outcome = record.outcome
     if outcome and outcome.manifest == failing.manifest:

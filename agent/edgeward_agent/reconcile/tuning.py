@@ -141,8 +141,14 @@ class Tuning:
         for other in self.entries:
             if other is not entry and displaces(entry.candidate.logic, other.candidate.logic):
                 other.stop()
-        running = self._server.running
-        if running and displaces(entry.candidate.logic, running.candidate.logic):
+        running, record = (
+            self._server.running,
+            self._attempt.host.state.now.workloads.get(entry.candidate.manifest.name),
+        )
+        if running is None:
+            # A version that is down must not come up again, and program its own overlay, in the middle of this.
+            self.interrupted |= bool(record and record.serving and entry.candidate.logic.overlay)
+        elif displaces(entry.candidate.logic, running.candidate.logic):
             self.interrupted = True
             self._server.make_room()
 

@@ -67,6 +67,9 @@ class Update:
         assert winner.worker is not None
         # A shadow or a hold may last for days, and power cuts then say nothing about the version.
         self._count_start(0)
+        if not self._tuning.interrupted:
+            # The serving worker needs the FPGA's lock to start again, should it crash meanwhile.
+            self._held.close()
         notes = [self._shadow(winner)]
         if not self._tuning.interrupted:
             attempt.wait_out_hold()

@@ -54,6 +54,7 @@ class Workload:
             serving=Serving(manifest=release.manifest, version=release.version, variant=release.choice.variant)
             if release
             else None,
+            down=self.server.running is None and self.server.keeps_failing,
             installed_over=record.told.attempt if record.installed and record.told else None,
         )
         if outcome and not needs_update(record, self._host.identity):

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -47,6 +48,8 @@ class Release(Struct, frozen=True, kw_only=True):
     """For a variant with no overlay of its own: the one that another release had loaded."""
     proofs: tuple[ProofReport, ...] = ()
     trials: tuple[Trial, ...] = ()
+    given_up: bool = False
+    """An operator or a halted rollout took the device off it."""
 
     @property
     def proof(self) -> ProofReport | None:
@@ -98,18 +101,27 @@ class _Format(Struct):
 
 
 def read_state(path: Path) -> AgentState:
-    if not path.exists():
-        return AgentState()
-    try:
-        text = path.read_bytes()
-        # A newer format may give the other fields other shapes.
-        found = decode(text, _Format, str(path)).format
-        if found <= FORMAT:
-            return decode(text, AgentState, str(path))
-    except BadInput as error:
-        log.error("%s; the device starts with no workloads, and takes them from the controller again", error)
-        return AgentState()
-    raise BadInput(f"{path} has format {found}, and this agent reads up to {FORMAT}: install a newer agent")
+    """A damaged record gives way to its spare, which names the same releases and may lag in all else."""
+    for copy in filter(Path.exists, (path, _spare(path))):
+        try:
+            text = copy.read_bytes()
+            # A newer format may give the other fields other shapes.
+            found = decode(text, _Format, str(copy)).format
+            if found <= FORMAT:
+                return decode(text, AgentState, str(copy))
+        except (BadInput, OSError) as error:
+            log.error("ignoring a damaged record: %s", error)
+        else:
+            raise BadInput(f"{copy} has format {found}, and this agent reads up to {FORMAT}: install a newer agent")
+    return AgentState()
+
+
+def _spare(path: Path) -> Path:
+    return path.with_suffix(".spare")
+
+
+def _essentials(state: AgentState) -> object:
+    return state.endpoints, {name: record.serving for name, record in state.workloads.items() if record.serving}
 
 
 class StateFile:
@@ -134,6 +146,9 @@ class StateFile:
                 if must_last:
                     raise
                 log.warning("cannot save %s: %s", self._path, error.strerror)
+            if _essentials(after) != _essentials(self.now):
+                with suppress(OSError):
+                    write_durably(_spare(self._path), encode(after))
             self.now = after
         self._on_change()
 

@@ -46,7 +46,7 @@ def device() -> None:
 @click.argument("new")
 @json_option
 def rename(old: str, new: str, as_json: bool) -> None:
-    """Give a device another name. Deployments that select it by the old one no longer match it."""
+    """Give a device another name. Earlier deployments go on knowing it by the old one."""
     _show(Client().change_devices(DeviceChange(selector=old, name=new)), as_json)
 
 

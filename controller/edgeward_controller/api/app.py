@@ -15,7 +15,7 @@ from edgeward_controller.api.callers import AnyRequest, guard
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
 from edgeward_protocol import __version__
-from edgeward_protocol.errors import BadInput, EdgewardError, Failure, NotFound, TooLarge
+from edgeward_protocol.errors import BadInput, EdgewardError, Failure, NotFound, TooLarge, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -60,4 +60,4 @@ def _answer_error(request: AnyRequest, error: Exception) -> Response[Failure]:
         message = "; ".join(details) or f"{request.method} {request.url.path}: {error.detail}"
         return Response(Failure(family.code, message), status_code=error.status_code)
     log.error("%s %s failed", request.method, request.url.path, exc_info=error)
-    return Response(Failure(EdgewardError.code, "the controller failed inside: its log has the cause"), status_code=500)
+    return Response(Failure(Unreachable.code, "the controller failed inside: its log has the cause"), status_code=500)

@@ -21,6 +21,7 @@ def change_devices(change: Change, request: DeviceChange, by: str) -> list[Devic
             if name_is_taken(change.db, request.name):
                 raise Conflict(f'a device called "{request.name}" exists already: choose another name')
             change.record("rename", f"{by}: renamed from {device.name}", device=device)
+            device.former_names = (*device.former_names, (device.name, change.newest_deployment))
             device.name = check_device_name(request.name)
         labels = {key: value for key, value in {**device.labels, **request.labels}.items() if value is not None}
         if labels != device.labels:

@@ -1,12 +1,12 @@
 """Heartbeats, wills and silence."""
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from edgeward_controller.fleet.desired import needs_renewal
 from edgeward_controller.fleet.sessions import Arrival, classify, remember
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import CLONE_WARNING_S
-from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow
+from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.mqtt.reported import Heartbeat, Will
 
@@ -23,6 +23,7 @@ def hear(change: Change, device: DeviceRow, heartbeat: Heartbeat) -> bool:
     if arrival is not Arrival.CURRENT:
         device.sessions, device.revision = remember(device.sessions, heartbeat.session), None
     device.last_seen, device.nonce = change.now, heartbeat.nonce
+    change.expected.pop(device.id, None)
     _set_online(change, device, True, "connected")
     _check_ahead(change, device, heartbeat.position)
     if heartbeat.position != Position(change.fleet.epoch, device.generation) or needs_renewal(device, change.now):
@@ -59,8 +60,7 @@ def _check_ahead(change: Change, device: DeviceRow, position: Position) -> None:
     restored, device.restored_generation = device.restored_generation, None
     if position.generation > (device.generation if restored is None else restored):
         # With no restore on record, someone put back an old copy of the folder.
-        newest = change.db.scalar(select(func.max(DeploymentRow.id))) or 0
-        device.withheld_through = newest if restored is None else change.fleet.restored_deployment
+        device.withheld_through = change.newest_deployment if restored is None else change.fleet.restored_deployment
         device.generation = max(device.generation, position.generation)
         change.new_generation(device)
         change.record("restore", "is ahead of the inventory, and keeps what it runs", device=device)

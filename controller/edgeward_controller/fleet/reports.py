@@ -4,6 +4,7 @@ from edgeward_controller.fleet.presence import hear
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import free_name
 from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
+from edgeward_controller.rollouts.orders import keep_sighted
 from edgeward_controller.rollouts.targets import converge, workload_of
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.reported import FAILED_STATES, Identity, Report, State, WorkloadReport
@@ -39,6 +40,8 @@ def _take_identity(change: Change, device: DeviceRow, identity: Identity) -> Non
 def _take_workload(change: Change, workload: WorkloadRow, report: WorkloadReport | None) -> None:
     if report == workload.report:
         return
+    if _mark(report) != _mark(workload.report):
+        workload.progressed = change.now
     workload.report = report
     change.moves_rollouts = True
     if report is None:
@@ -51,3 +54,9 @@ def _take_workload(change: Change, workload: WorkloadRow, report: WorkloadReport
     if report.serving:
         outcomes[report.serving.manifest] = True
     workload.outcomes = dict(list(outcomes.items())[-REMEMBERED_OUTCOMES:])
+    keep_sighted(change, workload)
+
+
+def _mark(report: WorkloadReport | None) -> object:
+    """Changes with progress, and not with a new word on why a download fails."""
+    return report and (report.state, report.bytes_downloaded, report.state == State.PROVING and report.reason)

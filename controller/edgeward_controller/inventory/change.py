@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow
+from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, EventRow, FleetRow
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
 
 
@@ -15,6 +15,8 @@ from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
 class Change:
     db: Session
     now: float
+    expected: dict[str, float] = field(default_factory=dict)
+    """Devices that were online when the controller stopped, and until when they are waited for."""
     told: dict[DeviceRow, bool] = field(default_factory=dict)
     """Who gets its desired state, and whether it is asked for a report."""
     messages: list[tuple[str, Struct]] = field(default_factory=list)
@@ -23,6 +25,10 @@ class Change:
     @cached_property
     def fleet(self) -> FleetRow:
         return self.db.scalars(select(FleetRow)).one()
+
+    @property
+    def newest_deployment(self) -> int:
+        return self.db.scalar(select(func.max(DeploymentRow.id))) or 0
 
     def tell(self, device: DeviceRow, *, report: bool = False) -> None:
         self.told[device] = report or self.told.get(device, False)

@@ -66,6 +66,8 @@ class DeviceRow(Row):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
+    former_names: Mapped[tuple[tuple[str, int], ...]] = mapped_column(Json(tuple[tuple[str, int], ...]), default=())
+    """Each with the newest deployment at the time that it was given up."""
     public_key: Mapped[bytes | None] = mapped_column(unique=True)
     certificate_expires: Mapped[float] = mapped_column(default=0.0)
     labels: Mapped[dict[str, str]] = mapped_column(Json(dict[str, str]), default=dict)
@@ -128,6 +130,8 @@ class DeploymentRow(Row):
     name: Mapped[str] = mapped_column(index=True)
     action: Mapped[str]
     manifest: Mapped[str | None] = mapped_column(ForeignKey("bundles.digest"))
+    leaving: Mapped[str | None] = mapped_column(ForeignKey("bundles.digest"))
+    """The version that a rollback with no manifest takes devices off."""
     selector: Mapped[str]
     policy: Mapped[Policy] = mapped_column(Json(Policy), default=Policy())
     by: Mapped[str]
@@ -160,6 +164,10 @@ class WorkloadRow(Row):
 
     desired: Mapped[DesiredWorkload | None] = mapped_column(Json(DesiredWorkload))
     report: Mapped[WorkloadReport | None] = mapped_column(Json(WorkloadReport))
+    progressed: Mapped[float]
+    """When it was last told something, or got a step further."""
+    failure: Mapped[WorkloadReport | None] = mapped_column(Json(WorkloadReport))
+    """How the target failed, once the device has been told to run something else so as not to be blind."""
     outcomes: Mapped[dict[str, bool]] = mapped_column(Json(dict[str, bool]), default=dict)
     """By manifest: whether it ever served here. One that only failed is False."""
 
@@ -179,6 +187,11 @@ class WorkloadRow(Row):
         return None
 
     @property
+    def verdict(self) -> WorkloadReport | None:
+        """What the device says of its last order, or of the target that it failed."""
+        return self.failure or self.answer
+
+    @property
     def replaced_on_device(self) -> bool:
         return bool(self.desired and self.report and self.report.installed_over == self.desired.attempt)
 
@@ -195,6 +208,7 @@ class StreamRow(Row):
     device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
     stream: Mapped[str] = mapped_column(primary_key=True)
     sequence: Mapped[int] = mapped_column(BigInteger)
+    time: Mapped[float] = mapped_column(index=True)
 
 
 class SampleRow(Row):

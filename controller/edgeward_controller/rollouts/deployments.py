@@ -1,7 +1,5 @@
 """What operators do: deploy, roll back, remove and steer."""
 
-from collections.abc import Sequence
-
 from msgspec import structs
 from sqlalchemy.orm import Session
 
@@ -12,7 +10,7 @@ from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, Devic
 from edgeward_controller.rollouts.engine import advance, members_of, set_state
 from edgeward_controller.rollouts.fitting import candidate
 from edgeward_controller.rollouts.orders import cancel_older_work
-from edgeward_controller.rollouts.targets import History, aim
+from edgeward_controller.rollouts.targets import History, point
 from edgeward_controller.rollouts.waves import plan_waves, wave_ends
 from edgeward_controller.rollouts.windows import parse_window
 from edgeward_protocol.api.deployments import Action, DeployRequest, Policy, RollbackRequest, RolloutState
@@ -58,7 +56,7 @@ def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
     waves = plan_waves([candidate(manifest_of(bundle), device) for device in devices], policy.waves)
     deployment = _append(change, history, Action.DEPLOY, bundle, request.selector, by, policy)
     deployment.waves = max(waves.values())
-    workloads = [aim(change, history, device, deployment, waves[device.id]) for device in devices]
+    workloads = [point(change, device, history.aim_of(device), waves[device.id]) for device in devices]
     advance(change, deployment)
     for workload in workloads:
         if not (workload.released or workload.pin):
@@ -69,14 +67,23 @@ def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
 def roll_back(change: Change, name: str, request: RollbackRequest, by: str) -> DeploymentRow:
     history = History.required(change.db, name)
     bundle = None if request.version is None else find_bundle(change.db, name, request.version)
-    devices = _holders(change, history, request.selector)
-    if bundle is None and not any(history.targets(device)[1] for device in devices):
+    aims = {device: history.aim_of(device) for device in deployment_devices(change.db, request.selector)}
+    targets = {aim.target for aim in aims.values()} - {None}
+    if not targets:
+        raise NotFound(f'"{name}" is deployed to no device that "{request.selector}" matches')
+    # Devices that never had the newest version are left alone.
+    leaving = None if bundle else next(one.manifest for one in reversed(history.deployments) if one.manifest in targets)
+    devices = [
+        device for device, aim in aims.items() if (aim.target if bundle else aim.target == leaving and aim.fallback)
+    ]
+    if not devices:
         raise Conflict(f'"{name}" has no earlier version that served, so there is nothing to roll back to')
     last = full_policy(history, Policy(), inherit=True)
     policy = Policy(autotune=last.autotune, max_rate=last.max_rate)
     deployment = _append(change, history, Action.ROLLBACK, bundle, request.selector, by, policy)
+    deployment.leaving = leaving
     for device in devices:
-        aim(change, history, device, deployment, 1)
+        point(change, device, history.aim_of(device), 1)
     return deployment
 
 
@@ -87,7 +94,7 @@ def remove(change: Change, name: str, selector: str, by: str) -> DeploymentRow:
         raise NotFound(f'no device that "{selector}" matches has "{name}"')
     deployment = _append(change, history, Action.REMOVE, None, selector, by, Policy())
     for device in devices:
-        aim(change, history, device, deployment, 1)
+        point(change, device, history.aim_of(device), 1)
     return deployment
 
 
@@ -107,16 +114,13 @@ def steer(change: Change, name: str, action: str, by: str) -> None:
             advance(change, deployment)
 
 
-def _holders(change: Change, history: History, selector: str) -> Sequence[DeviceRow]:
-    devices = [device for device in deployment_devices(change.db, selector) if history.targets(device)[0]]
-    if not devices:
-        raise NotFound(f'"{history.name}" is deployed to no device that "{selector}" matches')
-    return devices
-
-
 def _append(
     change: Change, history: History, action: Action, bundle: BundleRow | None, selector: str, by: str, policy: Policy
 ) -> DeploymentRow:
+    # A rollout that has only just finished must count as done, not as superseded.
+    for earlier in history.deployments:
+        if earlier.state == RolloutState.ROLLING:
+            advance(change, earlier)
     deployment = DeploymentRow(
         name=history.name,
         action=action.value,

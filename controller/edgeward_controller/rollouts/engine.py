@@ -20,10 +20,14 @@ from edgeward_protocol.mqtt.reported import State
 
 log = logging.getLogger(__name__)
 
+STUCK_S = 1800.0
+"""A device that gets no further in this time stops blocking its wave."""
+
 _PHASES: dict[str, Phase] = {
     State.PENDING: Phase.DOWNLOADING,
     State.DOWNLOADING: Phase.DOWNLOADING,
     State.PROVING: Phase.PROVING,
+    State.INCOMPATIBLE: Phase.ASIDE,
     State.REJECTED: Phase.FAILED,
     State.ROLLED_BACK: Phase.FAILED,
 }
@@ -52,8 +56,7 @@ def advance_all(change: Change) -> None:
 def advance(change: Change, deployment: DeploymentRow) -> None:
     workloads = {workload.device_id: workload for workload in members_of(change.db, deployment)}
     if not workloads:
-        deployment.state, deployment.reason = RolloutState.DONE.value, "newer deployments took its devices"
-        deployment.wave = deployment.waves
+        deployment.state, deployment.reason = RolloutState.SUPERSEDED.value, "newer deployments took its devices"
         return
     policy = deployment.policy
     manifest = manifest_of(change.db.get_one(BundleRow, deployment.manifest))
@@ -62,7 +65,7 @@ def advance(change: Change, deployment: DeploymentRow) -> None:
     )
     step = next_step(
         before,
-        [_member(workload, manifest, policy) for workload in workloads.values()],
+        [_member(change, workload, manifest, policy) for workload in workloads.values()],
         policy,
         now=change.now,
         window_open=not policy.window or parse_window(policy.window).is_open(change.now),
@@ -90,11 +93,15 @@ def set_state(change: Change, deployment: DeploymentRow, state: RolloutState, re
             undo(change, workload)
 
 
-def _member(workload: WorkloadRow, manifest: Manifest, policy: Policy) -> Member:
+def _member(change: Change, workload: WorkloadRow, manifest: Manifest, policy: Policy) -> Member:
     device = workload.device
     phase, reason = _phase(workload, policy)
-    hardware = candidate(manifest, device).hardware
-    return Member(device.id, hardware, workload.wave, device.online, phase, f"{device.name}: {reason}")
+    if phase in (Phase.DOWNLOADING, Phase.PROVING) and change.now - workload.progressed > max(
+        STUCK_S, manifest.proof.warm_up_s
+    ):
+        phase = Phase.STALLED
+    hardware, expected = candidate(manifest, device).hardware, change.expected.get(device.id, 0) > change.now
+    return Member(device.id, hardware, workload.wave, device.online, phase, f"{device.name}: {reason}", expected)
 
 
 def _phase(workload: WorkloadRow, policy: Policy) -> tuple[Phase, str]:
@@ -102,10 +109,10 @@ def _phase(workload: WorkloadRow, policy: Policy) -> tuple[Phase, str]:
         return Phase.ASIDE, ""
     if not workload.released:
         return Phase.WAITING, ""
-    if (answer := workload.answer) is None:
+    if (verdict := workload.verdict) is None:
         return Phase.ASIDE if workload.replaced_on_device else Phase.DOWNLOADING, ""
-    if answer.state != State.RUNNING:
-        return Phase.ASIDE if answer.held else _PHASES.get(answer.state, Phase.ASIDE), answer.reason
+    if verdict.state != State.RUNNING:
+        return Phase.STALLED if verdict.held else _PHASES.get(verdict.state, Phase.STALLED), verdict.reason
     if reason := complaint(workload.health, policy):
         return Phase.FAILED, reason
     return Phase.HEALTHY if workload.health.samples else Phase.UNWATCHED, ""

@@ -7,7 +7,7 @@ from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import require_devices
 from edgeward_controller.inventory.tables import BundleRow, WorkloadRow
 from edgeward_controller.rollouts.orders import order
-from edgeward_controller.rollouts.targets import History, aim
+from edgeward_controller.rollouts.targets import History, point
 from edgeward_protocol.api.deployments import PinRequest
 from edgeward_protocol.errors import Conflict, NotFound
 
@@ -18,13 +18,13 @@ def pin(change: Change, name: str, request: PinRequest, by: str) -> None:
         device = workload.device
         if request.pinned:
             bundle = _pinned_bundle(change, workload, request.version)
-            workload.pin, workload.released = bundle.digest, False
+            workload.pin, workload.released, workload.failure = bundle.digest, False, None
             order(change, workload, bundle.digest)
             change.record("pin", f"{by}: pinned to {bundle.version}", device=device, workload=name)
         elif workload.pin:
             workload.pin = None
-            if workload.deployment:
-                aim(change, history, device, workload.deployment, workload.wave)
+            if (aim := history.aim_of(device)).deployment:
+                point(change, device, aim, workload.wave)
             change.record("pin", f"{by}: unpinned", device=device, workload=name)
     change.moves_rollouts = True
 

@@ -1,5 +1,6 @@
 """The next step of a rollout, as a pure function of where its devices stand."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -8,8 +9,9 @@ from edgeward_protocol.api.deployments import Policy, RolloutState
 
 DEFAULT_FAILURE_SHARE = 0.1
 DEFAULT_MAX_DOWNLOADS = 100
-MAX_SILENT_CANARIES = 3
-"""A release that takes devices off the network must not be fed one stand-in after another."""
+MAX_SILENT = 3
+SILENT_SHARE = 0.25
+"""Devices that took a release and say nothing of it. Beyond a few, the release may be the cause."""
 
 
 class Phase(Enum):
@@ -20,8 +22,14 @@ class Phase(Enum):
     """It runs, and no telemetry has come yet."""
     HEALTHY = auto()
     FAILED = auto()
+    STALLED = auto()
+    """Held, stuck, or in a state that this release does not know. It has the order, and may act on it any time."""
     ASIDE = auto()
-    """Incompatible, pinned, held, or in a state that this release does not know: it neither blocks nor passes."""
+    """Incompatible or pinned."""
+
+
+_BUSY = (Phase.DOWNLOADING, Phase.PROVING)
+_RUNNING = (Phase.UNWATCHED, Phase.HEALTHY)
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,16 @@ class Member:
     online: bool
     phase: Phase
     complaint: str = ""
+    expected: bool = False
+    """It was online when the controller last stopped, and has not had time to come back."""
+
+    @property
+    def is_active(self) -> bool:
+        return self.online and self.phase in (*_BUSY, *_RUNNING)
+
+    @property
+    def is_silent(self) -> bool:
+        return self.phase is Phase.STALLED or (not self.online and self.phase in (*_BUSY, *_RUNNING))
 
 
 @dataclass(frozen=True)
@@ -51,19 +69,23 @@ class Step:
 
 
 def next_step(progress: Progress, members: Sequence[Member], policy: Policy, *, now: float, window_open: bool) -> Step:
-    if progress.state in (RolloutState.ROLLING, RolloutState.PAUSED) and (
-        reason := _overspent(progress, members, policy)
-    ):
+    under_way = progress.state in (RolloutState.ROLLING, RolloutState.PAUSED)
+    if under_way and (reason := _overspent(progress, members, policy)):
         return Step(replace(progress, state=RolloutState.HALTED, reason=reason))
     if progress.state not in (RolloutState.ROLLING, RolloutState.DONE):
         return Step(progress)
-    due = _due(progress, members)
-    if progress.state is RolloutState.ROLLING:
-        before, progress = progress, _at_gate(progress, members, due, policy.soak_s or 0, now)
+    due = [
+        member for member in members if member.online and member.phase is Phase.WAITING and member.wave <= progress.wave
+    ]
+    if progress.state is RolloutState.DONE:
+        progress = replace(progress, reason="")
+    elif any(member.expected for member in members):
+        progress = replace(progress, reason="waits for devices to connect again")
+    else:
+        due += _stand_ins(progress, members, due)
+        before, progress = progress, _at_gate(progress, members, due, policy, now)
         if progress.wave > before.wave:
             return next_step(progress, members, policy, now=now, window_open=window_open)
-    else:
-        progress = replace(progress, reason="")
     if due and not window_open:
         return Step(replace(progress, reason=f"waits for the window {policy.window}"))
     downloading = sum(member.online and member.phase is Phase.DOWNLOADING for member in members)
@@ -75,10 +97,7 @@ def _overspent(progress: Progress, members: Sequence[Member], policy: Policy) ->
     failed = [member for member in members if member.phase is Phase.FAILED]
     budget = policy.max_failures
     if budget is None:
-        gated = any(
-            limit is not None for limit in (policy.max_error_percent, policy.max_p99_ms, policy.max_temperature_c)
-        )
-        if progress.waves == 1 and not (policy.soak_s or gated):
+        if progress.waves == 1 and not policy.watches_health:
             return None
         budget = int(DEFAULT_FAILURE_SHARE * sum(member.wave <= progress.wave for member in members))
     if len(failed) <= budget:
@@ -86,43 +105,67 @@ def _overspent(progress: Progress, members: Sequence[Member], policy: Policy) ->
     return f"{len(failed)} failed in wave {progress.wave}, and the budget is {budget}; {failed[0].complaint}"
 
 
-def _due(progress: Progress, members: Sequence[Member]) -> list[Member]:
-    """Who should start: the open waves, and a stand-in for each kind of hardware that has no witness in them."""
-    ready = [member for member in members if member.online and member.phase is Phase.WAITING]
-    due = [member for member in ready if member.wave <= progress.wave]
-    active = (Phase.DOWNLOADING, Phase.PROVING, Phase.UNWATCHED, Phase.HEALTHY)
-    covered = {member.hardware for member in (*due, *(m for m in members if m.online and m.phase in active))}
-    for member in ready:
-        if member.hardware is not None and member.hardware not in covered:
-            covered.add(member.hardware)
-            silent = sum(m.hardware == member.hardware and not m.online and m.phase in active for m in members)
-            if silent < MAX_SILENT_CANARIES:
-                due.append(member)
-    return due
+def _stand_ins(progress: Progress, members: Sequence[Member], due: Sequence[Member]) -> list[Member]:
+    """From later waves: one for each kind of hardware that has no witness, and one for a wave that has none."""
+    witnesses = [*due, *(member for member in members if member.is_active)]
+    covered = {member.hardware for member in witnesses}
+    wave_is_covered = any(member.wave >= progress.wave and member.hardware for member in witnesses)
+    silent = Counter(member.hardware for member in members if member.is_silent)
+    silent_in_wave = sum(member.is_silent and member.wave == progress.wave for member in members)
+    chosen = []
+    for member in members:
+        if member.online and member.phase is Phase.WAITING and member.wave > progress.wave and member.hardware:
+            for_kind = member.hardware not in covered and silent[member.hardware] < MAX_SILENT
+            if for_kind or (member.hardware in covered and not wave_is_covered and silent_in_wave < MAX_SILENT):
+                chosen.append(member)
+                covered.add(member.hardware)
+                wave_is_covered = True
+    return chosen
 
 
 def _at_gate(
-    progress: Progress, members: Sequence[Member], due: Sequence[Member], soak_s: float, now: float
+    progress: Progress, members: Sequence[Member], due: Sequence[Member], policy: Policy, now: float
 ) -> Progress:
-    def shut(reason: str) -> Progress:
-        return replace(progress, soak_started=None, reason=reason)
-
-    online = [member for member in members if member.online]
-    if busy := len(due) + sum(member.phase in (Phase.DOWNLOADING, Phase.PROVING) for member in online):
-        return shut(f"{busy} still updating")
-    running = [member for member in online if member.phase in (Phase.UNWATCHED, Phase.HEALTHY)]
     last = progress.wave >= progress.waves
-    if not running:
-        if last and all(member.phase in (Phase.FAILED, Phase.ASIDE) for member in members):
-            return replace(progress, state=RolloutState.DONE, reason="")
-        return shut("no device that is online runs it yet")
-    witnessed = {member.hardware for member in running} | {None}
-    if any(member.phase is Phase.WAITING and member.hardware not in witnessed for member in online):
-        return shut(f"{MAX_SILENT_CANARIES} devices of one kind went offline after taking it")
-    started = now if progress.soak_started is None else progress.soak_started
-    if soak_s and (now < started + soak_s or any(member.phase is Phase.UNWATCHED for member in running)):
-        reason = f"soaks for {soak_s:g} s" if now < started + soak_s else "waits for telemetry"
-        return replace(progress, soak_started=started, reason=reason)
+    if last and all(member.phase in (Phase.FAILED, Phase.ASIDE) for member in members):
+        return replace(progress, state=RolloutState.DONE, reason="")
+    busy = len(due) + sum(member.online and member.phase in _BUSY for member in members)
+    doubt = _doubt(progress, members)
+    # Once a soak has begun, a reboot here and a late-comer there do not start it again.
+    if doubt or (busy and progress.soak_started is None):
+        return replace(progress, soak_started=None, reason=f"{busy} still updating" if busy else doubt or "")
+    started, soak_s = now if progress.soak_started is None else progress.soak_started, policy.soak_s or 0
+    if now < started + soak_s:
+        return replace(progress, soak_started=started, reason=f"soaks for {soak_s:g} s")
+    if policy.watches_health and any(member.online and member.phase is Phase.UNWATCHED for member in members):
+        return replace(progress, soak_started=started, reason="waits for telemetry")
     if last:
         return replace(progress, state=RolloutState.DONE, reason="")
     return Progress(progress.state, progress.wave + 1, progress.waves)
+
+
+def _doubt(progress: Progress, members: Sequence[Member]) -> str | None:
+    """Why what the devices say so far is no evidence for going on."""
+    in_wave = [
+        member
+        for member in members
+        if member.wave == progress.wave and member.phase not in (Phase.WAITING, Phase.ASIDE)
+    ]
+    silent = sum(member.is_silent for member in in_wave)
+    if silent >= MAX_SILENT and silent > SILENT_SHARE * len(in_wave):
+        return f"{silent} devices of this wave took it, and are offline, held or stuck"
+    # A device that has run it and is only restarting still counts, so that one canary's reboot ends no soak.
+    counted = _RUNNING if progress.soak_started is None else (*_RUNNING, Phase.PROVING)
+    running = [member for member in members if member.online and member.phase in counted]
+    if not running:
+        return "no device that is online runs it yet"
+    waiting = {
+        member.hardware
+        for member in members
+        if member.online and member.phase is Phase.WAITING and member.wave > progress.wave
+    } - {None}
+    if waiting - {member.hardware for member in running}:
+        return "the devices of one kind that took it are offline, held or stuck"
+    if waiting and not any(member.wave == progress.wave for member in running):
+        return "no device of this wave runs it yet"
+    return None

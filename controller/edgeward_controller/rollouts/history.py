@@ -1,33 +1,54 @@
 """What a device should run, from the deployments whose selectors match it. The newest wins."""
 
 from collections.abc import Container, Iterable
+from dataclasses import dataclass
 
 from edgeward_protocol.api.deployments import Action
 
 
-def lineage(steps: Iterable[tuple[Action, str | None]], unfit: Container[str]) -> list[str]:
-    """The manifests that rollbacks would pass through, oldest first; the last is the one to run.
+@dataclass(frozen=True)
+class Step:
+    action: Action
+    manifest: str | None = None
+    leaving: str | None = None
+    """A rollback with no manifest moves only the devices whose target is this one."""
 
-    `steps` are actions with their manifests, oldest first. A rollback passes over `unfit` manifests, and where
-    nothing is left to return to it changes nothing.
-    """
+
+@dataclass(frozen=True)
+class Resolution:
+    winner: int | None = None
+    """The place of the last step that had a say."""
+    target: str | None = None
+    fallback: str | None = None
+    """Where a rollback would lead."""
+
+
+def resolve(steps: Iterable[Step], unfit: Container[str]) -> Resolution:
+    """`steps` are oldest first. A rollback passes over `unfit` manifests, and with nothing to return to has no say."""
     line: list[str] = []
-    for action, manifest in steps:
-        if action is Action.REMOVE:
-            line = []
-        elif manifest is None:
-            line = earlier(line, unfit) or line
-        elif action is Action.DEPLOY:
-            line = [*(other for other in line if other != manifest), manifest]
-        elif manifest in line:
-            line = line[: line.index(manifest) + 1]
-        else:
-            line = [*line[:-1], manifest]
-    return line
+    winner = None
+    for place, step in enumerate(steps):
+        if (after := _after(line, step, unfit)) is not None:
+            line, winner = after, place
+    earlier = _earlier(line, unfit)
+    return Resolution(winner, line[-1] if line else None, earlier[-1] if earlier else None)
 
 
-def earlier(line: list[str], unfit: Container[str]) -> list[str]:
-    """The lineage after one rollback; empty if there is nothing to return to."""
+def _after(line: list[str], step: Step, unfit: Container[str]) -> list[str] | None:
+    """A line holds the manifests that rollbacks would pass through, and ends with the one to run."""
+    if step.action is Action.DEPLOY:
+        assert step.manifest is not None
+        return [*(other for other in line if other != step.manifest), step.manifest]
+    if step.action is Action.REMOVE:
+        return []
+    if not line:
+        return None
+    if step.manifest is None:
+        return _earlier(line, unfit) or None if line[-1] == step.leaving else None
+    return line[: line.index(step.manifest) + 1] if step.manifest in line else [*line[:-1], step.manifest]
+
+
+def _earlier(line: list[str], unfit: Container[str]) -> list[str]:
     rest = line[:-1]
     while rest and rest[-1] in unfit:
         rest.pop()

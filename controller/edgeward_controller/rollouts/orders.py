@@ -12,7 +12,9 @@ from edgeward_protocol.mqtt.desired import DesiredWorkload, ShadowPolicy
 from edgeward_protocol.mqtt.reported import FAILED_STATES, State
 
 
-def order(change: Change, workload: WorkloadRow, manifest: str | None, policy: Policy | None = None) -> None:
+def order(
+    change: Change, workload: WorkloadRow, manifest: str | None, policy: Policy | None = None, *, retreat: bool = False
+) -> None:
     """Starts a new attempt at `manifest`; None removes the workload."""
     # Random, so that an inventory restored from a backup cannot repeat an attempt.
     attempt = secrets.randbits(48)
@@ -30,16 +32,27 @@ def order(change: Change, workload: WorkloadRow, manifest: str | None, policy: P
             autotune=policy.autotune is not False,
             shadow=(policy.shadow_policy or ShadowPolicy()) if policy.shadow else None,
             max_rate=policy.max_rate,
+            retreat=retreat,
         )
+    workload.progressed = change.now
     change.new_generation(workload.device)
 
 
-def release(change: Change, workload: WorkloadRow, policy: Policy) -> None:
+def release(change: Change, workload: WorkloadRow, policy: Policy, *, retreat: bool = False) -> None:
     workload.released = True
     workload.health = Health()
-    if workload.serving:
+    if workload.serving not in (None, workload.target):
         workload.fallback = workload.serving
-    order(change, workload, workload.target, policy)
+    order(change, workload, workload.target, policy, retreat=retreat)
+
+
+def keep_sighted(change: Change, workload: WorkloadRow) -> None:
+    """A device that failed its target and has nothing that works is given what last worked, with its files."""
+    answer, other = workload.answer, workload.serving or workload.fallback
+    failed = answer and answer.manifest == workload.target and answer.state in FAILED_STATES
+    if answer and failed and (answer.down or not answer.serving) and other not in (None, workload.target):
+        workload.failure = answer
+        order(change, workload, other, retreat=True)
 
 
 def cancel_older_work(change: Change, workload: WorkloadRow) -> None:
@@ -56,8 +69,10 @@ def cancel_older_work(change: Change, workload: WorkloadRow) -> None:
 
 def undo(change: Change, workload: WorkloadRow) -> None:
     """After a halt or an abort. A device with nothing to return to keeps what it serves."""
-    answer = workload.answer
-    if workload.pin or not workload.released or (answer and answer.state in FAILED_STATES):
+    verdict = workload.verdict
+    if workload.pin or workload.withheld or (workload.released and verdict and verdict.state in FAILED_STATES):
         return
-    if workload.fallback or not workload.serving:
+    if workload.released and (workload.fallback or not workload.serving):
+        order(change, workload, workload.fallback, retreat=True)
+    elif workload.fallback and not workload.serving:
         order(change, workload, workload.fallback)

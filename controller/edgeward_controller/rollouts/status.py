@@ -25,6 +25,8 @@ from edgeward_protocol.api.deployments import (
 from edgeward_protocol.errors import NotFound
 from edgeward_protocol.mqtt.reported import FAILED_STATES, State
 
+_ENDS = (State.RUNNING, *FAILED_STATES)
+
 Versions = Mapping[str | None, str]
 
 
@@ -62,7 +64,9 @@ def preview(db: Session, request: PreviewRequest) -> Status:
     manifest = parse_manifest(request.manifest) if request.manifest else None
     policy = full_policy(History(db, manifest.name if manifest else ""), request.policy, inherit=request.inherit)
     if manifest is None:
-        return Status(name="", version=None, deployment=None, devices=())
+        return Status(
+            name="", version=None, deployment=None, devices=tuple(_row(one, None, State.PENDING, "") for one in devices)
+        )
     waves = plan_waves([candidate(manifest, device) for device in devices], policy.waves)
     rows = []
     for device in devices:
@@ -101,7 +105,7 @@ def _device_status(workload: WorkloadRow, versions: Versions) -> DeviceStatus:
         wave=workload.wave,
         settled=settled,
     )
-    report = workload.report
+    report = workload.failure or workload.report
     if report is None:
         return row
     if report.manifest == workload.target or workload.deployment is None:
@@ -119,19 +123,29 @@ def _standing(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool
         return State.PENDING, f"pinned to {versions[workload.pin]}", True
     if workload.withheld and not answer:
         return State.PENDING, "it is ahead of the restored backup: deploy or roll back to decide", True
+    if failure := workload.failure:
+        return failure.state, failure.reason, not workload.device.online or bool(answer and answer.state in _ENDS)
     if deployment.state in UNDONE_STATES and not (answer and answer.manifest == workload.target):
-        why = f"the rollout was {deployment.state}: {deployment.reason}"
-        if not workload.released:
-            return State.PENDING, why, True
-        back = workload.serving == workload.fallback and (answer is not None or workload.fallback is None)
-        return State.ROLLED_BACK if back else State.PENDING, why, back or not workload.device.online
+        return _undone(workload, f"the rollout was {deployment.state}: {deployment.reason}")
     if answer and (workload.released or workload.pin):
         unhealthy = complaint(workload.health, deployment.policy) if answer.state == State.RUNNING else None
         reason = "; ".join(filter(None, ["" if workload.device.online else "offline", answer.reason, unhealthy]))
-        return answer.state, reason, answer.state in (State.RUNNING, *FAILED_STATES)
+        return answer.state, reason, answer.state in _ENDS
     if workload.replaced_on_device and workload.released:
         return State.PENDING, "another version was installed on the device: deploy again to replace it", True
     return State.PENDING, _why_pending(workload, deployment), False
+
+
+def _undone(workload: WorkloadRow, why: str) -> tuple[str, str, bool]:
+    answer = workload.answer
+    if not workload.released:
+        return State.PENDING, why, True
+    if answer and answer.state in FAILED_STATES:
+        return answer.state, f"{why}; it could not go back: {answer.reason}", True
+    if workload.serving == workload.fallback and (answer or workload.fallback is None):
+        return State.ROLLED_BACK, why, True
+    held = answer is not None and answer.held
+    return State.PENDING, f"{why}; {answer.reason}" if answer and held else why, held or not workload.device.online
 
 
 def _why_pending(workload: WorkloadRow, deployment: DeploymentRow) -> str:

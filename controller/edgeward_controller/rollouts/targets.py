@@ -1,6 +1,7 @@
 """Keeps each device's target in step with the deployments, also when it joins or changes later."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from sqlalchemy import select
@@ -8,13 +9,24 @@ from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, WorkloadRow
-from edgeward_controller.rollouts.history import earlier, lineage
+from edgeward_controller.rollouts.health import Health
+from edgeward_controller.rollouts.history import Step, resolve
 from edgeward_controller.rollouts.orders import order, release
-from edgeward_protocol.api.deployments import UNDONE_STATES, Action
+from edgeward_protocol.api.deployments import UNDONE_STATES, Action, RolloutState
 from edgeward_protocol.errors import NotFound, suggest
+from edgeward_protocol.mqtt.reported import State
 from edgeward_protocol.selectors import parse_selector
 
 _parse = lru_cache(maxsize=1024)(parse_selector)
+
+
+@dataclass(frozen=True)
+class Aim:
+    deployment: DeploymentRow | None
+    target: str | None
+    fallback: str | None
+    was_rolled_out: bool
+    """An earlier rollout of the same version to this device ran to its end."""
 
 
 class History:
@@ -32,25 +44,44 @@ class History:
             raise NotFound(f'nothing called "{name}" was ever deployed{suggest(name, deployed_names(db))}')
         return history
 
-    def of(self, device: DeviceRow) -> list[DeploymentRow]:
-        facts = device.facts
-        return [deployment for deployment in self.deployments if _parse(deployment.selector).matches(facts)]
-
-    def targets(self, device: DeviceRow) -> tuple[str | None, str | None]:
-        """The manifest to run, and the one that a rollback would return to."""
+    def aim_of(self, device: DeviceRow) -> Aim:
+        own = self._of(device)
+        if not any(one.action == Action.DEPLOY for one in own):
+            return Aim(
+                own[-1] if own and own[-1].action == Action.REMOVE and device.workload(self.name) else None,
+                None,
+                None,
+                False,
+            )
         workload = device.workload(self.name)
         outcomes = workload.outcomes if workload else {}
-        unfit = self._unfit | {manifest for manifest, served in outcomes.items() if not served}
-        line = lineage([(Action(one.action), one.manifest) for one in self.of(device)], unfit)
-        return (line or [None])[-1], (earlier(line, unfit) or [None])[-1]  # type: ignore[list-item]
+        finished = {one.manifest for one in own if one.state == RolloutState.DONE}
+        undone = {one.manifest for one in own if one.state in UNDONE_STATES} - finished
+        # A version is fit to return to if it served here, or else if it passed a whole rollout and served somewhere.
+        unfit = {
+            one.manifest
+            for one in own
+            if one.manifest
+            and (one.manifest in undone or not outcomes.get(one.manifest, one.manifest in finished & self._served))
+        }
+        found = resolve([Step(Action(one.action), one.manifest, one.leaving) for one in own], unfit)
+        winner = None if found.winner is None else own[found.winner]
+        return Aim(winner, found.target, found.fallback, found.target in finished)
+
+    def _of(self, device: DeviceRow) -> list[DeploymentRow]:
+        """A deployment goes on knowing a device by the names that it had then."""
+        facts = device.facts
+
+        def matches(deployment: DeploymentRow) -> bool:
+            names = [device.name, *(name for name, through in device.former_names if deployment.id <= through)]
+            return _parse(deployment.selector).matches({**facts, "name": names} if len(names) > 1 else facts)
+
+        return list(filter(matches, self.deployments))
 
     @cached_property
-    def _unfit(self) -> set[str]:
-        """Manifests that never served anywhere, and those whose last rollout was halted."""
+    def _served(self) -> set[str]:
         all_outcomes = self._db.scalars(select(WorkloadRow.outcomes).filter_by(name=self.name).distinct())
-        served = {manifest for outcomes in all_outcomes for manifest, did in outcomes.items() if did}
-        states = {one.manifest: one.state for one in self.deployments if one.manifest}
-        return {manifest for manifest, state in states.items() if manifest not in served or state in UNDONE_STATES}
+        return {manifest for outcomes in all_outcomes for manifest, served in outcomes.items() if served}
 
 
 def deployed_names(db: Session) -> Sequence[str]:
@@ -59,40 +90,54 @@ def deployed_names(db: Session) -> Sequence[str]:
 
 def workload_of(change: Change, device: DeviceRow, name: str) -> WorkloadRow:
     if (workload := device.workload(name)) is None:
-        workload = WorkloadRow(device=device, name=name)
+        workload = WorkloadRow(
+            device=device,
+            device_id=device.id,
+            name=name,
+            wave=1,
+            released=False,
+            health=Health(),
+            outcomes={},
+            progressed=change.now,
+        )
         change.db.add(workload)
-        change.db.flush()
     return workload
 
 
-def aim(change: Change, history: History, device: DeviceRow, deployment: DeploymentRow, wave: int) -> WorkloadRow:
-    """Makes `deployment` the one that counts for the device. Rollbacks and removals skip waves and windows."""
-    workload = workload_of(change, device, history.name)
-    workload.target, workload.fallback = history.targets(device)
+def point(change: Change, device: DeviceRow, aim: Aim, wave: int) -> WorkloadRow:
+    """Makes the aim's deployment the one that counts for the device. Rollbacks and removals skip waves and windows."""
+    deployment = aim.deployment
+    assert deployment is not None
+    workload = workload_of(change, device, deployment.name)
+    workload.target = aim.target
+    # Undoing a repeat of a finished rollout must not take a device off the version that it already had.
+    workload.fallback = aim.target if aim.was_rolled_out and workload.serving == aim.target else aim.fallback
     workload.deployment, workload.deployment_id = deployment, deployment.id
-    workload.wave, workload.released = wave, False
+    workload.wave, workload.released, workload.failure = wave, False, None
     change.moves_rollouts = True
     if deployment.action == Action.REMOVE:
         workload.pin = None
     if workload.pin or workload.withheld:
         return workload
     if deployment.action != Action.DEPLOY:
-        release(change, workload, deployment.policy)
+        release(change, workload, deployment.policy, retreat=True)
     elif deployment.state in UNDONE_STATES and workload.fallback and not workload.serving:
-        order(change, workload, workload.fallback, deployment.policy)
+        order(change, workload, workload.fallback)
+    elif deployment.state == RolloutState.SUPERSEDED:
+        # It counts for a device again, so it takes up its rollout where it was left.
+        deployment.state, deployment.reason = RolloutState.ROLLING.value, ""
     return workload
 
 
 def converge(change: Change, devices: Sequence[DeviceRow]) -> None:
-    """For devices that are new, or whose names, labels or capabilities changed. One that no deployment matches any
-    more keeps what it runs."""
+    """For devices that are new or have changed. One that no deployment matches any more keeps what it runs."""
     for name in deployed_names(change.db):
         history = History(change.db, name)
-        for device in devices:
-            workload = device.workload(name)
-            matching = history.of(device) if device.identity else []
-            if not any(deployment.action == Action.DEPLOY for deployment in matching):
+        for device in (device for device in devices if device.identity):
+            workload, aim = device.workload(name), history.aim_of(device)
+            may_fit_now = workload and workload.failure and workload.failure.state == State.INCOMPATIBLE
+            if aim.deployment is None:
                 if workload:
                     workload.deployment, workload.deployment_id = None, None
-            elif workload is None or workload.deployment_id != matching[-1].id:
-                aim(change, history, device, matching[-1], matching[-1].waves)
+            elif workload is None or workload.deployment_id != aim.deployment.id or may_fit_now:
+                point(change, device, aim, aim.deployment.waves)

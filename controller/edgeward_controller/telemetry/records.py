@@ -1,6 +1,6 @@
 """Stores each spooled record once and in order, and then says so."""
 
-from sqlalchemy import delete
+from sqlalchemy import delete, func, select
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow, EventRow, SampleRow, StreamRow
@@ -14,6 +14,7 @@ from edgeward_protocol.wire import decode
 
 SAMPLES_KEPT_S = 7 * 86400
 EVENTS_KEPT_S = 365 * 86400
+FORGOTTEN_AT_ONCE = 20_000
 
 
 def take_batch(change: Change, device: DeviceRow, batch: Batch) -> None:
@@ -21,6 +22,7 @@ def take_batch(change: Change, device: DeviceRow, batch: Batch) -> None:
     if stream is None:
         stream = StreamRow(device_id=device.id, stream=batch.stream, sequence=0)
         change.db.add(stream)
+    stream.time = change.now
     for record in batch.records:
         if record.sequence > stream.sequence:
             stream.sequence = record.sequence
@@ -37,8 +39,14 @@ def written_at(record: Record, batch: Batch, now: float) -> float:
 
 
 def forget_old(change: Change) -> None:
-    change.db.execute(delete(SampleRow).where(SampleRow.time < change.now - SAMPLES_KEPT_S))
-    change.db.execute(delete(EventRow).where(EventRow.time < change.now - EVENTS_KEPT_S))
+    """A little at a time, so that the write lock is soon free again."""
+    for table, kept_s in ((SampleRow, SAMPLES_KEPT_S), (EventRow, EVENTS_KEPT_S), (StreamRow, EVENTS_KEPT_S)):
+        oldest = (
+            select(table.time).where(table.time < change.now - kept_s).order_by(table.time).limit(FORGOTTEN_AT_ONCE)
+        )
+        change.db.execute(
+            delete(table).where(table.time <= select(func.max(oldest.subquery().c.time)).scalar_subquery())
+        )
 
 
 def _store(change: Change, device: DeviceRow, record: Record, time: float, live: bool) -> None:

@@ -25,6 +25,8 @@ class RolloutState(str, Enum):
     HALTED = "halted"
     """By the failure budget."""
     ABORTED = "aborted"
+    SUPERSEDED = "superseded"
+    """Newer deployments took all its devices before it was done."""
 
 
 UNDONE_STATES = frozenset({RolloutState.HALTED, RolloutState.ABORTED})
@@ -48,6 +50,12 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_error_percent: Annotated[float, Meta(ge=0, le=100)] | None = None
     max_p99_ms: Annotated[float, Meta(gt=0)] | None = None
     max_temperature_c: float | None = None
+
+    @property
+    def watches_health(self) -> bool:
+        """Then a wave ends only when telemetry has come from each of its devices."""
+        limits = (self.max_error_percent, self.max_p99_ms, self.max_temperature_c)
+        return bool(self.soak_s) or any(limit is not None for limit in limits)
 
 
 class DeployRequest(Struct, frozen=True, kw_only=True):

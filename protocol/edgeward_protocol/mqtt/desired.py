@@ -60,6 +60,8 @@ class DesiredWorkload(Struct, frozen=True, kw_only=True):
     max_rate: Count | None = None
     """Of the download, in bytes a second."""
     override_hold: bool = False
+    retreat: bool = False
+    """The version that this replaces was given up, so the device must not fall back to it by itself."""
 
 
 class Desired(Struct, frozen=True, kw_only=True):

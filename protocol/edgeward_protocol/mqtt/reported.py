@@ -71,6 +71,8 @@ class WorkloadReport(Struct, frozen=True, kw_only=True):
     bytes_total: Count = 0
     proofs: tuple[ProofReport, ...] = ()
     trials: tuple[Trial, ...] = ()
+    down: bool = False
+    """The worker of `serving` keeps failing."""
     held: bool = False
     """An application on the device said "not now"."""
     installed_over: Count | None = None

@@ -23,6 +23,7 @@ def upgrade() -> None:
         "devices",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("former_names", sa.Text(), nullable=False),
         sa.Column("public_key", sa.LargeBinary(), nullable=True),
         sa.Column("certificate_expires", sa.Double(), nullable=False),
         sa.Column("labels", sa.Text(), nullable=False),
@@ -81,6 +82,7 @@ def upgrade() -> None:
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("action", sa.String(), nullable=False),
         sa.Column("manifest", sa.String(), nullable=True),
+        sa.Column("leaving", sa.String(), nullable=True),
         sa.Column("selector", sa.String(), nullable=False),
         sa.Column("policy", sa.Text(), nullable=False),
         sa.Column("by", sa.String(), nullable=False),
@@ -90,6 +92,7 @@ def upgrade() -> None:
         sa.Column("wave", sa.Integer(), nullable=False),
         sa.Column("waves", sa.Integer(), nullable=False),
         sa.Column("soak_started", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["leaving"], ["bundles.digest"], name=op.f("fk_deployments_leaving")),
         sa.ForeignKeyConstraint(["manifest"], ["bundles.digest"], name=op.f("fk_deployments_manifest")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_deployments")),
     )
@@ -124,9 +127,11 @@ def upgrade() -> None:
         sa.Column("device_id", sa.String(), nullable=False),
         sa.Column("stream", sa.String(), nullable=False),
         sa.Column("sequence", sa.BigInteger(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["device_id"], ["devices.id"], name=op.f("fk_streams_device_id")),
         sa.PrimaryKeyConstraint("device_id", "stream", name=op.f("pk_streams")),
     )
+    op.create_index(op.f("ix_streams_time"), "streams", ["time"], unique=False)
     op.create_table(
         "workloads",
         sa.Column("device_id", sa.String(), nullable=False),
@@ -140,6 +145,8 @@ def upgrade() -> None:
         sa.Column("health", sa.Text(), nullable=False),
         sa.Column("desired", sa.Text(), nullable=True),
         sa.Column("report", sa.Text(), nullable=True),
+        sa.Column("progressed", sa.Double(), nullable=False),
+        sa.Column("failure", sa.Text(), nullable=True),
         sa.Column("outcomes", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["deployment_id"], ["deployments.id"], name=op.f("fk_workloads_deployment_id")),
         sa.ForeignKeyConstraint(["device_id"], ["devices.id"], name=op.f("fk_workloads_device_id")),
