@@ -6,6 +6,8 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import psutil
+
 from edgeward import Policy
 from edgeward_sim.fleet.fleet import Fleet
 from edgeward_sim.fleet.local_controller import LocalController
@@ -15,8 +17,15 @@ QUICK = Policy(autotune=False)
 ONES = [[1.0, 1.0, 1.0, 1.0]]
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=60):
     return wait_until(condition, f"the condition at line {condition.__code__.co_firstlineno}", seconds)
+
+
+def workers(device):
+    children = psutil.Process(device.agent.pid).children()
+    return [
+        one for one in children if one.status() != psutil.STATUS_ZOMBIE and "edgeward_inference.worker" in one.cmdline()
+    ]
 
 
 def run(module, *arguments, home=None, status=0, given=None, cwd=None, **variables):

@@ -1,13 +1,15 @@
+import re
+
 import numpy as np
 import pytest
 
-from edgeward import DeploymentFailed, EdgewardError
+from edgeward import DeploymentFailed, EdgewardError, Policy, ShadowPolicy
 from edgeward_inference.proof.agreement import tensor_error
 from edgeward_sim.mixed_bundle import write_mixed_bundle
 from edgeward_sim.vendors.accelerators import faults
 from edgeward_sim.vendors.fpga.logic import loaded_logic
 from tests.accelerators import nets
-from tests.fleet.site import until
+from tests.fleet.site import until, workers
 
 
 def mixed(folder, *kinds, seed=0, proof=""):
@@ -83,3 +85,27 @@ def test_variant_with_no_overlay_takes_the_loaded_dpu_and_a_wrong_one_never_reac
     standing = site.standing("net", device.name)
     assert (standing.state, standing.version) == ("incompatible", "1")
     assert nets.B4096 in standing.reason
+
+
+def test_model_only_updates_keep_the_overlay_across_reboots_and_a_shadow_never_blinds(site, tmp_path):
+    (device,) = site.fleet.add({"kv260": 1})
+    path = mixed(tmp_path, "kv260")
+    site.deploy(path, "net", "1")
+    root, right = device.machine.root, answer(device)
+    programmings = loaded_logic(root).programmings
+    path.write_text(re.sub(r"overlay = .*\n", "", path.read_text()))
+    for version in ("2", "3"):
+        assert site.deploy(path, "net", version).devices[0].variant == "kv260"
+    assert loaded_logic(root).programmings == programmings
+
+    device.cut_power()
+    device.power_on()
+    until(lambda: np.array_equal(answer(device), right))
+    assert device.infer("net", nets.pair(1)).version == "3"
+
+    policy = Policy(shadow=True, shadow_policy=ShadowPolicy(inputs=10_000))
+    site.deploy(path, "net", "4", policy=policy, wait=False)
+    until(lambda: site.standing("net", device.name).reason.startswith("shadow"))
+    min(workers(device), key=lambda worker: worker.create_time()).kill()
+    until(lambda: any(event.kind == "worker" for event in site.client.events()))
+    assert device.infer("net", nets.pair(1)).version == "3"

@@ -311,16 +311,17 @@ def test_overheating_in_a_soak_halts_the_rollout(trial):
     assert trial.serves() == "1"
 
 
-def test_damaged_model_beneath_a_rejected_version_is_reported_and_a_rollback_mends_it(trial):
+def test_damaged_model_beneath_a_rejected_version_is_fetched_again_and_the_rejection_still_shows(trial):
     trial.deploy("1")
     with pytest.raises(DeploymentFailed, match="rejected"):
         trial.site.deploy(wrong_bundle(trial.folder / "wrong"), trial.name, "2")
+    until(lambda: trial.switches() == ["1"])
     trial.device.inject(PowerCut())
     trial.device.inject(FlippedBits())
     trial.device.clear(PowerCut)
     until(lambda: any("is damaged" in event.message for event in trial.events()))
-    trial.client.rollback(trial.name)
-    trial.runs("1")
+    until(lambda: trial.switches() == ["1", "1"])
+    assert (trial.standing.state, trial.standing.version) == ("rejected", "1")
 
 
 def test_broker_that_restarts_between_a_switch_and_its_report_loses_nothing(trial):

@@ -3,21 +3,13 @@
 import threading
 
 import numpy as np
-import psutil
 import pytest
 
 from edgeward import DeploymentFailed, Policy, ShadowPolicy
 from edgeward_agent.store.state import read_state
 from tests import models
 from tests.fleet.bundles import bundle_with
-from tests.fleet.site import ONES, run, until
-
-
-def workers(device):
-    children = psutil.Process(device.agent.pid).children()
-    return [
-        one for one in children if one.status() != psutil.STATUS_ZOMBIE and "edgeward_inference.worker" in one.cmdline()
-    ]
+from tests.fleet.site import ONES, run, until, workers
 
 
 @pytest.fixture

@@ -35,12 +35,13 @@ class Tenancy:
         with self.lock:
             self._tenants = [other for other in self._tenants if other.worker.is_alive]
             for other in self._tenants:
-                if displaces(tenant.variant, other.variant) or (afresh and other.workload == tenant.workload):
-                    if other.workload != tenant.workload:
-                        raise EdgewardError(f'the FPGA is in use by the workload "{other.workload}"')
+                in_the_way = displaces(tenant.variant, other.variant)
+                if other.worker.was_stopped and (in_the_way or afresh):
                     raise EdgewardError(
                         "a worker on the FPGA does not exit, so nothing is programmed: reboot the device"
                     )
+                if in_the_way:
+                    raise EdgewardError(f'the FPGA is in use by the workload "{other.workload}"')
             if tenant.variant.overlay:
                 self._fabric.program(release, tenant.variant, capabilities, force=afresh and not self._tenants)
             self._tenants.append(tenant)

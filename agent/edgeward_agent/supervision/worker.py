@@ -57,6 +57,10 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def was_stopped(self) -> bool:
+        return self._ended
+
     def ask(self, request: Struct, kind: type[T], *, seconds: float, payload: bytes = b"") -> tuple[T, bytes]:
         frame = pack_frame(request, payload)
         with self._turn:
