@@ -6,6 +6,7 @@ DETECT = "task.detect"
 REGISTERS = "overlay.registers"
 PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
+SOURCES = "sources.v1"
 
 FEATURES = frozenset({REGISTERS, PARTIAL, SHADOW, MANIFEST_V1, CLASSIFY, DETECT})
 """What this release's agent and workers can do."""

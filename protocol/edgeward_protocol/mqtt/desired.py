@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from edgeward_protocol.mqtt.sources import MAX_SOURCES, Source
 from edgeward_protocol.names import Count, Digest, Word
 
 Seconds = Annotated[float, Meta(ge=0.1, le=7 * 86400)]
@@ -77,6 +78,8 @@ class Desired(Struct, frozen=True, kw_only=True):
     """The device's certificate nears its end. The controller says so, since the device's clock may be wrong."""
     report: bool = False
     """Asks for the device's whole state."""
+    sources: Annotated[tuple[Source, ...], Meta(max_length=MAX_SOURCES)] | None = None
+    """All that the device should have, so `()` removes them. None leaves them as they are."""
 
 
 class Stored(Struct, frozen=True, kw_only=True):

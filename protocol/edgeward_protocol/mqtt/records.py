@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct
 from edgeward_protocol.capabilities import Readings
 from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.mqtt.reported import Session
+from edgeward_protocol.mqtt.sources import SourceSample
 from edgeward_protocol.names import Count, Line, Word
 
 MAX_BATCH_RECORDS = 200
@@ -27,6 +28,7 @@ class Sample(Struct, frozen=True, kw_only=True, tag="sample"):
     """The length of the period that the counts cover."""
     readings: Readings = Readings()
     workloads: tuple[WorkloadSample, ...] = ()
+    sources: tuple[SourceSample, ...] = ()
 
 
 class Event(Struct, frozen=True, kw_only=True, tag="event"):

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.mqtt.desired import Position
+from edgeward_protocol.mqtt.sources import MAX_SOURCES, SourceReport
 from edgeward_protocol.names import Count, Digest, Line, Word
 from edgeward_protocol.serving.proofs import ProofReport
 
@@ -101,6 +102,7 @@ class Report(Heartbeat, frozen=True, kw_only=True):
     workloads: Annotated[tuple[WorkloadReport, ...], Meta(max_length=MAX_WORKLOADS)] = ()
     identity: Identity | None = None
     """Sent on every connect, on a change, and when asked for."""
+    sources: Annotated[tuple[SourceReport, ...], Meta(max_length=MAX_SOURCES)] = ()
 
 
 class Will(Struct, frozen=True, kw_only=True):

@@ -20,12 +20,14 @@ class Up(str, Enum):
     REPORT = "report"
     RECORDS = "records"
     WILL = "will"
+    RESULTS = "results"
 
 
 class Down(str, Enum):
     DESIRED = "desired"
     STORED = "stored"
     CALL = "call"
+    RESULTS_STORED = "results-stored"
 
 
 def is_device_id(text: str) -> bool:
@@ -44,6 +46,11 @@ def up(device_id: str, subject: Up) -> str:
 def down(device_id: str, subject: Down | None = None) -> str:
     """Without a subject, the filter for all that the device is told."""
     return f"{PREFIX}/down/{shard(device_id)}/{device_id}/{subject.value if subject else '#'}"
+
+
+def results(workload: str = "+", device_id: str = "+") -> str:
+    """Where the controller publishes `results.Published` for consumers. With a part left out, a filter."""
+    return f"{PREFIX}/results/{workload}/{device_id}"
 
 
 def parse_up(topic: str) -> tuple[str, str] | None:

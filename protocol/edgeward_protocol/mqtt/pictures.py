@@ -1,0 +1,51 @@
+"""The only ways by which a frame leaves a device.
+
+Each travels as `serving.calls.Infer` does: a `desired.Call` names the workload, the device fetches the request as the
+header of a frame, and posts a frame or a failure in answer. The agent needs the feature `features.SOURCES`.
+"""
+
+from msgspec import Struct
+
+from edgeward_protocol.mqtt.results import FrameResults
+from edgeward_protocol.names import Count, Word
+
+MAX_COLLECTED_BYTES = 16 * 1024 * 1024
+
+
+class Snapshot(Struct, frozen=True, kw_only=True, tag="snapshot"):
+    """Asks for the latest frame that the model saw."""
+
+    source: Word | None = None
+    """May be left out if the workload has only one."""
+    annotate: bool = True
+
+
+class Snapped(Struct, frozen=True, kw_only=True, tag="snapped"):
+    """The payload is a JPEG file."""
+
+    frame: FrameResults
+
+
+class Collect(Struct, frozen=True, kw_only=True, tag="collect"):
+    """Asks for the workload's kept frames in the order of their ids, about `MAX_COLLECTED_BYTES` at a time."""
+
+    after: str = ""
+    """The last id of the answer before."""
+    forget: tuple[Word, ...] = ()
+    """Ids that are safely saved, which the device deletes first."""
+
+
+class KeptFrame(Struct, frozen=True, kw_only=True):
+    id: Word
+    """Unique on the device, and fit for a file name."""
+    why: Word
+    """`low-confidence` or `disagreement`."""
+    frame: FrameResults
+    size: Count
+    """Of its JPEG file, in bytes."""
+
+
+class Collected(Struct, frozen=True, kw_only=True, tag="collected"):
+    """The payload is the frames' JPEG files, back to back and with nothing drawn on them. No frames means no more."""
+
+    frames: tuple[KeptFrame, ...] = ()

@@ -1,0 +1,74 @@
+"""What workloads see in their sources.
+
+A device sends a `ResultBatch` on `topics.Up.RESULTS`, and repeats it until the controller answers with a
+`desired.Stored` on `topics.Down.RESULTS_STORED`. The controller passes over the sequence numbers that it has had, and
+publishes the rest as `Published` on `topics.results(workload, device id)`, which is what consumers follow.
+"""
+
+from msgspec import Struct, field
+
+from edgeward_protocol.names import Count, Line, Word
+from edgeward_protocol.serving.calls import Result
+
+
+class Sighting(Result, frozen=True, kw_only=True, omit_defaults=True):
+    """A result in its scene."""
+
+    track: int | None = None
+    zones: tuple[str, ...] = ()
+    """Those in which it stands."""
+    within: Result | None = None
+    """Of a model that runs on crops: what the other workload found. Both boxes are in the frame's pixels."""
+
+
+class Crossings(Struct, frozen=True, kw_only=True):
+    """Totals since the line was drawn."""
+
+    forward: Count = 0
+    backward: Count = 0
+
+
+class FrameResults(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    workload: Word
+    source: Word
+    frame: Count
+    """Counts decoded frames from 0, so a step of more than 1 shows frames that were dropped or still."""
+    time: float
+    """When the frame was decoded, in seconds since 1970 by the device's clock."""
+    position_s: float | None = None
+    """Of a frame in a video file."""
+    file: str | None = None
+    """Of a picture in a folder."""
+    size: tuple[Count, Count]
+    """Width and height."""
+    version: Line
+    variant: Word
+    latency_ms: float
+    """From the decoded frame to its results."""
+    simulated: bool = False
+    results: tuple[Sighting, ...]
+    zones: dict[str, int] = field(default_factory=dict)
+    """How many objects are in each."""
+    lines: dict[str, Crossings] = field(default_factory=dict)
+
+
+class ResultBatch(Struct, frozen=True, kw_only=True):
+    """The oldest unconfirmed results of one stream; one batch is under way at a time. Each run has its own stream."""
+
+    stream: Word
+    first: Count
+    """The sequence number of `frames[0]`; the rest follow on. They start at 1, and jump where the spool overflowed."""
+    frames: tuple[FrameResults, ...]
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.frames) - 1
+
+
+class Published(Struct, frozen=True, kw_only=True):
+    """For consumers: frames of one workload on one device, each once and in order."""
+
+    device: Line
+    """Its name."""
+    device_id: str
+    frames: tuple[FrameResults, ...]

@@ -1,0 +1,132 @@
+"""What feeds a workload, and how that goes. A source belongs to the device, so it outlives every release."""
+
+from enum import Enum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from edgeward_protocol.histogram import Histogram
+from edgeward_protocol.names import Count, Line, Word
+
+MAX_SOURCES = 64
+MAX_URL_CHARACTERS = 2048
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Point = tuple[Share, Share]
+"""Shares of the frame's width and height from its top left corner, which hold when the resolution changes."""
+Labels = Annotated[tuple[Line, ...], Meta(max_length=256)]
+"""Of results. An empty list means all."""
+
+
+class Zone(Struct, frozen=True, kw_only=True):
+    """A polygon, in which objects are counted."""
+
+    name: Word
+    points: Annotated[tuple[Point, ...], Meta(min_length=3, max_length=64)]
+    labels: Labels = ()
+
+
+class CountingLine(Struct, frozen=True, kw_only=True):
+    """Crossing it from left to right, as seen from `start` towards `end` in the picture, is forward."""
+
+    name: Word
+    start: Point
+    end: Point
+    labels: Labels = ()
+
+
+class Crops(Struct, frozen=True, kw_only=True):
+    """The model sees what another workload found, which must have a source with the same URL on the device."""
+
+    workload: Word
+    labels: Labels = ()
+    limit: Annotated[int, Meta(ge=1, le=64)] = 8
+    """Crops of one frame, best first."""
+
+
+class Keep(Struct, frozen=True, kw_only=True):
+    """Frames to keep on the device for retraining. When the quota is full, the oldest go."""
+
+    below: Share | None = None
+    """A frame with a result that scores less than this."""
+    disagreements: bool = False
+    """A frame on which a shadowed candidate and the serving version differ."""
+    quota_bytes: Count = 100_000_000
+    every_s: Annotated[float, Meta(ge=0)] = 1.0
+    """The least time between two kept frames."""
+
+
+class SourceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """They change without a release, and without reopening the camera."""
+
+    threshold: Share | None = None
+    """The least score, in place of the bundle's; it may be lower."""
+    labels: Labels = ()
+    zones: Annotated[tuple[Zone, ...], Meta(max_length=32)] = ()
+    lines: Annotated[tuple[CountingLine, ...], Meta(max_length=32)] = ()
+    track: bool = False
+    """Gives each object a number that it keeps from frame to frame. Lines imply it."""
+    motion: Share | None = None
+    """Skips a frame unless this share of it has changed since the last that the model saw."""
+    max_fps: Annotated[float, Meta(ge=0.001, le=1000)] | None = None
+    """A live source drops the frames between; a file is slowed down."""
+    loop: bool = False
+    """A file or folder starts again at its end."""
+    crops: Crops | None = None
+    keep: Keep | None = None
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    """(workload, name) is unique on a device. Sources with one URL share one connection and one decoder."""
+
+    name: Word
+    workload: Word
+    url: Annotated[str, Meta(min_length=1, max_length=MAX_URL_CHARACTERS)]
+    """`rtsp://`, `rtsps://`, `/dev/videoN`, or a video file or picture folder on the device.
+
+    It may hold a password, as typed or percent-encoded: show it only through `edgeward_protocol.source_urls`.
+    """
+    settings: SourceSettings = SourceSettings()
+
+
+class SourceState(str, Enum):
+    WAITING = "waiting"
+    """For its workload to serve."""
+    CONNECTING = "connecting"
+    RUNNING = "running"
+    DOWN = "down"
+    """The reason says why. The device keeps trying."""
+    ENDED = "ended"
+    """Every frame of a file or folder has been seen."""
+
+
+class SourceReport(Struct, frozen=True, kw_only=True):
+    name: Word
+    workload: Word
+    url: str
+    """Without its password."""
+    state: Line
+    """A `SourceState`, but typed as text: one that this release does not know is stored and shown."""
+    reason: str = ""
+    size: tuple[Count, Count] | None = None
+    """Width and height."""
+    decoder: Line = ""
+    """Such as `h264`, or `h264 (vaapi)`."""
+
+
+class SourceSample(Struct, frozen=True, kw_only=True):
+    """Counts over the period of a `records.Sample`."""
+
+    name: Word
+    workload: Word
+    frames: Count = 0
+    """That the model saw."""
+    dropped: Count = 0
+    """Passed over for a newer one."""
+    still: Count = 0
+    """Skipped by the motion gate."""
+    errors: Count = 0
+    """Frames that were damaged, or on which the model failed."""
+    reconnects: Count = 0
+    latency: Histogram = Histogram()
+    """From the decoded frame to its results."""

@@ -1,0 +1,66 @@
+"""Where a source is, and how to show that without its password."""
+
+import re
+from enum import Enum
+from urllib.parse import quote, unquote_to_bytes
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.sources import MAX_URL_CHARACTERS
+
+HIDDEN = "***"
+# People paste passwords as they are, so the credentials reach to the last "@", whatever lies between.
+_URL = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?:(?P<user>[^:]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.S
+)
+# Some cameras take the password in the path or the query.
+_PARAMETER = re.compile(r"((?:pass(?:word|wd)?|pwd|token|secret|key|auth)=)([^&]+)", re.I)
+
+
+class SourceKind(Enum):
+    STREAM = "stream"
+    V4L2 = "v4l2"
+    PATH = "path"
+    """A video file or a picture folder."""
+
+
+def kind_of(url: str) -> SourceKind:
+    """Raises BadInput for what no device could open."""
+    if not (0 < len(url) <= MAX_URL_CHARACTERS and url.isprintable()):
+        raise BadInput(f"a source's URL must be one line of 1 to {MAX_URL_CHARACTERS} printable characters")
+    parts = _URL.fullmatch(url)
+    if parts and parts["scheme"].lower() in ("rtsp", "rtsps") and parts["rest"][:1] not in ("", "/", ":"):
+        return SourceKind.STREAM
+    if re.match(r"/dev/(video\d+$|v4l/)", path_of(url)):
+        return SourceKind.V4L2
+    if re.match(r"/|[A-Za-z]:[\\/]|\\\\", path_of(url)):
+        return SourceKind.PATH
+    raise BadInput(
+        f'source "{shown(url)[:200]}" is not valid: use rtsp://HOST/PATH, rtsps://HOST/PATH, /dev/videoN, '
+        "or the absolute path of a video file or picture folder on the device"
+    )
+
+
+def path_of(url: str) -> str:
+    if url[:7].lower() != "file://":
+        return url
+    return re.sub(r"^/(?=[A-Za-z]:)", "", unquote_to_bytes(url[7:]).decode(errors="replace"))
+
+
+def shown(url: str) -> str:
+    """For logs, reports and screens. It also hides the password of a URL that is mistyped."""
+    if not url.startswith(("/", "file://")):
+        url = re.sub(r"^((?:[^:/@]*:/+)?[^:]*:).*@", rf"\1{HIDDEN}@", url, flags=re.S)
+    return _PARAMETER.sub(rf"\1{HIDDEN}", url)
+
+
+def spellings(url: str) -> tuple[str, ...]:
+    """A stream's URL as FFmpeg needs it. `%41` in a password may be meant as typed or as `A`, so there can be two."""
+    parts = _URL.fullmatch(url)
+    assert parts is not None
+    scheme, rest = parts["scheme"].lower(), parts["rest"].replace(" ", "%20")
+    if parts["user"] is None:
+        return (f"{scheme}://{rest}",)
+    typed = (parts["user"], parts["password"] or "")
+    decoded = ":".join(quote(unquote_to_bytes(each), safe="") for each in typed)
+    literal = ":".join(quote(each, safe="") for each in typed)
+    return tuple(f"{scheme}://{credentials}@{rest}" for credentials in dict.fromkeys((decoded, literal)))
