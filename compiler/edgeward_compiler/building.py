@@ -20,6 +20,7 @@ from edgeward_compiler.recipes.recipe import Recipe, TaskKeys, VariantKeys
 from edgeward_compiler.tasks.task import make_task
 from edgeward_compiler.variants.built import Built
 from edgeward_compiler.variants.kinds import build_variant
+from edgeward_inference.tasks.decoders.registry import features_for
 from edgeward_protocol import features
 from edgeward_protocol.errors import BadInput, suggest
 from edgeward_protocol.names import MAX_NAME_CHARACTERS, check_version, check_word
@@ -27,7 +28,6 @@ from edgeward_protocol.wire import encode
 from edgeward_system.digests import hexadecimal
 
 RECIPE_NAME = "bundle.toml"
-_TASK_FEATURES = {"classify": features.CLASSIFY, "detect": features.DETECT}
 
 
 def build(
@@ -77,7 +77,7 @@ def build(
     manifest = Manifest(
         name=name,
         version="",
-        requires=tuple(sorted(requires | ({_TASK_FEATURES[settled.kind]} if settled else set()))),
+        requires=tuple(sorted(requires | (features_for(settled) if settled else set()))),
         variants=tuple(built.variant for built in variants),
         task=settled,
         proof=proof,

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-KINDS = ("classify", "detect")
+KINDS = ("classify", "detect", "segment")
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -29,6 +29,8 @@ class Task(Struct, frozen=True, kw_only=True):
     decoder: str = "auto"
     output: str | None = None
     """The output that is decoded; None is the first."""
+    more_outputs: tuple[str, ...] = ()
+    """For a decoder that reads several."""
     threshold: float = 0.0
     """The lowest score of a result."""
     iou: float = 0.45

@@ -3,10 +3,14 @@
 MANIFEST_V1 = "manifest.v1"
 CLASSIFY = "task.classify"
 DETECT = "task.detect"
+SEGMENT = "task.segment"
+DETR = "decoder.detr"
+SSD = "decoder.ssd"
+ADDED_DECODERS = "decoder.entry-points"
 REGISTERS = "overlay.registers"
 PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
 SOURCES = "sources.v1"
 
-FEATURES = frozenset({REGISTERS, PARTIAL, SHADOW, MANIFEST_V1, CLASSIFY, DETECT})
+FEATURES = frozenset({REGISTERS, PARTIAL, SHADOW, MANIFEST_V1, CLASSIFY, DETECT, SEGMENT, DETR, SSD, ADDED_DECODERS})
 """What this release's agent and workers can do."""

@@ -143,7 +143,7 @@ def test_one_task_key_leaves_the_other_defaults(project, built):
         ("runtime =", "provider =", "unknown provider"),
         ("[[variant]]", '[[variant]]\nmodel = "models/float.onnx"\n[[variant]]', 'two variants named "portable"'),
         ('kind = "classify"', "", 'needs the key "kind"'),
-        ("classify", "segment", "choose from classify, detect"),
+        ("classify", "paint", "choose from classify, detect"),
         ("classify", "detect", "fits no decoder"),
         ("[task]", "[task]\nmean = [123.7, 116.3, 103.5]", "set scale = 1"),
         ("[task]", "[task]\nmean = [0, 0]", "2 values of mean"),

@@ -38,7 +38,9 @@ def _share(text: str) -> float:
 @click.option("--target", "targets", multiple=True, help=f"With no controller: {', '.join(TARGETS)} or a fingerprint.")
 @click.option("--calibrate", type=PATH, metavar="DIR", help="Pictures, .npy or .npz files; int8 and DPUs need them.")
 @click.option("--overlay", "overlays", type=PATH, metavar="FILE", multiple=True, help="Compile for this design's DPU.")
-@click.option("--task", "kind", type=click.Choice(["classify", "detect"]), help="Take pictures, and give results.")
+@click.option(
+    "--task", "kind", type=click.Choice(["classify", "detect", "segment"]), help="Take pictures, and give results."
+)
 @click.option("--labels", type=PATH, metavar="FILE", help="The task's class names, one on each line.")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A key of [task]: colour=bgr.")
 @click.option("--max-loss", metavar="N%", callback=parsed(_share), help="By default 1% to detect, 3% to classify.")

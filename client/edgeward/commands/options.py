@@ -44,7 +44,9 @@ def build_options(command: F) -> F:
         click.option("--name", help="The workload's name; by default the bundle's, or the file's."),
         click.option("--version", help="By default the bundle's, or one made from the content."),
         click.option(
-            "--task", type=click.Choice(["classify", "detect"]), help="Take pictures, and give labelled results."
+            "--task",
+            type=click.Choice(["classify", "detect", "segment"]),
+            help="Take pictures, and give labelled results.",
         ),
         click.option("--labels", type=PATH, metavar="FILE", help="The task's class names, one on each line."),
         click.option("--samples", type=PATH, metavar="DIR", help="Pictures, .npy or .npz files for the proof."),

@@ -8,12 +8,13 @@ from msgspec import Struct
 from edgeward_bundles.proof import Proof
 from edgeward_compiler.compiling.examples import Example, Examples
 from edgeward_inference.dtypes import Tensors
-from edgeward_inference.proof.judging import Evidence, Trial, judge
+from edgeward_inference.proof.agreement import subject_of
+from edgeward_inference.proof.judging import Evidence, Trial, judge, keeps_order
 from edgeward_inference.proof.sketches import sketch
 
 Run = Callable[[Tensors], Tensors]
 
-BUDGETS = {"detect": 0.01, "classify": 0.03, None: 0.1}
+BUDGETS = {"detect": 0.01, "segment": 0.03, "classify": 0.03, None: 0.1}
 """By the kind of task."""
 _DRIFT_PER_LOSS = 10
 _MARGIN = 0.8
@@ -23,7 +24,7 @@ _MARGIN = 0.8
 class Loss(Struct, frozen=True):
     share: float
     of: str
-    """`classes`, `boxes` or `tensors`."""
+    """`classes`, `boxes`, `masks` or `tensors`."""
     on: str
     """Which inputs."""
 
@@ -40,7 +41,7 @@ def share_lost(trials: Sequence[Trial], examples: Examples) -> float:
 def drifts(trials: Sequence[Trial], examples: Examples, budget: float) -> bool:
     """A box still matches after it has moved enough to cost mAP, so a detector's tensors are held too."""
     task = examples.workload.task
-    if not task or task.kind != "detect" or task.decoder == "boxes":
+    if not task or task.kind != "detect" or not keeps_order(task):
         return False
     raw = replace(examples, workload=replace(examples.workload, task=None))
     return share_lost(trials, raw) > budget * _DRIFT_PER_LOSS
@@ -48,7 +49,7 @@ def drifts(trials: Sequence[Trial], examples: Examples, budget: float) -> bool:
 
 def measure(run: Run, examples: Examples) -> Loss:
     task = examples.workload.task
-    of = "tensors" if not (task and examples.are_real) else "classes" if task.kind == "classify" else "boxes"
+    of = subject_of(task) if task and examples.are_real else "tensors"
     return Loss(round(share_lost(trials_of(run, examples, examples.for_measuring), examples), 5), of, examples.basis)
 
 

@@ -28,7 +28,7 @@ class TaskKeys(Struct, frozen=True, kw_only=True):
     decoder: str | None = None
     output: str | None = None
     threshold: Share | None = None
-    iou: Share = 0.45
+    iou: Share | None = None
     top_k: Annotated[int, Meta(ge=1, le=10_000)] | None = None
 
 

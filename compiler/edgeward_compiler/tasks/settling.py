@@ -2,20 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from edgeward_bundles.task import KINDS, Task
 from edgeward_compiler.recipes.recipe import TaskKeys
 from edgeward_compiler.tasks.defaults import CROP_SHARE, usual_task
 from edgeward_inference.dtypes import is_float, is_integer
 from edgeward_inference.feeding import spell_shape
-from edgeward_inference.tasks.detectors import DETECTORS, Shape, Size
+from edgeward_inference.tasks.decoders.registry import added_names, built_in_names, find_decoder
+from edgeward_inference.tasks.decoders.seam import Reading, Shape, Size
 from edgeward_inference.tasks.preparing import COLOURS, FILTERS, LAYOUTS, RESIZES, layout_of
 from edgeward_inference.tasks.results import CLASSIFIERS
 from edgeward_protocol.errors import BadInput, suggest
 from edgeward_protocol.serving.tensors import TensorSpec
 
 # Of Pillow's filters, bilinear is the nearest to OpenCV's area.
-_SPELLINGS = {"area": "bilinear", "gray": "grey", "center-crop": "crop", "centre-crop": "crop"}
+_SPELLINGS = {
+    "area": "bilinear",
+    "gray": "grey",
+    "center-crop": "crop",
+    "centre-crop": "crop",
+    "yolov10": "boxes",
+    "yolo11": "yolov8",
+}
 
 
 def settle_task(
@@ -23,17 +32,16 @@ def settle_task(
 ) -> tuple[Task, int | None]:
     """The task without its labels, and its number of classes. `output_shapes` runs the model as a task feeds it."""
     if keys.kind is None:
-        raise BadInput(f'[task] needs the key "kind": {" or ".join(KINDS)}')
+        raise BadInput(f'[task] needs the key "kind": {", ".join(KINDS[:-1])} or {KINDS[-1]}')
     kind = _choice("kind", keys.kind, KINDS)
     spec = _picture_input(inputs)
     layout = _layout(keys, spec)
     size, is_grey = _geometry(keys, spec, layout, kind)
-    shapes = output_shapes(Task(kind=kind, size=size, layout=layout, colour="grey" if is_grey else "rgb"))
-    if keys.output is not None:
-        if keys.output not in shapes:
-            raise BadInput(f'[task] decodes "{keys.output}", which is no output{suggest(keys.output, shapes)}')
-        shapes = {keys.output: shapes[keys.output]}
-    output, decoder, classes = _classifier(keys, shapes) if kind == "classify" else _detector(keys, shapes, size)
+    plain = Task(kind=kind, size=size, layout=layout, colour="grey" if is_grey else "rgb")
+    shapes = output_shapes(plain)
+    if keys.output is not None and keys.output not in shapes:
+        raise BadInput(f'[task] decodes "{keys.output}", which is no output{suggest(keys.output, shapes)}')
+    decoder, reading = _classifier(keys, shapes) if kind == "classify" else _finder(keys, shapes, plain)
     usual = usual_task(kind, decoder, is_grey=is_grey, takes_pixels=is_integer(spec.dtype))
     resize = _choice("resize", keys.resize or ("crop" if keys.short_side else usual.resize), RESIZES)
     channels = 1 if is_grey else 3
@@ -50,17 +58,18 @@ def settle_task(
         mean=_per_channel("mean", keys.mean, (128.0,) if spec.dtype == "int8" else usual.mean, channels),
         deviation=_per_channel("deviation", keys.deviation, usual.deviation, channels),
         decoder=decoder,
-        output=output,
+        output=reading.outputs[0],
+        more_outputs=reading.outputs[1:],
         threshold=usual.threshold if keys.threshold is None else keys.threshold,
-        iou=keys.iou,
+        iou=usual.iou if keys.iou is None else keys.iou,
         top_k=keys.top_k or usual.top_k,
     )
     _check_consistent(task, is_grey)
-    return task, classes
+    return task, reading.classes
 
 
 def _choice(key: str, written: str, choices: Sequence[str]) -> str:
-    by_lower = {choice.lower(): choice for choice in choices}
+    by_lower = {choice.lower().replace("_", "-"): choice for choice in choices}
     word = written.strip().lower().replace("_", "-")
     if (chosen := by_lower.get(_SPELLINGS.get(word, word))) is None:
         raise BadInput(f'the task has no {key} "{written[:80]}": choose from {", ".join(choices)}')
@@ -101,29 +110,33 @@ def _geometry(keys: TaskKeys, spec: TensorSpec, layout: str, kind: str) -> tuple
     return size, channels == 1 or (channels is None and _choice("colour", keys.colour or "rgb", COLOURS) == "grey")
 
 
-def _classifier(keys: TaskKeys, shapes: dict[str, Shape]) -> tuple[str, str, int]:
+def _classifier(keys: TaskKeys, shapes: dict[str, Shape]) -> tuple[str, Reading]:
+    shapes = shapes if keys.output is None else {keys.output: shapes[keys.output]}
     decoder = _choice("decoder", keys.decoder or "auto", CLASSIFIERS)
     items = {name: shape[1:] if len(shape) > 1 else shape for name, shape in shapes.items()}
     vectors = {name: math.prod(item) for name, item in items.items() if sum(size != 1 for size in item) <= 1}
     if not vectors:
         raise BadInput(f"classify needs an output of [1, classes], but {_gives(shapes)}: is it a detector?")
     name = next((name for name, count in vectors.items() if count > 1), next(iter(vectors)))
-    return name, decoder, vectors[name]
+    return decoder, Reading((name,), vectors[name])
 
 
-def _detector(keys: TaskKeys, shapes: dict[str, Shape], size: Size) -> tuple[str, str, int | None]:
-    decoders = [_choice("decoder", keys.decoder, [*DETECTORS])] if keys.decoder else [*DETECTORS]
-    for name, shape in shapes.items():
-        for decoder in decoders:
-            detector = DETECTORS[decoder]
-            item = shape[1:] if len(shape) > detector.rank else shape
-            if len(item) == detector.rank and (keys.decoder or detector.is_usual(item, size)):
-                classes = detector.classes(item)
-                if classes is None or classes > 0:
-                    return name, decoder, classes
-    known = ", ".join(f"{decoder} {DETECTORS[decoder].layout}" for decoder in decoders)
+def _finder(keys: TaskKeys, shapes: dict[str, Shape], plain: Task) -> tuple[str, Reading]:
+    """The decoder of a detector or a segmenter."""
+    names = built_in_names(plain.kind)
+    if keys.decoder:
+        names = [_choice("decoder", keys.decoder, [*names, *added_names()])]
+    # A named output leads, and stands alone unless the decoder needs others beside it.
+    offers = [shapes] if keys.output is None else [{keys.output: shapes[keys.output]}, shapes]
+    for offered, name in product(offers, names):
+        decoder = find_decoder(name)
+        reading = decoder.read(offered, plain) if plain.kind in decoder.kinds else None
+        if reading and (keys.decoder or reading.is_sure) and keys.output in (None, *reading.outputs):
+            return name, reading
+    known = "; ".join(f"{name} {find_decoder(name).layout}" for name in names)
     raise BadInput(
-        f"{_gives(shapes)}, which fits no decoder among {known}: set `decoder` under [task], or omit the task"
+        f"{_gives(shapes)}, which fits no decoder to {plain.kind} among {known}: "
+        "set `decoder` under [task], or omit the task"
     )
 
 

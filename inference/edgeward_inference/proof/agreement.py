@@ -1,4 +1,4 @@
-"""How far two answers agree: as tensors, as classes, or as boxes."""
+"""How far two answers agree: as tensors, as classes, as boxes or as masks."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ import numpy as np
 from edgeward_bundles.task import Task
 from edgeward_inference.dtypes import Array, is_float, name_of
 from edgeward_inference.tasks.boxes import overlaps
+from edgeward_inference.tasks.decoders.registry import decoder_of
+from edgeward_inference.tasks.masks import mask_area, mask_overlap
 from edgeward_protocol.serving.calls import Result
 
 Results = Sequence[Result]
@@ -50,11 +52,20 @@ def tensor_gain(expected: Array, found: Array) -> float:
 
 def result_agreement(task: Task, pairs: Sequence[tuple[Results, Results]], *, benefit: float = 0.0) -> float:
     """From 0 to 1, over pairs of expected and found results. `benefit` is a weight that counts as matched."""
-    weights = [
-        _class_weight(*pair) if task.kind == "classify" else _box_weight(*pair, task.threshold) for pair in pairs
-    ]
+    decoder = decoder_of(task)
+    if decoder is None:
+        weights = [_class_weight(*pair) for pair in pairs]
+    elif decoder.covers_picture:
+        # A picture always has a large region, so a speck is outweighed already.
+        weights, benefit = [_region_weight(*pair) for pair in pairs], 0.0
+    else:
+        weights = [_object_weight(*pair, task.threshold) for pair in pairs]
     matched, total = (benefit + sum(each) for each in zip(*weights, strict=True))
     return matched / total if total else 1.0
+
+
+def subject_of(task: Task) -> str:
+    return {"classify": "classes", "segment": "masks"}.get(task.kind, "boxes")
 
 
 def _is_quantity(array: Array) -> bool:
@@ -75,7 +86,23 @@ def _class_weight(expected: Results, found: Results) -> tuple[float, float]:
     return weight * is_same, weight
 
 
-def _box_weight(expected: Results, found: Results, threshold: float) -> tuple[float, float]:
+def _region_weight(expected: Results, found: Results) -> tuple[float, float]:
+    """A class counts by its IoU, and weighs the root of its share of the picture, lest the background decide alone."""
+    whole = sum(map(mask_area, (*expected, *found))) / 2 or 1.0
+
+    def weight(result: Result) -> float:
+        return float(np.sqrt(mask_area(result) / whole))
+
+    partners = {each.index: each for each in found if each.box}
+    matched = sum(
+        (weight(wanted) + weight(partner)) * mask_overlap(wanted, partner)
+        for wanted in expected
+        if wanted.box and (partner := partners.pop(wanted.index, None))
+    )
+    return matched, sum(map(weight, (*expected, *found)))
+
+
+def _object_weight(expected: Results, found: Results, threshold: float) -> tuple[float, float]:
     """A box weighs what its score has above the threshold, so one that flickers at the threshold hardly counts."""
 
     def weight(result: Result) -> float:
@@ -86,6 +113,14 @@ def _box_weight(expected: Results, found: Results, threshold: float) -> tuple[fl
         rivals = [each for each in free if each.index == wanted.index and each.box]
         if rivals and wanted.box:
             shares = overlaps(np.array(wanted.box), np.array([each.box for each in rivals]))
+            if wanted.mask:
+                # A version without masks, as when a detector gives way to a segmenter, is compared by its boxes.
+                shares = np.array(
+                    [
+                        mask_overlap(wanted, each) if each.mask and share else share
+                        for each, share in zip(rivals, shares, strict=True)
+                    ]
+                )
             if shares.max() >= MATCHING_IOU:
                 partner = rivals[int(shares.argmax())]
                 free.remove(partner)

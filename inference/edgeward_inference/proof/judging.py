@@ -8,9 +8,10 @@ import numpy as np
 from edgeward_bundles.proof import HALF_TOLERANCE, QUANTIZED_TOLERANCE, Proof
 from edgeward_bundles.task import Task
 from edgeward_inference.feeding import spell_shape
-from edgeward_inference.proof.agreement import result_agreement, tensor_error, tensor_gain
+from edgeward_inference.proof.agreement import result_agreement, subject_of, tensor_error, tensor_gain
 from edgeward_inference.proof.sketches import Sketch
-from edgeward_inference.tasks.results import decoded_output
+from edgeward_inference.tasks.decoders.registry import decoder_of
+from edgeward_inference.tasks.results import decoded_outputs
 from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.serving.proofs import Check, ProofReport
 from edgeward_protocol.serving.worker import Timed
@@ -64,9 +65,9 @@ def compare(proof: Proof, task: Task | None, variant: str, trials: Sequence[Tria
     samples = [(trial.expected.results, trial.found.results) for trial in trials if trial.is_sample]
     for name in trials[0].expected.values:
         tolerance = proof.tolerance(variant)
-        if task and samples and name == decoded_output(task, trials[0].expected.values):
-            if task.decoder == "boxes":
-                continue  # its rows come in any number and order
+        if task and samples and not keeps_order(task):
+            continue
+        if task and samples and name in decoded_outputs(task, trials[0].expected.values):
             tolerance = max(tolerance, QUANTIZED_TOLERANCE)
         check, error = _check_output(name, trials, None if name in proof.ignore else tolerance)
         checks.append(check)
@@ -77,9 +78,14 @@ def compare(proof: Proof, task: Task | None, variant: str, trials: Sequence[Tria
     return [check_results(proof, task, agreement), *checks], agreement
 
 
+def keeps_order(task: Task) -> bool:
+    """If not, the rows of its outputs come in any number and order."""
+    decoder = decoder_of(task)
+    return decoder is None or decoder.keeps_order
+
+
 def check_results(proof: Proof, task: Task, agreement: float) -> Check:
-    what = "classes" if task.kind == "classify" else "boxes"
-    detail = f"{agreement:.0%} of the {what} match the reference's, and {proof.min_agreement:.0%} must"
+    detail = f"{agreement:.0%} of the {subject_of(task)} match the reference's, and {proof.min_agreement:.0%} must"
     return Check(name="results", passed=agreement >= proof.min_agreement, detail=detail)
 
 

@@ -21,6 +21,8 @@ def suppress(boxes: Array, scores: Array, classes: Array, *, iou: float, limit: 
     """The rows that no better box of their class overlaps, best first."""
     kept: list[int] = []
     rows = np.argsort(-scores, kind="stable")
+    if iou >= 1:
+        return [int(row) for row in rows[:limit]]
     while len(rows) and len(kept) < limit:
         best, rows = rows[0], rows[1:]
         kept.append(int(best))

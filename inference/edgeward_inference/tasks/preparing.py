@@ -36,6 +36,11 @@ class Framing:
         clipped: Array = np.clip((boxes - corner) * source / size, 0, source)
         return clipped
 
+    def to_model(self, boxes: Array) -> Array:
+        corner, source, size = (np.tile(pair, 2) for pair in (self.corner, self.source, self.size))
+        placed: Array = boxes * size / source + corner
+        return placed
+
 
 def frame(source: tuple[int, int], task: Task) -> Framing:
     (width, height), (room_x, room_y) = source, task.size

@@ -1,37 +1,45 @@
 """A model's outputs as labelled results, best first. Of a batch, the first item is decoded."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from edgeward_bundles.task import Task
 from edgeward_inference.dtypes import Array, Tensors
 from edgeward_inference.feeding import spell_shape
 from edgeward_inference.tasks.boxes import suppress
-from edgeward_inference.tasks.detectors import DETECTORS, sigmoid
+from edgeward_inference.tasks.decoders.registry import decoder_of
+from edgeward_inference.tasks.decoders.seam import Candidates, sigmoid, softmax
+from edgeward_inference.tasks.masks import cut_mask
 from edgeward_inference.tasks.preparing import Framing
 from edgeward_protocol.errors import EdgewardError
-from edgeward_protocol.serving.calls import Result
+from edgeward_protocol.serving.calls import Mask, Result
 
 CLASSIFIERS = ("auto", "softmax", "sigmoid", "scores")
 
 
-def decoded_output(task: Task, outputs: Tensors) -> str:
-    """A compiler may rename an output, so one that is not found by name is the first."""
-    return task.output if task.output is not None and task.output in outputs else next(iter(outputs))
+def decoded_outputs(task: Task, outputs: Tensors) -> tuple[str, ...]:
+    """A compiler may rename an output, so a lone one that is not found by name is the first."""
+    if task.output is None or not (task.more_outputs or task.output in outputs):
+        return (next(iter(outputs)),)
+    return (task.output, *task.more_outputs)
 
 
 def decode_results(task: Task, outputs: Tensors, framing: Framing) -> tuple[Result, ...]:
-    name = decoded_output(task, outputs)
-    output = outputs[name]
-    if not output.size:
+    names, decoder = decoded_outputs(task, outputs), decoder_of(task)
+    if missing := [name for name in names if name not in outputs]:
+        raise EdgewardError(f'the decoder "{task.decoder}" needs "{missing[0]}": the model gives {", ".join(outputs)}')
+    if not outputs[names[0]].size:
         return ()
     try:
         with np.errstate(all="ignore"):
-            values = output.astype(np.float32, copy=False)
-            return _classify(task, values) if task.kind == "classify" else _detect(task, values, framing)
+            values = [outputs[name].astype(np.float32, copy=False) for name in names]
+            if decoder is None:
+                return _classify(task, values[0])
+            return tuple(_place(task, decoder.decode(values, task), framing))
     except (ValueError, IndexError) as error:
-        raise EdgewardError(
-            f'output "{name}" {spell_shape(output.shape)} does not suit the decoder "{task.decoder}": {error}'
-        ) from None
+        found = ", ".join(f'"{name}" {spell_shape(outputs[name].shape)}' for name in names)
+        raise EdgewardError(f'output {found} does not suit the decoder "{task.decoder}": {error}') from None
 
 
 def _classify(task: Task, output: Array) -> tuple[Result, ...]:
@@ -45,26 +53,31 @@ def _scores(values: Array, decoder: str) -> Array:
         # The sum is loose because a quantized softmax loses its small entries.
         are_shares = values.min() >= 0 and values.max() <= 1 and (len(values) == 1 or abs(values.sum() - 1) < 0.1)
         decoder = "scores" if are_shares else "softmax"
-    if decoder == "softmax":
-        powers: Array = np.exp(values - values.max())
-        values = powers / powers.sum()
-    return sigmoid(values) if decoder == "sigmoid" else values
+    return softmax(values) if decoder == "softmax" else sigmoid(values) if decoder == "sigmoid" else values
 
 
-def _detect(task: Task, output: Array, framing: Framing) -> tuple[Result, ...]:
-    detector = DETECTORS[task.decoder]
-    boxes, scores, classes = detector.decode(output[0] if output.ndim > detector.rank else output, task.size)
-    rows = np.flatnonzero(scores >= task.threshold)
-    rows = rows[np.isfinite(boxes[rows]).all(axis=1) & np.isfinite(scores[rows])]
+def _place(task: Task, found: Candidates, framing: Framing) -> Iterator[Result]:
+    boxes, scores, classes = found.boxes, found.scores, found.classes
+    rows = np.flatnonzero((scores >= task.threshold) & np.isfinite(scores) & np.isfinite(boxes).all(axis=1))
     rows = rows[suppress(boxes[rows], scores[rows], classes[rows], iou=task.iou, limit=task.top_k)]
-    placed = framing.to_source(boxes[rows]).round(2).tolist()
-    return tuple(
-        _result(task, classes[row], scores[row], (left, top, right, bottom))
-        for row, (left, top, right, bottom) in zip(rows, placed, strict=True)
-        if right > left and bottom > top
-    )
+    for row, (left, top, right, bottom) in zip(rows, framing.to_source(boxes[rows]).round(2).tolist(), strict=True):
+        if right <= left or bottom <= top:
+            continue
+        box = (left, top, right, bottom)
+        if task.kind != "segment":
+            yield _result(task, classes[row], scores[row], box)
+        elif found.plane is None:
+            raise ValueError("it gives no masks")
+        elif mask := cut_mask(found.plane(row), framing.to_model(np.array(box)), task.size):
+            yield _result(task, classes[row], scores[row], box, mask)
 
 
-def _result(task: Task, index: int, score: float, box: tuple[float, float, float, float] | None = None) -> Result:
+def _result(
+    task: Task,
+    index: int,
+    score: float,
+    box: tuple[float, float, float, float] | None = None,
+    mask: Mask | None = None,
+) -> Result:
     label = task.labels[index] if 0 <= index < len(task.labels) else str(index)
-    return Result(label=label, score=round(float(score), 6), index=int(index), box=box)
+    return Result(label=label, score=round(float(score), 6), index=int(index), box=box, mask=mask)

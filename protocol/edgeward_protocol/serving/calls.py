@@ -2,10 +2,20 @@
 
 from msgspec import Struct
 
+from edgeward_protocol.names import Count
 from edgeward_protocol.serving.tensors import PackedTensor
 
 MAX_CALL_BYTES = 128 * 1024 * 1024
 FRAME_MEDIA_TYPE = "application/vnd.edgeward.frame"
+
+
+class Mask(Struct, frozen=True, kw_only=True):
+    """A grid that is stretched over the result's box."""
+
+    size: tuple[Count, Count]
+    """Its width and height."""
+    runs: tuple[Count, ...]
+    """Row by row, the numbers of cells that are outside and inside in turn. The first may be 0."""
 
 
 class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -15,6 +25,7 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The class number."""
     box: tuple[float, float, float, float] | None = None
     """Left, top, right, bottom, in source pixels."""
+    mask: Mask | None = None
 
 
 class Infer(Struct, frozen=True, kw_only=True, tag="infer"):

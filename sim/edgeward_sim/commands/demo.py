@@ -10,7 +10,9 @@ from edgeward_system.commandline import json_option
 @click.command()
 @click.option("--headless", is_flag=True, help="Print the outcome and exit.")
 @click.option("--model", type=click.Path(exists=True, path_type=Path), help="Your own .onnx file or bundle.toml.")
-@click.option("--task", type=click.Choice(["classify", "detect"]), help="Of your model, if its shapes do not tell.")
+@click.option(
+    "--task", type=click.Choice(["classify", "detect", "segment"]), help="Of your model, if its shapes do not tell."
+)
 @click.option("--labels", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Its class names.")
 @json_option
 def demo(headless: bool, model: Path | None, task: str | None, labels: Path | None, as_json: bool) -> None:

@@ -1,0 +1,1 @@
+"""The output layouts of detectors and segmenters, a family to a module."""

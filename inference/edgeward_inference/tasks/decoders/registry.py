@@ -1,0 +1,66 @@
+"""Finds decoders by name, and says which features of an agent a task needs."""
+
+from functools import cache
+from importlib.metadata import entry_points
+
+from edgeward_bundles.task import Task
+from edgeward_inference.tasks.decoders import lists, paired, semantic, yolo
+from edgeward_inference.tasks.decoders.seam import Decoder
+from edgeward_protocol import features
+from edgeward_protocol.errors import BadInput, EdgewardError
+
+GROUP = "edgeward.decoders"
+
+BUILT_IN = {
+    "ssd-tensorflow": (lists.SSD_TENSORFLOW, features.SSD),
+    "ssd-torchvision": (lists.SSD_TORCHVISION, features.SSD),
+    "yolov8-seg": (yolo.YOLOV8_SEG, features.SEGMENT),
+    "yolox": (yolo.YOLOX, features.DETECT),
+    "yolov5": (yolo.YOLOV5, features.DETECT),
+    "yolov8": (yolo.YOLOV8, features.DETECT),
+    "detr": (paired.DETR, features.DETR),
+    "rt-detr": (paired.RT_DETR, features.DETR),
+    "ssd": (paired.SSD, features.SSD),
+    "fastestdet": (yolo.FASTESTDET, features.DETECT),
+    "boxes": (yolo.BOXES, features.DETECT),
+    "semantic": (semantic.SEMANTIC, features.SEGMENT),
+    "class-map": (semantic.CLASS_MAP, features.SEGMENT),
+}
+"""In the order in which a build tries them. An added decoder is used only where it is named."""
+_KIND_FEATURES = {"classify": features.CLASSIFY, "detect": features.DETECT, "segment": features.SEGMENT}
+
+
+def built_in_names(kind: str) -> list[str]:
+    return [name for name, (decoder, _) in BUILT_IN.items() if kind in decoder.kinds]
+
+
+def added_names() -> list[str]:
+    return sorted(entry_points(group=GROUP).names - BUILT_IN.keys())
+
+
+@cache
+def find_decoder(name: str) -> Decoder:
+    if name in BUILT_IN:
+        return BUILT_IN[name][0]
+    points = entry_points(group=GROUP)
+    if name not in points.names:
+        raise EdgewardError(f'there is no decoder "{name}" on this machine: install the package that adds it')
+    try:
+        decoder = points[name].load()
+    except Exception as error:  # another package's module may raise anything
+        raise BadInput(f'decoder "{name}" ({points[name].value}) does not load: {error!r}') from None
+    if not isinstance(decoder, Decoder):
+        raise BadInput(f'decoder "{name}" ({points[name].value}) is a {type(decoder).__name__}: it must be a Decoder')
+    return decoder
+
+
+def decoder_of(task: Task) -> Decoder | None:
+    """A classifier has none."""
+    return None if task.kind == "classify" else find_decoder(task.decoder)
+
+
+def features_for(task: Task) -> set[str]:
+    if task.kind == "classify":
+        return {features.CLASSIFY}
+    own = BUILT_IN[task.decoder][1] if task.decoder in BUILT_IN else features.ADDED_DECODERS
+    return {_KIND_FEATURES[task.kind], own}

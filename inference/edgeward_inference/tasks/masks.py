@@ -1,0 +1,76 @@
+"""Masks: a small grid laid over a result's box, as run lengths."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from edgeward_inference.dtypes import Array
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.serving.calls import Mask, Result
+
+MAX_SIDE = 160
+_COMPARED_SIDE = 192
+
+
+def cut_mask(plane: Array, box: Array, size: tuple[int, int]) -> Mask | None:
+    """`plane` covers an input of `size`, in whose pixels `box` is. None if nothing in the box is above zero."""
+    width, height = (min(MAX_SIDE, max(1, math.ceil(side))) for side in box[2:] - box[:2])
+    extent = box * np.tile(np.divide(plane.shape[::-1], size), 2)
+    cut = Image.fromarray(plane.astype(np.float32)).transform(
+        (width, height), Image.Transform.EXTENT, extent.tolist(), Image.Resampling.BILINEAR
+    )
+    cells = np.asarray(cut) > 0
+    return pack_mask(cells) if cells.any() else None
+
+
+def pack_mask(cells: Array) -> Mask:
+    edges = np.flatnonzero(np.diff(cells.ravel(), prepend=False))
+    return Mask(size=(cells.shape[1], cells.shape[0]), runs=tuple(np.diff([0, *edges, cells.size]).tolist()))
+
+
+def unpack_mask(mask: Mask) -> Array:
+    """Booleans of [height, width], to be stretched over the result's box."""
+    width, height = mask.size
+    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE and sum(mask.runs) == width * height):
+        raise BadInput(f"a mask of {width} by {height} has runs of {sum(mask.runs)} cells")
+    return np.repeat(np.arange(len(mask.runs)) % 2 == 1, mask.runs).reshape(height, width)
+
+
+def mask_at(result: Result, xs: Array, ys: Array) -> Array:
+    """Booleans of [ys, xs]: whether each point, in source pixels, is in the mask. Without one, the box counts."""
+    assert result.box
+    cells = unpack_mask(result.mask) if result.mask else np.ones((1, 1), bool)
+    left, top, right, bottom = result.box
+    rows, columns = (
+        np.floor((points - start) / max(end - start, 1e-9) * count).clip(-1, count).astype(np.int64) + 1
+        for points, start, end, count in ((ys, top, bottom, cells.shape[0]), (xs, left, right, cells.shape[1]))
+    )
+    inside: Array = np.pad(cells, 1)[np.ix_(rows, columns)]
+    return inside
+
+
+def mask_area(result: Result) -> float:
+    """In source pixels."""
+    left, top, right, bottom = result.box or (0, 0, 0, 0)
+    filled = sum(result.mask.runs[1::2]) / max(1, sum(result.mask.runs)) if result.mask else 1.0
+    return (right - left) * (bottom - top) * filled
+
+
+def mask_overlap(one: Result, other: Result) -> float:
+    """Intersection over union."""
+    assert one.box
+    assert other.box
+    start, end = np.maximum(one.box[:2], other.box[:2]), np.minimum(one.box[2:], other.box[2:])
+    if (end <= start).any():
+        return 0.0
+    xs, ys = (start + (end - start) * (np.arange(_COMPARED_SIDE)[:, None] + 0.5) / _COMPARED_SIDE).T
+    cell = (end - start).prod() / _COMPARED_SIDE**2
+    own, others = mask_at(one, xs, ys), mask_at(other, xs, ys)
+    shared = cell * (own & others).sum()
+    # What lies outside the common box is known by area; what lies inside is counted, so that equal masks give 1.
+    outside = sum(
+        0.0 if each.box == (*start, *end) else max(0.0, mask_area(each) - cell * inside.sum())
+        for each, inside in ((one, own), (other, others))
+    )
+    return float(shared / max(cell * (own | others).sum() + outside, 1e-9))
