@@ -10,9 +10,9 @@ def from_centres(centres: Array, sizes: Array) -> Array:
 
 
 def overlaps(box: Array, others: Array) -> Array:
-    """Intersection over union."""
-    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
-    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
+    """Intersection over union. Boxes of [count, 1, 4] give a row each."""
+    shared = (np.minimum(box[..., 2:], others[:, 2:]) - np.maximum(box[..., :2], others[:, :2])).clip(0).prod(axis=-1)
+    union = (box[..., 2:] - box[..., :2]).prod(axis=-1) + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
     ratios: Array = shared / np.maximum(union, 1e-9)
     return ratios
 

@@ -1,0 +1,38 @@
+"""Points, polygons and lines, in shares of the frame. The y axis points down."""
+
+import math
+from collections.abc import Sequence
+
+Point = tuple[float, float]
+Box = tuple[float, float, float, float]
+
+_INSIDE = 1 - 1e-6
+
+
+def foot(box: Box) -> Point:
+    """Where an object stands. One that the frame cuts off is still inside a zone that is drawn to the edge."""
+    return min((box[0] + box[2]) / 2, _INSIDE), min(box[3], _INSIDE)
+
+
+def contains(polygon: Sequence[Point], point: Point) -> bool:
+    """By the even-odd rule, so a point on an edge that two zones share is in one of them."""
+    x, y = point
+    edges = zip(polygon, (*polygon[1:], polygon[0]), strict=True)
+    crossed = sum(
+        (y1 > y) != (y2 > y) and x < x1 + (y - y1) * (x2 - x1) / (y2 - y1) for (x1, y1), (x2, y2) in map(sorted, edges)
+    )
+    return crossed % 2 == 1
+
+
+def offset(start: Point, end: Point, point: Point) -> float:
+    """The distance from the endless line: above zero on the right of one who walks from `start` to `end`."""
+    across, down = end[0] - start[0], end[1] - start[1]
+    return (across * (point[1] - start[1]) - down * (point[0] - start[0])) / (math.hypot(across, down) or 1.0)
+
+
+def crossing(start: Point, end: Point, before: Point, after: Point) -> int:
+    """1 for a step over the segment from its left to its right, -1 for the reverse, and otherwise 0."""
+    side = offset(start, end, after)
+    if offset(start, end, before) * side >= 0 or offset(before, after, start) * offset(before, after, end) > 0:
+        return 0
+    return 1 if side > 0 else -1

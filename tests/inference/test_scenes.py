@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from PIL import Image
+
+from edgeward_inference.scenes import Scene, SceneState
+from edgeward_inference.scenes.drawing import annotate
+from edgeward_inference.scenes.tracking import MAX_TRACKS
+from edgeward_inference.tasks.masks import pack_mask
+from edgeward_protocol.mqtt.results import Crossings, FrameResults, Sighting
+from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings, Zone
+from edgeward_protocol.serving.calls import Result
+from edgeward_protocol.wire import decode, encode
+
+SIZE = (1000, 500)
+GATE = CountingLine(name="gate", start=(0.5, 1), end=(0.5, 0.5))
+LEFT = Zone(name="left", points=((0, 0), (0.5, 0), (0.5, 1), (0, 1)))
+SETTINGS = SourceSettings(lines=(GATE,), zones=(LEFT,))
+
+
+def person(x, y=400, label="person", score=0.9, scale=1):
+    return Result(label=label, score=score, index=0, box=tuple(scale * each for each in (x - 30, y - 150, x + 30, y)))
+
+
+def play(frames, scene=None, start=0):
+    scene = scene or Scene(SETTINGS)
+    return [scene.observe(results, SIZE, start + number / 10) for number, results in enumerate(frames)]
+
+
+def walk(start, end, step=20, **options):
+    return [[person(x, **options)] for x in range(start, end, step if end > start else -step)]
+
+
+def counts(seen):
+    return seen[-1].lines["gate"].forward, seen[-1].lines["gate"].backward
+
+
+def numbers(seen):
+    return {each.track for frame in seen for each in frame.results}
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        (walk(300, 700), (1, 0)),
+        (walk(700, 300), (0, 1)),
+        (walk(300, 700) + walk(700, 300), (1, 1)),
+        (walk(300, 700, y=200), (0, 0)),
+        (walk(100, 900, step=80), (1, 0)),
+        (walk(300, 440) + [[]] * 6 + walk(560, 700), (1, 0)),
+        (walk(300, 500) + [[person(497)], [person(503)]] * 20 + walk(520, 700), (1, 0)),
+        (walk(300, 500) + walk(500, 700, label="statue"), (1, 0)),
+        ([[person(x), person(x + 1, label="statue")] for x in range(300, 700, 20)], (1, 0)),
+    ],
+    ids=["right", "left", "back", "past its end", "fast", "hidden", "lingering", "relabelled", "two labels"],
+)
+def test_one_walker_keeps_a_number_and_is_counted_once_a_crossing(frames, expected):
+    seen = play(frames)
+    assert (counts(seen), numbers(seen)) == (expected, {1})
+    assert max(frame.zones["left"] for frame in seen) == 1
+
+
+def test_two_who_pass_each_other_keep_their_numbers():
+    seen = play([[person(x), person(1010 - x)] for x in range(300, 700, 20)])
+    assert {tuple(each.track for each in frame.results) for frame in seen} == {(1, 2)}
+    assert counts(seen) == (1, 1)
+
+
+def test_pause_of_a_motion_gate_keeps_who_stayed_and_forgets_who_left():
+    scene = Scene(SETTINGS)
+    play([[person(100), person(480)], [person(100)]], scene)
+    later = play([[person(100), person(520)]], scene, start=3600)
+    assert (numbers(later), counts(later)) == ({1, 3}, (0, 0))
+
+
+def test_crossing_under_way_survives_saving_and_a_new_resolution():
+    scene = Scene(SETTINGS)
+    play(walk(700, 300) + walk(300, 500), scene)
+    restored = Scene(SETTINGS, decode(encode(scene.state), SceneState, "the state"))
+    seen = [restored.observe([person(520, scale=2)], (2000, 1000), 3.1)]
+    assert (numbers(seen), counts(seen)) == ({1}, (1, 1))
+
+
+def test_moved_line_keeps_its_counts_and_a_removed_one_loses_them():
+    scene = Scene(SETTINGS)
+    play(walk(300, 620), scene)
+    scene.settings = replace(SETTINGS, lines=(replace(GATE, start=(0.8, 1), end=(0.8, 0)),))
+    assert counts(play([[person(610)]], scene, start=1.6)) == (1, 0)
+    scene.settings = SourceSettings()
+    assert numbers(play([[person(610)]], scene)) == {None}
+    assert scene.state.lines == {}
+
+
+def test_labels_and_threshold_choose_what_is_shown_and_counted():
+    cars = replace(SETTINGS, lines=(replace(GATE, labels=("car",)),), zones=(replace(LEFT, labels=("car",)),))
+    seen = play(walk(300, 700), Scene(cars))
+    assert (counts(seen), seen[0].zones) == ((0, 0), {"left": 0})
+    found = [person(100), person(200, score=0.4), person(300, label="dog"), Result(label="person", score=1, index=0)]
+    (frame,) = play([found], Scene(replace(SETTINGS, threshold=0.5, labels=("person",))))
+    assert [(each.track, each.zones) for each in frame.results] == [(1, ("left",)), (None, ())]
+
+
+def test_feet_cut_off_by_the_frame_are_in_a_zone_drawn_to_the_edge():
+    assert play([[person(100, y=500)]])[0].zones == {"left": 1}
+
+
+def test_crowd_of_noise_leaves_a_bounded_state():
+    scene, random = Scene(SETTINGS), np.random.default_rng(0)
+    for number in range(3):
+        specks = [
+            Result(label=str(number), score=1, index=0, box=(x, y, x + 1, y + 1))
+            for x, y in (random.random((600, 2)) * 499).tolist()
+        ]
+        assert scene.observe(specks, SIZE, 0).zones == {"left": 600}
+    assert len(scene.state.tracks) == MAX_TRACKS
+
+
+@given(st.lists(st.tuples(st.lists(st.integers(0, 1000), max_size=4), st.floats(0, 5)), max_size=12))
+def test_saving_between_any_frames_changes_nothing_whatever_the_clock_does(frames):
+    scene, state = Scene(SETTINGS), SceneState()
+    for places, time in frames:
+        results, restored = [person(x) for x in places], Scene(SETTINGS, state)
+        seen = scene.observe(results, SIZE, time)
+        assert restored.observe(results, SIZE, time) == seen
+        assert len(numbers([seen])) == len(places)
+        state = decode(encode(restored.state), SceneState, "the state")
+
+
+def test_drawing_on_a_smaller_copy_puts_masks_zones_and_lines_in_place():
+    mask = pack_mask(np.array([[True, False]]))
+    results = (
+        Sighting(label="猫\n", score=0.5, index=0, box=(600, 100, 900, 400), mask=mask, track=7),
+        Sighting(label="day", score=1, index=0),
+    )
+    frame = FrameResults(
+        workload="w",
+        source="s",
+        frame=0,
+        time=0,
+        size=SIZE,
+        version="1",
+        variant="v",
+        latency_ms=1,
+        results=results,
+        lines={"gate": Crossings(forward=2)},
+    )
+    image = Image.new("RGB", (500, 250))
+    drawn = annotate(image, frame, SETTINGS)
+    assert image.getbbox() is None
+    assert [any(drawn.getpixel(point)) for point in ((330, 120), (420, 120))] == [True, False]
+    assert [drawn.getpixel(point) for point in ((250, 60), (250, 240))] == [(0, 255, 255), (255, 255, 0)]
