@@ -19,7 +19,7 @@ from edgeward_sim.resnet.photos import PHOTO_FOLDER
 
 TARGET = 1.05
 PICKS = 5
-ROUNDS, ROUND_S = 12, 0.3
+ROUNDS, ROUND_S = 40, 0.1
 
 Way = tuple[str, str, int]
 

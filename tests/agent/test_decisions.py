@@ -1,7 +1,7 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from edgeward_agent.reconcile.choosing import contenders
+from edgeward_agent.reconcile.choosing import MAX_ROUNDS, MIN_ROUNDS, contenders, still_running
 from edgeward_agent.reconcile.decisions import accept, conclude, fall_back, is_news, kept_manifests, needs_update
 from edgeward_agent.reconcile.shadowing import Comparison, judge
 from edgeward_agent.store.state import AgentState, Choice, Outcome, Release
@@ -73,6 +73,15 @@ def test_least_energy_wins_only_when_it_is_asked_for_and_metered():
     assert contenders(trials(100, 5), "speed") == [0]
     assert contenders(trials(100, 5), "energy") == [1]
     assert contenders(trials(100, None), "energy") == [0]
+
+
+def test_play_off_sees_through_slow_spells_and_ends_when_it_is_clear_or_a_tie():
+    spells = [1, 3, 1, 2, 5]
+    assert still_running([[11 * spell, 10 * spell] for spell in spells[:-1]]) == [1, 0]
+    assert still_running([[11 * spell, 10 * spell] for spell in spells]) == [1]
+    tie = [[10, 11], [11, 10]] * MAX_ROUNDS
+    assert len(still_running(tie[: 2 * MIN_ROUNDS])) == 2
+    assert len(still_running(tie[:MAX_ROUNDS])) == 1
 
 
 def test_shadow_fails_on_no_input_on_disagreement_and_on_slowness():

@@ -1,6 +1,7 @@
 """Which ways of running a bundle to try, and which of them wins."""
 
 import os
+import statistics
 from collections.abc import Sequence
 
 from edgeward_agent.fabric.sharing import uses_fabric
@@ -9,8 +10,32 @@ from edgeward_bundles.manifest import Variant
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.mqtt.reported import Trial
 
-CLOSE = 1.25
+CLOSE = 1.5
 """Trials within this factor of the best are timed again, turn about, since one timing alone can mislead."""
+MIN_ROUNDS, MAX_ROUNDS = 5, 30
+NO_MATTER_MS = 0.02
+
+
+def still_running(rounds: Sequence[Sequence[float]]) -> list[int]:
+    """The places of those that may yet be the fastest, the leader first. A round holds one latency for each.
+
+    Each is compared with the leader round by round, which cancels a machine's slow spells.
+    """
+    typical = [
+        statistics.median(one[place] / (statistics.fmean(one) or 1) for one in rounds)
+        for place in range(len(rounds[0]))
+    ]
+    leader, *others = sorted(range(len(typical)), key=typical.__getitem__)
+    if len(rounds) < MIN_ROUNDS:
+        return [leader, *others]
+
+    def is_beaten(place: int) -> bool:
+        gaps = [one[place] - one[leader] for one in rounds]
+        # A sign test at about two standard deviations.
+        losses = sum(gap > 0 for gap in gaps)
+        return 2 * losses - len(gaps) > 2 * len(gaps) ** 0.5 or statistics.median(map(abs, gaps)) < NO_MATTER_MS
+
+    return [leader] if len(rounds) >= MAX_ROUNDS else [leader, *(place for place in others if not is_beaten(place))]
 
 
 def usable_cores() -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from edgeward_agent.fabric.sharing import displaces, uses_fabric
 from edgeward_agent.probes.sensors import Sensors
 from edgeward_agent.reconcile.attempt import Attempt
-from edgeward_agent.reconcile.choosing import contenders
+from edgeward_agent.reconcile.choosing import contenders, still_running
 from edgeward_agent.supervision.loading import Candidate, load, prove
 from edgeward_agent.supervision.server import Server
 from edgeward_agent.supervision.worker import Worker
@@ -21,9 +21,8 @@ from edgeward_protocol.serving.worker import Measure, Measured, Time, Timed
 TIMING_S = 0.3
 ENERGY_TIMING_S = 3.0
 """Power meters average over a second or so."""
-PLAYOFF_ROUNDS = 4
-PLAYOFF_TIMING_S = 0.1
-KEPT_UP = 3
+PLAYOFF_TIMING_S = 0.05
+KEPT_UP = 4
 """How many close candidates stay loaded for the play-off, if memory allows."""
 
 
@@ -88,11 +87,9 @@ class Tuning:
                 if other not in close[: max(1, min(KEPT_UP, room))] or (other is not entry and not room):
                     other.stop()
         finalists = [entry for entry in self._close(prefer) if entry.worker]
-        if len(finalists) > 1 and prefer != "energy" and not self.interrupted:
-            for entry in finalists:
-                entry.timings.clear()
-            for entry in finalists * PLAYOFF_ROUNDS:
-                self._time(entry, PLAYOFF_TIMING_S)
+        is_close = len(finalists) > 1 and prefer != "energy" and not self.interrupted
+        if is_close and (winner := self._play_off(finalists)):
+            return winner
         while close := self._close(prefer):
             for other in self.entries:
                 if other is not close[0]:
@@ -102,6 +99,22 @@ class Tuning:
             if close[0].proof.passed:
                 return close[0]
         return None
+
+    def _play_off(self, finalists: list[Entry]) -> Entry | None:
+        """None if one of them fails in it."""
+        for entry in finalists:
+            entry.timings.clear()
+        while len(finalists) > 1:
+            for entry in finalists:
+                self._time(entry, PLAYOFF_TIMING_S)
+                if entry.worker is None:
+                    return None
+            rounds = zip(*([timed.p50_ms for timed in entry.timings] for entry in finalists), strict=True)
+            finalists = [finalists[place] for place in still_running(list(rounds))]
+        for other in self.entries:
+            if other is not finalists[0]:
+                other.stop()
+        return finalists[0]
 
     def _close(self, prefer: str) -> list[Entry]:
         passed = [entry for entry in self.entries if entry.proof.passed]
