@@ -38,6 +38,15 @@ def server_context(identity: Path, cas: Sequence[str], *, insist: bool) -> ssl.S
     return _prepared(context, cas, identity)
 
 
+def open_server_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    """For clients outside the fleet, who show no certificate. With no `key`, it is in the certificate's file."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    # Without a password, OpenSSL would ask for one at the terminal.
+    context.load_cert_chain(certificate, key, password="")
+    return context
+
+
 def trust_chain_context() -> ssl.SSLContext:
     """Verifies nothing. Only for fetching trust documents: they verify themselves, and no secret is sent."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -11,8 +11,9 @@ from msgspec import structs
 from onnx.helper import make_node
 
 from edgeward_agent.probes.runtimes import ask_for_runtimes
+from edgeward_bundles.batches import has_batch
 from edgeward_bundles.manifest import Variant
-from edgeward_inference.runtimes.batches import has_batch, run_in_sizes
+from edgeward_inference.runtimes.batches import run_in_sizes
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.tensors import TensorSpec
 from edgeward_sim.boards.catalogue import load_board

@@ -1,6 +1,7 @@
 """`edgeward-agent run`."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ from edgeward_agent.commands.options import state_option
 from edgeward_agent.host import Host
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.uplink.joining import join
+from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.desired import Endpoints
 from edgeward_protocol.names import check_device_name, parse_labels
 from edgeward_protocol.quantities import parse_size
@@ -20,6 +22,8 @@ from edgeward_system.durable import PARTIAL_SUFFIX, make_folder
 from edgeward_system.locks import exclusive
 
 log = logging.getLogger(__name__)
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -34,6 +38,11 @@ log = logging.getLogger(__name__)
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where the probe finds /sys and /proc, as in a container that mounts the host's.",
 )
+@click.option("--inference-port", type=click.IntRange(1, 65535), metavar="P", help="Serve the Open Inference Protocol.")
+@click.option("--inference-host", metavar="IP", help="Its address, if not loopback; needs a token and a certificate.")
+@click.option("--inference-token-file", type=_FILE, help="Holds the bearer token that its clients must send.")
+@click.option("--inference-cert", type=_FILE, help="Its TLS certificate, as PEM.")
+@click.option("--inference-key", type=_FILE, help="The certificate's key, if that is in a file of its own.")
 def run(
     folder: StateFolder,
     token_text: str | None,
@@ -41,6 +50,11 @@ def run(
     labels: tuple[str, ...],
     max_rate: str | None,
     root: Path,
+    inference_port: int | None,
+    inference_host: str | None,
+    inference_token_file: Path | None,
+    inference_cert: Path | None,
+    inference_key: Path | None,
 ) -> None:
     """Run the agent until stopped.
 
@@ -52,9 +66,16 @@ def run(
         check_device_name(name)
     if token is None:
         folder.membership()
+    if not inference_port and (inference_host or inference_token_file or inference_cert or inference_key):
+        raise BadInput("the other --inference options need --inference-port")
     log_to_standard_error()
     make_folder(folder.path, private=True)
     with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
+        port = None
+        if inference_port:
+            from edgeward_agent.inference_port.port import InferencePort
+
+            port = InferencePort(inference_port, inference_host, inference_token_file, inference_cert, inference_key)
         for left_over in folder.path.glob(f".*{PARTIAL_SUFFIX}"):
             left_over.unlink()
         if token:
@@ -66,4 +87,6 @@ def run(
         offered = Endpoints(api=token.api, mqtt=token.mqtt) if token else Endpoints()
         host.state.change(lambda state: replace(state, endpoints=known.then(offered)))
         log.info("%s (%s) runs from %s", host.access.membership.name, host.capabilities.kind, folder.path)
-        Agent(host).run(stop)
+        agent = Agent(host)
+        with port.serving(agent) if port else nullcontext():
+            agent.run(stop)

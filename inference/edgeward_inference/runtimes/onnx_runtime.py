@@ -4,11 +4,12 @@ from pathlib import Path
 
 import onnxruntime as ort
 
+from edgeward_bundles.batches import has_batch
 from edgeward_bundles.folder import BundleFolder
 from edgeward_bundles.manifest import Variant
 from edgeward_inference.dtypes import Tensors
 from edgeward_inference.runtimes import onnx_limits
-from edgeward_inference.runtimes.batches import has_batch, run_in_sizes
+from edgeward_inference.runtimes.batches import run_in_sizes
 from edgeward_inference.runtimes.onnx_profile import Event, provider_share
 from edgeward_inference.runtimes.onnx_providers import PROVIDERS, cache_key, driver_identity, provider_options
 from edgeward_inference.runtimes.onnx_session import OnnxSession

@@ -1,0 +1,119 @@
+"""Dynamic batching with no timer: a request runs at once, or with those that arrived while the worker was busy."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from edgeward_agent.inference_port.elements import STRING
+from edgeward_agent.inference_port.requests import Given
+from edgeward_agent.inference_port.responses import Part, parts_of
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.serving.calls import Infer, Inferred
+
+MAX_BATCH_ROWS = 32
+MAX_BATCH_BYTES = 16 * 1024 * 1024
+
+Ask = Callable[[Infer, bytes], tuple[Inferred, bytes]]
+Outcome = tuple[Inferred, Sequence[Part]]
+
+
+def ask_alone(ask: Ask, given: Given, *, outputs: bool = True) -> Outcome:
+    answer, data = ask(Infer(picture=given.is_picture, tensors=given.tensors, outputs=outputs), b"".join(given.parts))
+    return answer, [*parts_of(answer.tensors, data)]
+
+
+def rows_of(given: Given) -> int:
+    """0 unless every tensor has the same first dimension."""
+    counts = {tensor.shape[0] if tensor.shape else 0 for tensor in given.tensors}
+    return counts.pop() if len(counts) == 1 else 0
+
+
+@dataclass(eq=False)
+class _Waiter:
+    given: Given
+    kind: Hashable
+    """Equal for requests that may share a batch."""
+    turn: threading.Event = field(default_factory=threading.Event)
+    was_batched: bool = False
+    outcome: Outcome | None = None
+
+
+class Batcher:
+    """It has no thread: the request at the head of the queue runs the batch, so a lone one changes no hands."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._lock = threading.Lock()
+        self._queue: deque[_Waiter] = deque()
+
+    def run(self, given: Given, version: str) -> Outcome:
+        """`version` is the one that is known to treat its rows apart."""
+        me = _Waiter(given, (version, *((each.name, each.dtype, each.shape[1:]) for each in given.tensors)))
+        with self._lock:
+            self._queue.append(me)
+            is_first = len(self._queue) == 1
+        if not is_first:
+            me.turn.wait()
+        if not me.was_batched:
+            self._lead(me, version)
+        # What a batch did not answer is asked again alone, so that one request's fault is never another's.
+        return me.outcome or ask_alone(self._ask, given)
+
+    def _lead(self, me: _Waiter, version: str) -> None:
+        with self._lock:
+            batch = _batch_of(me, self._queue)
+        try:
+            if len(batch) == 1:
+                me.outcome = ask_alone(self._ask, me.given)
+                return
+            with suppress(EdgewardError):
+                answer, parts = ask_alone(self._ask, _joined([each.given for each in batch]))
+                if answer.version == version:
+                    _share_out(answer, parts, batch)
+        finally:
+            with self._lock:
+                for each in batch:
+                    each.was_batched = True
+                self._queue = deque(each for each in self._queue if not each.was_batched)
+                woken = [self._queue[0], *batch] if self._queue else batch
+            for each in woken:
+                each.turn.set()
+
+
+def _batch_of(first: _Waiter, queue: Sequence[_Waiter]) -> list[_Waiter]:
+    batch: list[_Waiter] = []
+    rows = size = 0
+    for each in queue:
+        if each.kind == first.kind:
+            rows, size = rows + rows_of(each.given), size + sum(map(len, each.given.parts))
+            if batch and (rows > MAX_BATCH_ROWS or size > MAX_BATCH_BYTES):
+                break
+            batch.append(each)
+    return batch
+
+
+def _joined(batch: Sequence[Given]) -> Given:
+    rows = sum(map(rows_of, batch))
+    tensors = tuple(
+        replace(tensor, shape=(rows, *tensor.shape[1:]), size=sum(each.tensors[place].size for each in batch))
+        for place, tensor in enumerate(batch[0].tensors)
+    )
+    return Given(tensors, tuple(each.parts[place] for place in range(len(tensors)) for each in batch))
+
+
+def _share_out(answer: Inferred, parts: Sequence[Part], batch: Sequence[_Waiter]) -> None:
+    total, start = sum(rows_of(each.given) for each in batch), 0
+    if any(tensor.shape[:1] != (total,) or tensor.dtype == STRING for tensor in answer.tensors):
+        return
+    for each in batch:
+        rows = rows_of(each.given)
+        tensors = tuple(
+            replace(tensor, shape=(rows, *tensor.shape[1:]), size=tensor.size // total * rows)
+            for tensor in answer.tensors
+        )
+        own = [part[len(part) // total * start : len(part) // total * (start + rows)] for part in parts]
+        each.outcome, start = (replace(answer, tensors=tensors, results=()), own), start + rows

@@ -1,0 +1,109 @@
+"""The agent's workloads, as the protocol's models."""
+
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from edgeward_agent.agent import Agent
+from edgeward_agent.inference_port.batching import Batcher, ask_alone, rows_of
+from edgeward_agent.inference_port.elements import STRING, datatype_of
+from edgeward_agent.inference_port.requests import given_in, parse_request
+from edgeward_agent.inference_port.responses import RESULTS, Response, respond
+from edgeward_agent.reconcile.workload import Workload
+from edgeward_agent.store.state import Record
+from edgeward_agent.supervision.loading import Candidate, candidate_of
+from edgeward_bundles.batches import has_batch
+from edgeward_protocol.errors import NotFound, Unreachable, suggest
+from edgeward_protocol.serving.tensors import TensorSpec
+
+
+class Models:
+    """`version` is None for whichever is serving."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._batchers: WeakKeyDictionary[Workload, Batcher] = WeakKeyDictionary()
+
+    def are_ready(self) -> bool:
+        """A workload that has never served does not count: a rejected release must not take the others off the air."""
+        return all(self.is_ready(name, None) for name, record in self._records().items() if record.serving)
+
+    def is_ready(self, name: str, version: str | None) -> bool:
+        workload = self._agent.workloads.get(name)
+        running = workload.server.running if workload else None
+        return running is not None and version in (None, running.release.version)
+
+    def index(self) -> list[dict[str, str]]:
+        return [
+            {"name": name, "state": "READY" if self.is_ready(name, None) else "UNAVAILABLE"}
+            | ({"version": record.serving.version} if record.serving else {})
+            for name, record in sorted(self._records().items())
+        ]
+
+    def metadata(self, name: str, version: str | None) -> dict[str, Any]:
+        candidate = self._find(name, version)[1]
+        variant = candidate.variant
+        return {
+            "name": name,
+            "versions": [candidate.manifest.version],
+            "platform": variant.runtime,
+            "inputs": [_described(spec) for spec in variant.inputs],
+            "outputs": [_described(spec) for spec in variant.outputs],
+        }
+
+    def config(self, name: str, version: str | None) -> dict[str, Any]:
+        """Triton's form of the same. With no `max_batch_size`, its dimensions include the batch."""
+        metadata = self.metadata(name, version)
+        return {"name": name, "platform": metadata["platform"], "max_batch_size": 0} | {
+            side: [
+                {
+                    "name": each["name"],
+                    "data_type": f"TYPE_{each['datatype'].replace('BYTES', 'STRING')}",
+                    "dims": each["shape"],
+                }
+                for each in metadata[f"{side}s"]
+            ]
+            for side in ("input", "output")
+        }
+
+    def infer(self, name: str, version: str | None, text: bytes, binary: bytes) -> Response:
+        workload, candidate = self._find(name, version)
+        manifest, variant, request = candidate.manifest, candidate.variant, parse_request(text)
+        given = given_in(request, binary, takes_pictures=manifest.task is not None)
+        wanted = {each.name for each in request.outputs or ()} or ({RESULTS} if given.is_picture else set())
+        wants_results = manifest.task is not None and RESULTS in wanted - {spec.name for spec in variant.outputs}
+        can_split = has_batch(variant) and all(spec.dtype != STRING for spec in variant.outputs)
+        ask = partial(self._agent.infer, name)
+        if can_split and rows_of(given) and not wants_results:
+            batcher = self._batchers.get(workload) or self._batchers.setdefault(workload, Batcher(ask))
+            answer, parts = batcher.run(given, manifest.version)
+        else:
+            answer, parts = ask_alone(ask, given, outputs=not (wants_results and len(wanted) == 1))
+        _check_version(name, version, answer.version)
+        labels = manifest.task.labels if manifest.task and answer.version == manifest.version else ()
+        return respond(name, request, answer, parts, is_picture=given.is_picture, labels=labels)
+
+    def _records(self) -> dict[str, Record]:
+        return self._agent.host.state.now.workloads
+
+    def _find(self, name: str, version: str | None) -> tuple[Workload, Candidate]:
+        records, workload = self._records(), self._agent.workloads.get(name)
+        if name not in records:
+            raise NotFound(f'this device has no workload "{name[:80]}"{suggest(name[:80], records)}')
+        if workload is None or (release := records[name].serving) is None:
+            raise Unreachable(f'"{name}" is not serving now: no version is up yet')
+        # While a worker starts again, or the FPGA is programmed, a request goes on and waits for it.
+        running = workload.server.running
+        candidate = running.candidate if running else candidate_of(self._agent.host, release)
+        _check_version(name, version, candidate.manifest.version)
+        return workload, candidate
+
+
+def _check_version(name: str, wanted: str | None, serving: str) -> None:
+    if wanted not in (None, serving):
+        raise NotFound(f'"{name}" serves version "{serving}", not "{str(wanted)[:80]}": leave the version out')
+
+
+def _described(spec: TensorSpec) -> dict[str, Any]:
+    shape = [size if isinstance(size, int) else -1 for size in ((None,) if spec.shape is None else spec.shape)]
+    return {"name": spec.name, "datatype": datatype_of(spec.dtype), "shape": shape}

@@ -1,0 +1,115 @@
+"""The body of an inference request, as a worker's call."""
+
+import base64
+import json
+from dataclasses import dataclass
+from itertools import islice
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from edgeward_agent.inference_port.elements import STRING, check_size, dtype_of, from_json, unpack_strings
+from edgeward_protocol.errors import BadInput, TooLarge
+from edgeward_protocol.names import Count, Line
+from edgeward_protocol.quantities import format_bytes
+from edgeward_protocol.serving.tensors import PackedTensor
+
+MAX_JSON_BYTES = 32 * 1024 * 1024
+HEADER_LENGTH = "Inference-Header-Content-Length"
+
+
+class Parameters(Struct, frozen=True):
+    """Of a request, an input or an output. Others, such as a priority, are ignored."""
+
+    binary_data_size: Count | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+    classification: Count = 0
+    shared_memory_region: str | None = None
+
+
+class Input(Struct, frozen=True):
+    name: Line
+    datatype: str
+    shape: Annotated[tuple[Count, ...], Meta(max_length=32)]
+    data: list[Any] | None = None
+    parameters: Parameters | None = None
+
+
+class Output(Struct, frozen=True):
+    name: Line
+    parameters: Parameters | None = None
+
+
+class Request(Struct, frozen=True):
+    inputs: Annotated[tuple[Input, ...], Meta(max_length=1024)]
+    outputs: Annotated[tuple[Output, ...], Meta(max_length=1024)] | None = None
+    id: str | None = None
+    parameters: Parameters | None = None
+
+
+@dataclass(frozen=True)
+class Given:
+    """A picture file, or else tensors."""
+
+    tensors: tuple[PackedTensor, ...]
+    parts: tuple[bytes | memoryview, ...]
+    is_picture: bool = False
+
+
+def check_json_size(size: int) -> None:
+    if size > MAX_JSON_BYTES:
+        raise TooLarge(
+            f"the request's JSON is {format_bytes(size)}, and the limit is {format_bytes(MAX_JSON_BYTES)}: "
+            "send the tensors as binary data"
+        )
+
+
+def parse_request(text: bytes) -> Request:
+    check_json_size(len(text))
+    try:
+        # Unlike msgspec, `json` reads the NaN and Infinity that clients write.
+        request = msgspec.convert(json.loads(text), Request)
+    except (ValueError, msgspec.ValidationError) as error:
+        hint = f"; binary data needs the header {HEADER_LENGTH}" if b"binary_data_size" in text else ""
+        raise BadInput(f"the request is not valid: {str(error)[:300]}{hint}") from None
+    except RecursionError:
+        raise BadInput("the request is nested too deeply") from None
+    tensors: tuple[Input | Output, ...] = (*request.inputs, *(request.outputs or ()))
+    if any(each.parameters and each.parameters.shared_memory_region for each in tensors):
+        raise BadInput("shared memory is not offered: send the tensors as binary data")
+    return request
+
+
+def given_in(request: Request, binary: bytes, *, takes_pictures: bool) -> Given:
+    tensors, parts, rest = [], [], memoryview(binary)
+    for each in request.inputs:
+        dtype, size = dtype_of(each.datatype, each.name), each.parameters and each.parameters.binary_data_size
+        part: bytes | memoryview
+        if isinstance(size, int):
+            if size > len(rest):
+                raise BadInput(f'input "{each.name}" has a binary_data_size of {size}, but {len(rest)} bytes are left')
+            check_size(each.name, dtype, each.shape, size)
+            part, rest = rest[:size], rest[size:]
+        elif each.data is not None:
+            part = from_json(each.name, dtype, each.shape, each.data)
+        else:
+            raise BadInput(f'input "{each.name}" has neither "data" nor a binary_data_size among its parameters')
+        tensors.append(PackedTensor(name=each.name, dtype=dtype, shape=each.shape, size=len(part)))
+        parts.append(part)
+    if rest:
+        raise BadInput(f"the request has {len(rest)} bytes that belong to no input")
+    if takes_pictures and [tensor.dtype for tensor in tensors] == [STRING]:
+        return Given((), (_picture(tensors[0].name, parts[0], is_text=not binary),), is_picture=True)
+    return Given(tuple(tensors), tuple(parts))
+
+
+def _picture(name: str, part: bytes | memoryview, *, is_text: bool) -> bytes | memoryview:
+    files = [*islice(unpack_strings(name, part), 2)]
+    if len(files) != 1:
+        raise BadInput(f'input "{name}" must hold one picture, with the shape [1]: send a request for each')
+    try:
+        return base64.b64decode(files[0]) if is_text else files[0]
+    except ValueError:
+        raise BadInput(f'input "{name}" is not Base64, which a picture in JSON must be') from None

@@ -1,0 +1,258 @@
+"""A real agent, asked by the stock tritonclient and by plain HTTP."""
+
+import base64
+import datetime
+import gzip
+import http.client
+import json
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+import tritonclient.http as triton
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from onnx import TensorProto
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from edgeward_agent.inference_port.port import InferencePort
+from edgeward_protocol.errors import BadInput, EdgewardError
+from tests import models
+from tests.fleet.site import Site, until
+from tests.inference.test_tasks import plain, saved
+
+X = np.array([[1, 2, 3, 4]], np.float32)
+TOKEN = "a-token-for-the-tests"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        return held.getsockname()[1]
+
+
+def start(site, name, *options):
+    port, join = free_port(), site.client.create_token().token
+    site.start_agent(site.folder / name, "--name", name, "--join", join, "--inference-port", str(port), *options)
+    until(lambda: site.client.devices(f"name={name},online=true"))
+    return port
+
+
+@pytest.fixture(scope="module")
+def device(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("port")) as site:
+        site.port, folder = start(site, "pole"), site.folder
+        names = {"names": str(dict(enumerate(models.COLOURS)))}
+        site.deploy(models.affine(folder / "a.onnx"), "double", "v1", to="pole")
+        site.deploy(models.identity(folder / "t.onnx", TensorProto.STRING), "text", to="pole")
+        site.deploy(models.colour_classifier(folder / "c.onnx", metadata=names), "colour", to="pole", task="classify")
+        yield site
+
+
+@pytest.fixture
+def client(device):
+    with triton.InferenceServerClient(f"127.0.0.1:{device.port}") as client:
+        yield client
+
+
+def given(array, name="x", binary=True):
+    tensor = triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype))
+    return [tensor.set_data_from_numpy(array, binary_data=binary)]
+
+
+def post(device, body, headers=(), model="double"):
+    with closing(http.client.HTTPConnection("127.0.0.1", device.port, timeout=20)) as connection:
+        body = body if isinstance(body, bytes) else json.dumps(body)
+        connection.request("POST", f"/v2/models/{model}/infer", body, dict(headers))
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
+def test_health_and_metadata(client):
+    assert (client.is_server_live(), client.is_server_ready()) == (True, True)
+    assert [client.is_model_ready(*each) for each in (("double", "v1"), ("double", "v0"), ("nobody",))] == [1, 0, 0]
+    assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
+    metadata = client.get_model_metadata("double")
+    assert (metadata["versions"], metadata["inputs"]) == (["v1"], [{"name": "x", "datatype": "FP32", "shape": [-1, 4]}])
+    assert client.get_model_config("double")["output"] == [{"name": "y", "data_type": "TYPE_FP32", "dims": [-1, 4]}]
+    assert {"name": "double", "version": "v1", "state": "READY"} in client.get_model_repository_index()
+
+
+@pytest.mark.parametrize("packing", [None, "gzip", "deflate"])
+@pytest.mark.parametrize(("binary_in", "binary_out"), [(True, True), (True, False), (False, True), (False, False)])
+def test_tensors_travel_as_binary_data_or_json(client, binary_in, binary_out, packing):
+    x = np.array([[1, np.nan, -np.inf, 0.1]], np.float32)
+    result = client.infer(
+        "double",
+        given(x, binary=binary_in),
+        "v1",
+        [triton.InferRequestedOutput("y", binary_data=binary_out)],
+        request_id="first",
+        request_compression_algorithm=packing,
+        response_compression_algorithm=packing,
+    )
+    np.testing.assert_array_equal(result.as_numpy("y"), x * 2)
+    assert (result.get_response()["id"], result.get_response()["model_version"]) == ("first", "v1")
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_text_stays_text(client, binary):
+    words = np.array([["Größe", ""]], object)
+    assert client.infer("text", given(words, binary=binary)).as_numpy("y").tolist() == [["Größe".encode(), b""]]
+
+
+def test_picture_gives_results_and_on_request_tensors_or_classes(device, client):
+    picture = saved(plain("blue"))
+    inputs = given(np.array([picture], object), "picture")
+    assert json.loads(client.infer("colour", inputs).as_numpy("results")[0])[0]["label"] == "blue"
+    raw = client.infer("colour", inputs, outputs=[triton.InferRequestedOutput("logits")])
+    assert raw.as_numpy("logits").argmax() == 2
+    best = client.infer("colour", inputs, outputs=[triton.InferRequestedOutput("logits", class_count=2)])
+    assert best.as_numpy("logits")[0, 0].endswith(b":2:blue")
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(picture).decode()]}
+    assert '"label":"blue"' in post(device, {"inputs": [tensor]}, model="colour")[1]["outputs"][0]["data"][0]
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "options", "message"),
+    [
+        ("doubel", given(X), {}, r'404.*did you mean "double"'),
+        ("double", given(X), {"model_version": "1"}, r'404.*serves version "v1"'),
+        ("double", given(X[:, :3]), {}, r"400.*needs \[batch, 4\]"),
+        ("double", given(X, "z"), {}, r'400.*no input "z"'),
+        ("double", given(X), {"outputs": [triton.InferRequestedOutput("results")]}, r'400.*no output "results"'),
+        ("colour", given(np.array([b"no picture"], object)), {}, r"400.*known format"),
+        ("colour", given(np.array([b"P6 9000 9000 255\n"], object)), {}, r"413.*million pixels"),
+        ("colour", given(np.array([b"a", b"b"], object)), {}, r"400.*one picture"),
+    ],
+)
+def test_wrong_request_is_explained_and_the_connection_lives_on(client, model, inputs, options, message):
+    with pytest.raises(InferenceServerException, match=message):
+        client.infer(model, inputs, **options)
+    assert client.infer("double", given(X)).as_numpy("y")[0, 0] == 2
+
+
+def body(**changes):
+    return {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [[1, 2, 3, 4]], **changes}]}
+
+
+def test_nested_rows_and_a_byte_order_mark_are_read(device):
+    status, answer = post(device, b"\xef\xbb\xbf" + json.dumps(body()).encode() + b"\r\n")
+    assert (status, answer["outputs"][0]["data"]) == (200, [2, 4, 6, 8])
+
+
+REFUSALS = [
+    (b"", {}, 400, "not valid"),
+    (b"[" * 100_000, {}, 400, "nested too deeply"),
+    (body(data=[1, 2]), {}, 400, "has 2 values"),
+    (body(data=[[1], [2, 3, 4]]), {}, 400, "different lengths"),
+    (body(data=[1, 2, 3, "4"]), {}, 400, "no FP32 value"),
+    (body(data=[1, 2, 3, 1e99]), {}, 400, "outside the range"),
+    (body(shape=[-1, 4]), {}, 400, "shape"),
+    (body(datatype="float32"), {}, 400, "choose from BOOL"),
+    (body(datatype="BF16"), {}, 400, "use binary data"),
+    (body(name="\ud800"), {}, 400, "valid"),
+    (body(parameters={"binary_data_size": 16}), {}, 400, "0 bytes are left"),
+    (body(parameters={"shared_memory_region": "r"}), {}, 400, "not offered"),
+    (body(), {"Inference-Header-Content-Length": "9999"}, 400, "whole body"),
+    (body(), {"Content-Length": "-1"}, 400, "one number"),
+    (body(), {"Content-Length": str(2**40)}, 413, "the limit is"),
+    (body(), {"Transfer-Encoding": "chunked"}, 400, "Content-Length"),
+    (body(), {"Content-Encoding": "br"}, 400, "neither gzip"),
+    (body(), {"Origin": "null"}, 403, "web page"),
+]
+
+
+@pytest.mark.parametrize(("sent", "headers", "status", "message"), REFUSALS, ids=[each[3] for each in REFUSALS])
+def test_malformed_request_is_refused_with_its_cause(device, sent, headers, status, message):
+    found, answer = post(device, sent, headers)
+    assert (found, message in answer["error"]) == (status, True), answer
+
+
+def test_client_that_sends_too_much_still_reads_the_refusal(device):
+    assert post(device, bytes(40 * 2**20))[0] == 413
+    assert post(device, gzip.compress(bytes(130 * 2**20), 1), {"Content-Encoding": "gzip"})[0] == 413
+
+
+def test_no_request_is_lost_or_mixed_up_while_versions_switch(device):
+    device.deploy(models.affine(device.folder / "2.onnx", 2), "switching", "2", to="pole")
+    done = threading.Event()
+
+    def ask(number):
+        versions = set()
+        with triton.InferenceServerClient(f"127.0.0.1:{device.port}") as client:
+            while not (done.is_set() and "4" in versions):
+                result = client.infer("switching", given(X + number))
+                versions.add(version := result.get_response()["model_version"])
+                np.testing.assert_array_equal(result.as_numpy("y"), (X + number) * int(version))
+        return versions
+
+    with ThreadPoolExecutor(4) as pool:
+        seen = pool.map(ask, range(4))
+        try:
+            for factor in (3, 4):
+                device.deploy(models.affine(device.folder / "n.onnx", factor), "switching", str(factor), to="pole")
+        except BaseException:
+            device.client.remove("switching")
+            raise
+        done.set()
+    assert [*seen] == [{"2", "3", "4"}] * 4
+
+
+@pytest.fixture
+def credentials(tmp_path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=pole"), datetime.timedelta(1)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(
+        key, hashes.SHA256()
+    )
+    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    (tmp_path / "cert.pem").write_bytes(certificate.public_bytes(pem))
+    (tmp_path / "key.pem").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
+    (tmp_path / "token").write_bytes(f"\ufeff{TOKEN}\r\n\r\n".encode())
+    return tmp_path / "token", tmp_path / "cert.pem", tmp_path / "key.pem"
+
+
+def test_with_a_token_and_tls_only_health_is_open(device, credentials):
+    token, certificate, key = credentials
+    port = start(
+        device, "gate", "--inference-token-file", token, "--inference-cert", certificate, "--inference-key", key
+    )
+    context = ssl.create_default_context(cafile=certificate)
+    context.check_hostname = False
+
+    def status(path, token=None):
+        with closing(http.client.HTTPSConnection("127.0.0.1", port, context=context)) as connection:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+            return connection.getresponse().status
+
+    assert [status("/v2", each) for each in (None, "wrong", "é", TOKEN)] == [401, 401, 401, 200]
+    assert (status("/v2/health/live"), status("/v2/models/double/ready")) == (200, 401)
+
+
+def test_options_are_checked_before_anything_listens(credentials, closed_port, monkeypatch):
+    token, certificate, key = credentials
+    with pytest.raises(EdgewardError, match="give another --inference-port"):
+        InferencePort(closed_port, None, None, None, None)
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it went on to listen"))
+    for options, message in [
+        (("0.0.0.0", None, None, None), "needs both"),
+        (("0.0.0.0", token, None, None), "needs both"),
+        (("::", None, certificate, key), "needs both"),
+        (("pole", None, None, None), "no IP address"),
+        ((None, key, None, None), "must hold one token"),
+        ((None, token, certificate, None), "see --inference-key"),
+    ]:
+        with pytest.raises(BadInput, match=message):
+            InferencePort(closed_port, *options)
+
+
+def test_agent_with_the_port_off_imports_none_of_it():
+    script = "import sys, edgeward_agent.commands.run; sys.exit('edgeward_agent.inference_port' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
