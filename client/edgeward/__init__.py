@@ -6,13 +6,17 @@ from edgeward.waiting import DeploymentFailed, Waiting
 from edgeward_protocol import __version__
 from edgeward_protocol.api.deployments import DeviceStatus, Policy, Status
 from edgeward_protocol.api.devices import Device
+from edgeward_protocol.api.sources import SettingsChange, SourceStatus, Watched
 from edgeward_protocol.errors import BadInput, Conflict, EdgewardError, NotFound, Unreachable
 from edgeward_protocol.mqtt.desired import ShadowPolicy
+from edgeward_protocol.mqtt.sources import CountingLine, Crops, Zone
 
 __all__ = [
     "BadInput",
     "Client",
     "Conflict",
+    "CountingLine",
+    "Crops",
     "DeploymentFailed",
     "Device",
     "DeviceStatus",
@@ -20,9 +24,13 @@ __all__ = [
     "Inference",
     "NotFound",
     "Policy",
+    "SettingsChange",
     "ShadowPolicy",
+    "SourceStatus",
     "Status",
     "Unreachable",
     "Waiting",
+    "Watched",
+    "Zone",
     "__version__",
 ]

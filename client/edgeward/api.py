@@ -49,6 +49,10 @@ def _in_plain_words(error: BadInput) -> BadInput:
     if match is None:
         return error
     length, relation, limit, path = match.groups()
-    flag = re.sub(r"^policy\.|_policy|_[sc]$", "", path).replace("_", "-").replace(".", "-")
+    flag = (
+        re.sub(r"^policy\.|^(sources\[\d+\]\.)?settings\.|_policy|_bytes$|_[sc]$", "", path)
+        .replace("_", "-")
+        .replace(".", "-")
+    )
     unit = " characters long" if length else " seconds" if path.endswith("_s") else ""
     return BadInput(f"--{flag} must be {_RELATIONS[relation]} {limit.removesuffix('.0')}{unit}")

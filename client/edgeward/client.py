@@ -1,12 +1,16 @@
 """One controller, from Python."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
 from edgeward.api import Api
 from edgeward.bundles import Bundles
+from edgeward.cameras import pictures
+from edgeward.cameras.consumers import Consumers
+from edgeward.cameras.sources import Sources
+from edgeward.cameras.watching import Watch
 from edgeward.credentials import Found, credentials_for, find_credentials
 from edgeward.home import Home
 from edgeward.inference import Inference, Input, infer
@@ -25,7 +29,9 @@ from edgeward_protocol.api.deployments import (
     Steering,
 )
 from edgeward_protocol.api.devices import Device, DeviceChange, Event, Metrics
+from edgeward_protocol.api.sources import Watched
 from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.pictures import Snapshot
 from edgeward_protocol.names import check_word
 from edgeward_protocol.quantities import parse_share
 from edgeward_protocol.tokens import Role
@@ -46,6 +52,8 @@ class Client:
         )
         self.api = Api(found.credentials)
         self.bundles = Bundles(self.api, found.bundle_key)
+        self.sources = Sources(self.api)
+        self.consumers = Consumers(self.api)
 
     def __enter__(self) -> Self:
         return self
@@ -158,6 +166,28 @@ class Client:
     def infer(self, device: str, name: str, given: Input, *, outputs: bool = True) -> Inference:
         """`given` is a picture, .npy or .npz file, a picture's bytes, an array, or arrays by input name."""
         return infer(self.api, device, check_word(name, "workload"), given, outputs=outputs)
+
+    def watch(
+        self,
+        name: str,
+        *,
+        device: str | None = None,
+        source: str | None = None,
+        stored: bool = False,
+        timeout_s: float | None = None,
+        note: Callable[[str], object] = lambda _: None,
+    ) -> Iterator[Watched]:
+        """Cameras from now on, and files from their start; it ends when every source has. `note` hears why it waits."""
+        watch = Watch(self.api, check_word(name, "workload"), device, source, note)
+        return watch.frames(stored=stored, timeout_s=timeout_s)
+
+    def snapshot(self, device: str, name: str, *, source: str | None = None, annotate: bool = True) -> pictures.Picture:
+        request = Snapshot(source=None if source is None else check_word(source, "source name"), annotate=annotate)
+        return pictures.snapshot(self.api, device, check_word(name, "workload"), request)
+
+    def collect(self, device: str, name: str, folder: Location, *, leave: bool = False) -> list[pictures.SavedFrame]:
+        """Saves the frames that the device kept, and then deletes them there unless told to `leave` them."""
+        return pictures.collect(self.api, device, check_word(name, "workload"), Path(folder), leave=leave)
 
     def _finish(self, status: Status, wait: bool | Waiting, *, removes: bool = False) -> Status:
         if wait is False:

@@ -45,6 +45,11 @@ class ControllerFolder:
         """The credentials of whoever can read this folder."""
         return self.path / "operator.json"
 
+    @property
+    def grants(self) -> Path:
+        """What each consumer may read. The controller writes it from the inventory, for the broker."""
+        return self.path / "consumers.json"
+
     def key(self, name: str) -> Path:
         """`root`, `bundle`, `agent-update`, `ca`, `server` or `controller`."""
         return self.path / "keys" / f"{name}.pem"

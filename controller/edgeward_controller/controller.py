@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 from edgeward.home import ControllerFolder
 from edgeward_controller.access.certificates import Authority
+from edgeward_controller.access.consumers import grants_of
 from edgeward_controller.blobs.deltas import Deltas
 from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.brokers.consumers import write_grants
 from edgeward_controller.fleet.desired import desired_messages
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
@@ -38,3 +40,8 @@ class Controller:
             self.publish(topic, encode(message))
         if change.moves_rollouts:
             self.rollouts_moved.set()
+
+    def write_grants(self) -> None:
+        """Under the write lock, so that an older list never lands on a newer one."""
+        with self.inventory.write() as db:
+            write_grants(self.folder.grants, grants_of(db))

@@ -84,7 +84,8 @@ def _start(stack: ExitStack, folder: ControllerFolder, listeners: Listeners, end
     stack.callback(controller.deltas.close)
     controller.blobs.clear_incoming()
     trust = _prepare(controller, endpoints)
-    broker = EmbeddedBroker(listeners.mqtt, folder.key("server"), trust.cas)
+    controller.write_grants()
+    broker = EmbeddedBroker(listeners.mqtt, folder.key("server"), trust.cas, folder.grants)
     broker.keep_running()
     stack.callback(broker.stop)
 

@@ -2,13 +2,29 @@
 
 import re
 
+from edgeward_protocol.source_urls import HIDDEN, shown
 from edgeward_protocol.tokens import TOKEN_PATTERN
 
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*):\S*@")
+# A camera's password is pasted as it is, spaces and all.
+_CAMERA_PASSWORD = re.compile(r"(rtsps?://[^\s:/]*):(?:(?!rtsps?://).)*@", re.I)
+_SECRET_PARAMETER = re.compile(
+    r"([?&;/_][a-z]{0,16}(?:pass(?:word|wd)?|pwd?|token|secret|key|auth)=)(?!\*\*\*(?:[\s\",:]|$))[^&\n]+", re.I
+)
 
 
 def redact(text: str) -> str:
-    return _URL_PASSWORD.sub(r"\1:***@", TOKEN_PATTERN.sub("<token>", text))
+    """A secret in a query may hold spaces, so the rest of its line goes with it."""
+    text = TOKEN_PATTERN.sub("<token>", text)
+    if "://" not in text:
+        return text
+    text = _SECRET_PARAMETER.sub(rf"\1{HIDDEN}", text)
+    return _URL_PASSWORD.sub(rf"\1:{HIDDEN}@", _CAMERA_PASSWORD.sub(rf"\1:{HIDDEN}@", text))
+
+
+def redact_url(url: str) -> str:
+    """The query comes first: an "@" in a password there would pass for the end of the credentials."""
+    return shown(_SECRET_PARAMETER.sub(rf"\1{HIDDEN}", url))
 
 
 def printable(text: str) -> str:

@@ -2,13 +2,17 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, select
 
 from edgeward_controller.blobs.ranges import requested_span
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
-from edgeward_controller.inventory.tables import EventRow, Row
+from edgeward_controller.inventory.devices import describe_device
+from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow, Row
 from edgeward_controller.telemetry.records import EVENTS_KEPT_S, forget_old
 from edgeward_protocol.errors import BadInput
 
@@ -20,6 +24,32 @@ def test_migrations_give_exactly_the_tables_of_this_release(tmp_path):
         with inventory.engine.connect() as connection:
             assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
             assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+
+
+def test_inventory_of_the_first_release_opens_with_every_row_whole(tmp_path):
+    texts = {"labels": '{"site":"berlin"}', "former_names": "[]", "sessions": "[]", "identity": None}
+    texts |= dict.fromkeys(("desired", "report", "failure"))
+    with closing(Inventory(tmp_path / "inventory.sqlite")) as inventory:
+        with inventory.engine.begin() as connection:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "edgeward_controller.inventory:migrations")
+            command.upgrade(config, "1")
+            first = MetaData()
+            first.reflect(connection)
+            tables = [table for table in first.sorted_tables if table.name != "alembic_version"]
+            for table in tables:
+                values = {str: "{}", bytes: b"key", int: 1, float: 1.5, bool: True}
+                row = {one.name: texts.get(one.name, values[one.type.python_type]) for one in table.columns}
+                connection.execute(table.insert(), row)
+            before = [connection.execute(table.select()).one() for table in tables]
+        inventory.migrate()
+        with inventory.read() as db:
+            assert len(tables) == 11
+            assert [db.execute(table.select()).one() for table in tables] == before
+            assert compare_metadata(MigrationContext.configure(db.connection()), Row.metadata) == []
+            assert db.scalars(select(FleetRow)).one().results_bytes == 0
+            device = describe_device(db.scalars(select(DeviceRow)).one(), 2)
+            assert (device.labels, device.sources) == ({"site": "berlin"}, ())
 
 
 def test_inventory_of_a_newer_release_or_a_damaged_one_is_refused(tmp_path):

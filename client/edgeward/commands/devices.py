@@ -88,7 +88,7 @@ def _show(found: list[Device], as_json: bool) -> None:
         print_json(found)
         return
     print_table(
-        ("name", "kind", "state", "cpu", "workloads", "labels", "warning"),
+        ("name", "kind", "state", "cpu", "workloads", "sources", "labels", "warning"),
         [
             (
                 one.name,
@@ -96,6 +96,7 @@ def _show(found: list[Device], as_json: bool) -> None:
                 "online" if one.online else "offline",
                 one.capabilities.cpu.model,
                 " ".join(f"{name}:{version}" for name, version in one.workloads.items()),
+                " ".join(f"{source.workload}/{source.name}:{source.state}" for source in one.sources),
                 ",".join(f"{key}={value}" for key, value in one.labels.items()),
                 "; ".join(one.warnings),
             )

@@ -27,6 +27,11 @@ COMMANDS = {
     "pin": (f"{_HERE}.rollouts:pin", "Keep devices on one version."),
     "unpin": (f"{_HERE}.rollouts:unpin", "Let pinned devices follow deployments again."),
     "infer": (f"{_HERE}.infer:infer", "Run one input on a device."),
+    "source": (f"{_HERE}.sources:source", "Feed workloads from cameras, videos and folders."),
+    "watch": (f"{_HERE}.results:watch", "Follow what a workload sees."),
+    "snapshot": (f"{_HERE}.results:snapshot", "Save a camera's latest frame, with its results drawn in."),
+    "collect": (f"{_HERE}.results:collect", "Fetch the frames that devices kept for retraining."),
+    "consumer": (f"{_HERE}.consumers:consumer", "Let applications read results over MQTT."),
     "metrics": (f"{_HERE}.telemetry:metrics", "Show latency, throughput, load and temperature."),
     "events": (f"{_HERE}.telemetry:events", "Show what happened in the fleet."),
 }

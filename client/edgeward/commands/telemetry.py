@@ -7,7 +7,7 @@ import click
 from edgeward.client import Client
 from edgeward.commands.options import duration_option
 from edgeward.commands.tables import print_table
-from edgeward_protocol.api.devices import Event
+from edgeward_protocol.api.devices import Event, Metrics
 from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.wire import encode
 from edgeward_system.commandline import json_option, print_json, say
@@ -33,7 +33,7 @@ def metrics(selector: str, seconds: float, as_json: bool) -> None:
         readings = one.readings
         memory = readings.memory_used_bytes and format_bytes(readings.memory_used_bytes)
         head = (
-            one.device + (" (simulated)" if one.simulated else ""),
+            _device(one),
             readings.cpu_percent,
             memory,
             readings.temperature_c,
@@ -61,6 +61,20 @@ def metrics(selector: str, seconds: float, as_json: bool) -> None:
         ),
         rows,
     )
+    _show_sources(found)
+
+
+def _show_sources(found: list[Metrics]) -> None:
+    keys = ("workload", "name", "frames_per_second", "dropped", "still", "errors", "reconnects", "p50_ms", "p99_ms")
+    rows = [(_device(one), *(getattr(source, key) for key in keys)) for one in found for source in one.sources]
+    if rows:
+        say()
+        titles = ("workload", "source", "frames/s", "dropped", "still", "errors", "reconnects", "p50 ms", "p99 ms")
+        print_table(("device", *titles), rows)
+
+
+def _device(one: Metrics) -> str:
+    return one.device + (" (simulated)" if one.simulated else "")
 
 
 @click.command()

@@ -16,7 +16,7 @@ from edgeward_controller.inventory.devices import free_name, name_is_taken
 from edgeward_controller.inventory.tables import DeviceRow, FleetRow
 from edgeward_protocol.api.access import Enrolled, Enrolment, Renewal, renewal_message
 from edgeward_protocol.errors import BadInput, Conflict, Forbidden, Unauthenticated
-from edgeward_protocol.mqtt.topics import DEVICE_ID_DIGITS
+from edgeward_protocol.mqtt.topics import DEVICE_ID_DIGITS, is_device_id
 from edgeward_protocol.names import check_device_name, check_labels
 
 CHALLENGE_LIFE_S = 300
@@ -27,7 +27,7 @@ def enrol(change: Change, authority: Authority, enrolment: Enrolment) -> Enrolle
     token = find_token(change.db, enrolment.secret)
     if token.role != "join":
         raise Forbidden(f"the token's role is {token.role}: a device needs one from plain `edgeward token create`")
-    key = _requested_key(enrolment.request)
+    key = requested_key(enrolment.request)
     device = change.db.scalar(select(DeviceRow).filter_by(public_key=_key_bytes(key)))
     if device is None:
         token.uses_left = (check_token(token, change.now).uses_left or 1) - 1
@@ -87,7 +87,7 @@ def _challenge(fleet: FleetRow, made: str) -> str:
     return f"{made}.{hmac.digest(fleet.secret, f'challenge {made}'.encode(), 'sha256').hex()}"
 
 
-def _requested_key(pem: str) -> ec.EllipticCurvePublicKey:
+def requested_key(pem: str) -> ec.EllipticCurvePublicKey:
     try:
         request = x509.load_pem_x509_csr(pem.encode())
         if request.is_signature_valid:
@@ -102,7 +102,8 @@ def _enrolled_key(authority: Authority, device: DeviceRow | None, renewal: Renew
         return _p256(serialization.load_der_public_key(device.public_key))
     certificate = x509.load_pem_x509_certificate(renewal.certificate.encode())
     certificate.verify_directly_issued_by(authority.certificate)
-    if certificate.subject.rfc4514_string() != f"CN={renewal.id}":
+    # Consumers hold this CA's certificates too.
+    if not is_device_id(renewal.id) or certificate.subject.rfc4514_string() != f"CN={renewal.id}":
         raise InvalidSignature
     return _p256(certificate.public_key())
 

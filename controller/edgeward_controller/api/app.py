@@ -10,12 +10,13 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from edgeward_controller.api import access, bundles, devices, for_devices, workloads
+from edgeward_controller.api import access, bundles, consumers, devices, for_devices, sources, workloads
 from edgeward_controller.api.callers import AnyRequest, guard
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
 from edgeward_protocol import __version__
 from edgeward_protocol.errors import BadInput, EdgewardError, Failure, NotFound, TooLarge, Unreachable
+from edgeward_system.redaction import redact
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 
 def create_app(controller: Controller) -> Litestar:
     calls = Calls(controller.publish)
-    routes = [route for group in (access, devices, bundles, workloads, for_devices) for route in group.ROUTES]
+    groups = (access, devices, bundles, workloads, sources, consumers, for_devices)
+    routes = [route for group in groups for route in group.ROUTES]
     return Litestar(
         route_handlers=[Router("/v1", route_handlers=routes)],
         guards=[guard],
@@ -51,7 +53,7 @@ def create_app(controller: Controller) -> Litestar:
 
 def _answer_error(request: AnyRequest, error: Exception) -> Response[Failure]:
     if isinstance(error, EdgewardError):
-        return Response(Failure.of(error), status_code=error.http_status)
+        return Response(Failure(error.code, redact(str(error))), status_code=error.http_status)
     if isinstance(error, RecursionError | UnicodeError):
         return Response(Failure(BadInput.code, "the request is nested too deeply, or is not UTF-8"), status_code=400)
     if isinstance(error, HTTPException) and error.status_code < 500:

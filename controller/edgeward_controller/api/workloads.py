@@ -111,11 +111,11 @@ async def infer(
     """The body and the answer are frames: two little-endian lengths (u32, u64), a JSON header and the data."""
     frame = await request.body()
     unpack_frame(frame)
-    device_id = await anyio.to_thread.run_sync(_serving_device, controller, device, name)
+    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name)
     return Response(await calls.place(device_id, device, name, frame), media_type=FRAME_MEDIA_TYPE)
 
 
-def _serving_device(controller: Controller, device_name: str, name: str) -> str:
+def serving_device(controller: Controller, device_name: str, name: str, feature: str | None = None) -> str:
     with controller.inventory.read() as db:
         device = find_device(db, device_name)
         workload = device.workload(name)
@@ -124,6 +124,8 @@ def _serving_device(controller: Controller, device_name: str, name: str) -> str:
             raise NotFound(f'device "{device.name}" has no workload "{name}"{suggest(name, others)}')
         if not device.online:
             raise Unreachable(f'device "{device.name}" is offline')
+        if feature and device.identity and feature not in device.identity.features:
+            raise EdgewardError(f'the agent of device "{device.name}" lacks the feature {feature}: update it')
         if not workload.serving:
             raise EdgewardError(f'device "{device.name}" serves no version of "{name}": see `edgeward status {name}`')
         return device.id

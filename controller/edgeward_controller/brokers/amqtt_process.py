@@ -15,9 +15,14 @@ from amqtt.broker import Broker
 from amqtt.contexts import Action
 from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
 
+from edgeward_controller.brokers.consumer_gate import ConsumerGate
 from edgeward_controller.brokers.gate import Gate
 from edgeward_controller.brokers.rules import may_publish, may_subscribe
 from edgeward_system.tls import server_context
+
+MAX_FILTERS = 64
+"""Of one connection: aMQTT tries every filter on every message."""
+_REFUSED = 0x80
 
 
 class Admitted(BaseAuthPlugin):  # type: ignore[misc]
@@ -33,12 +38,24 @@ class OwnTopics(BaseTopicPlugin):  # type: ignore[misc]
         return (may_publish if action == Action.PUBLISH else may_subscribe)(session.client_id, topic)
 
 
-def run_broker(listener: socket.socket, identity: Path, cas: tuple[str, ...]) -> None:
+class LeanBroker(Broker):  # type: ignore[misc]
+    async def add_subscription(self, subscription: tuple[str, int], session: Any) -> int:
+        """Grants only QoS 0: above it, aMQTT holds each message for as long as its reader cares to stay silent."""
+        filters = vars(session).setdefault("filters", set())
+        if subscription[0] not in filters and len(filters) >= MAX_FILTERS:
+            return _REFUSED
+        code: int = await super().add_subscription((subscription[0], 0), session)
+        if code != _REFUSED:
+            filters.add(subscription[0])
+        return code
+
+
+def run_broker(listener: socket.socket, identity: Path, cas: tuple[str, ...], grants: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # aMQTT logs every dropped connection as an error, with a traceback.
     logging.disable(logging.ERROR)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    sys.exit(asyncio.run(_serve(listener, identity, cas)))
+    sys.exit(asyncio.run(_serve(listener, identity, cas, grants)))
 
 
 def _end_with_parent() -> None:
@@ -48,12 +65,13 @@ def _end_with_parent() -> None:
     _exit(0)
 
 
-async def _serve(listener: socket.socket, identity: Path, cas: tuple[str, ...]) -> None:
+async def _serve(listener: socket.socket, identity: Path, cas: tuple[str, ...], grants: Path) -> None:
     plugins: dict[str, Any] = {f"{__name__}.{plugin.__name__}": {} for plugin in (Admitted, OwnTopics)}
-    broker = Broker({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
+    broker = LeanBroker({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
     await broker.start()
     context = server_context(identity, cas, insist=True)
+    consumers = ConsumerGate(broker, grants)
     server = await asyncio.start_server(
-        Gate(broker).admit, sock=listener, ssl=context, ssl_handshake_timeout=20, backlog=1024
+        Gate(broker, consumers).admit, sock=listener, ssl=context, ssl_handshake_timeout=20, backlog=1024
     )
-    await server.serve_forever()
+    await asyncio.gather(server.serve_forever(), consumers.cut_off_removed())

@@ -13,8 +13,8 @@ COMFORTABLE_DEVICES = 300
 
 
 class EmbeddedBroker:
-    def __init__(self, listener: socket.socket, identity: Path, cas: tuple[str, ...]) -> None:
-        self._arguments = listener, identity, cas
+    def __init__(self, listener: socket.socket, identity: Path, cas: tuple[str, ...], grants: Path) -> None:
+        self._arguments = listener, identity, cas, grants
         self._process: BaseProcess | None = None
 
     def keep_running(self) -> None:
@@ -31,7 +31,7 @@ class EmbeddedBroker:
             self._process.join()
 
 
-def _run(listener: socket.socket, identity: Path, cas: tuple[str, ...]) -> None:
+def _run(listener: socket.socket, identity: Path, cas: tuple[str, ...], grants: Path) -> None:
     from edgeward_controller.brokers.amqtt_process import run_broker
 
-    run_broker(listener, identity, cas)
+    run_broker(listener, identity, cas, grants)

@@ -5,8 +5,6 @@ reads packets of any size, keeps retained messages without bound, and never enfo
 """
 
 import asyncio
-import io
-import time
 from contextlib import suppress
 
 from amqtt.adapters import BufferReader, StreamWriterAdapter
@@ -14,66 +12,17 @@ from amqtt.broker import Broker
 from amqtt.errors import AMQTTError, MQTTError, NoDataError
 from amqtt.mqtt.connect import ConnectPacket
 
+from edgeward_controller.brokers.consumer_gate import ConsumerGate
+from edgeward_controller.brokers.consumers import is_consumer_id
+from edgeward_controller.brokers.packets import PacketReader
 from edgeward_controller.brokers.rules import may_publish
-from edgeward_protocol.mqtt.topics import CONTROLLER, MAX_MESSAGE_BYTES
+from edgeward_protocol.mqtt.topics import CONTROLLER
 from edgeward_system.tls import peer_name
-
-CONNECT_TIMEOUT_S = 10.0
-MAX_PACKET_BYTES = MAX_MESSAGE_BYTES + 1024
-PACKETS_PER_S = 100
-"""For one device. Beyond a burst of as many, it is read more slowly."""
-
-# MQTT 3.1.1, 2.2 and 3.3.1.
-_PUBLISH, _RETAIN = 0x30, 0x01
-
-
-class PacketReader:
-    """An aMQTT reader adapter that hands over whole packets only."""
-
-    def __init__(self, stream: asyncio.StreamReader, *, paced: bool) -> None:
-        self._stream = stream
-        self._paced = paced
-        self._due = 0.0
-        self._pending = io.BytesIO()
-        self.silence_s: float | None = CONNECT_TIMEOUT_S
-
-    async def fill(self) -> bytes:
-        """Reads the next packet; empty when the connection is to end."""
-        if self._paced:
-            self._due = max(self._due, time.monotonic() - 1) + 1 / PACKETS_PER_S
-            await asyncio.sleep(self._due - time.monotonic())
-        try:
-            async with asyncio.timeout(self.silence_s):
-                packet = await self._packet()
-        except (OSError, EOFError):
-            packet = b""
-        self._pending = io.BytesIO(packet)
-        return packet
-
-    async def read(self, n: int = -1) -> bytes:
-        data = self._pending.read(n)
-        if not data and n != 0 and await self.fill():
-            data = self._pending.read(n)
-        return data
-
-    def feed_eof(self) -> None:
-        self._stream.feed_eof()
-
-    async def _packet(self) -> bytes:
-        header = bytearray(await self._stream.readexactly(2))
-        while header[-1] & 0x80 and len(header) < 5:
-            header += await self._stream.readexactly(1)
-        size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
-        if header[-1] & 0x80 or size > MAX_PACKET_BYTES:
-            return b""
-        if header[0] & 0xF0 == _PUBLISH:
-            header[0] &= ~_RETAIN
-        return bytes(header) + await self._stream.readexactly(size)
 
 
 class Gate:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, broker: Broker, consumers: ConsumerGate) -> None:
+        self._broker, self._consumers = broker, consumers
         self._open: dict[str, tuple[asyncio.StreamWriter, asyncio.Event]] = {}
 
     async def admit(self, stream: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -82,8 +31,10 @@ class Gate:
         try:
             with suppress(AMQTTError, MQTTError, NoDataError, OSError, ValueError):
                 connect = await ConnectPacket.from_stream(BufferReader(await reader.fill()))
-                if _is_acceptable(client, connect):
-                    reader.silence_s = 1.5 * connect.keep_alive or None
+                reader.silence_s = 1.5 * connect.keep_alive or None
+                if is_consumer_id(client):
+                    await self._consumers.serve(client, connect, reader, writer)
+                elif _is_acceptable(client, connect):
                     await self._serve(client, reader, writer)
         finally:
             writer.transport.abort()

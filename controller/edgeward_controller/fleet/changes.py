@@ -6,6 +6,7 @@ from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import name_is_taken, require_devices
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.rollouts.targets import converge
+from edgeward_controller.sources.assigning import converge_sources, follow_rename
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.errors import BadInput, Conflict
 from edgeward_protocol.mqtt.desired import Intervals
@@ -22,7 +23,8 @@ def change_devices(change: Change, request: DeviceChange, by: str) -> list[Devic
                 raise Conflict(f'a device called "{request.name}" exists already: choose another name')
             change.record("rename", f"{by}: renamed from {device.name}", device=device)
             device.former_names = (*device.former_names, (device.name, change.newest_deployment))
-            device.name = check_device_name(request.name)
+            follow_rename(change, device.name, check_device_name(request.name))
+            device.name = request.name
         labels = {key: value for key, value in {**device.labels, **request.labels}.items() if value is not None}
         if labels != device.labels:
             device.labels = check_labels(labels)
@@ -31,6 +33,7 @@ def change_devices(change: Change, request: DeviceChange, by: str) -> list[Devic
             device.intervals = intervals
             change.new_generation(device)
     converge(change, devices)
+    converge_sources(change, devices)
     return devices
 
 

@@ -37,5 +37,6 @@ def desired_messages(change: Change) -> Iterator[tuple[str, Desired]]:
                     reconnect_jitter_s=max(0.5, size * JITTER_S_PER_DEVICE),
                     renew=needs_renewal(device, change.now),
                     report=report,
+                    sources=None if device.sources_withheld else device.sources,
                 ),
             )

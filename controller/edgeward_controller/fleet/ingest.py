@@ -13,10 +13,12 @@ from edgeward_controller.fleet.presence import take_heartbeat, take_will
 from edgeward_controller.fleet.reports import take_report
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.sources.results import take_results
 from edgeward_controller.telemetry.records import take_batch
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.records import Batch
 from edgeward_protocol.mqtt.reported import Heartbeat, Report, Will
+from edgeward_protocol.mqtt.results import ResultBatch
 from edgeward_protocol.mqtt.topics import Up, parse_up
 from edgeward_protocol.wire import decode
 
@@ -30,6 +32,7 @@ _SUBJECTS: dict[str, tuple[type, Taker]] = {
     Up.HEARTBEAT: (Heartbeat, take_heartbeat),
     Up.REPORT: (Report, take_report),
     Up.RECORDS: (Batch, take_batch),
+    Up.RESULTS: (ResultBatch, take_results),
     Up.WILL: (Will, take_will),
 }
 

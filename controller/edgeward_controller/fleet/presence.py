@@ -61,6 +61,7 @@ def _check_ahead(change: Change, device: DeviceRow, position: Position) -> None:
     if position.generation > (device.generation if restored is None else restored):
         # With no restore on record, someone put back an old copy of the folder.
         device.withheld_through = change.newest_deployment if restored is None else change.fleet.restored_deployment
+        device.sources_withheld = True
         device.generation = max(device.generation, position.generation)
         change.new_generation(device)
         change.record("restore", "is ahead of the inventory, and keeps what it runs", device=device)

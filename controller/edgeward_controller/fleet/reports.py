@@ -6,6 +6,7 @@ from edgeward_controller.inventory.devices import free_name
 from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
 from edgeward_controller.rollouts.orders import keep_sighted
 from edgeward_controller.rollouts.targets import converge, workload_of
+from edgeward_controller.sources.assigning import converge_sources
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.reported import FAILED_STATES, Identity, Report, State, WorkloadReport
 from edgeward_protocol.names import check_device_name
@@ -21,6 +22,7 @@ def take_report(change: Change, device: DeviceRow, report: Report) -> None:
     elif device.revision is None:
         change.tell(device, report=True)
     device.revision = report.revision
+    device.source_reports = report.sources or None
     reported = {workload.name: workload for workload in report.workloads}
     for name in reported.keys() | {workload.name for workload in device.workloads}:
         _take_workload(change, workload_of(change, device, name), reported.get(name))
@@ -35,6 +37,7 @@ def _take_identity(change: Change, device: DeviceRow, identity: Identity) -> Non
     if identity != device.identity:
         device.identity = identity
         converge(change, [device])
+        converge_sources(change, [device])
 
 
 def _take_workload(change: Change, workload: WorkloadRow, report: WorkloadReport | None) -> None:

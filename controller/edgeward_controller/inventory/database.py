@@ -20,7 +20,8 @@ from edgeward_protocol.errors import BadInput
 class Inventory:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1)
+        # An error would otherwise quote its statement's values, and with them cameras' passwords.
+        self.engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1, hide_parameters=True)
         # SQLite's own wait for the write lock polls, and can starve a writer.
         self._writing = threading.Lock()
         event.listen(self.engine, "connect", _prepare)

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.sources.listing import describe_sources
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.errors import NotFound, suggest
 from edgeward_protocol.names import MAX_NAME_CHARACTERS
@@ -70,6 +71,7 @@ def describe_device(device: DeviceRow, now: float) -> Device:
         },
         intervals=device.intervals,
         warnings=tuple(warnings),
+        sources=tuple(describe_sources(device)),
     )
 
 

@@ -1,17 +1,22 @@
 """The tables. A change here needs a migration; a test compares the two. Times are the controller's, in Unix seconds."""
 
+from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, MetaData, UniqueConstraint
+from msgspec import Struct
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, MetaData, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from edgeward_controller.inventory.columns import Json
 from edgeward_controller.rollouts.health import Health
 from edgeward_protocol.api.deployments import Policy
+from edgeward_protocol.api.sources import SettingsChange
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals
 from edgeward_protocol.mqtt.records import Sample
 from edgeward_protocol.mqtt.reported import Identity, Session, WorkloadReport
+from edgeward_protocol.mqtt.results import FrameResults
+from edgeward_protocol.mqtt.sources import Source, SourceReport
 from edgeward_protocol.selectors import Facts, device_facts
 from edgeward_protocol.trust import Envelope
 
@@ -41,6 +46,8 @@ class FleetRow(Row):
     trust_version: Mapped[int] = mapped_column(default=1)
     restored_deployment: Mapped[int] = mapped_column(default=0)
     """The newest in the backup that this inventory was last restored from."""
+    results_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+    """Of all results that were ever stored."""
 
 
 class TrustRow(Row):
@@ -59,6 +66,16 @@ class TokenRow(Row):
     role: Mapped[str]
     uses_left: Mapped[int | None]
     expires: Mapped[float | None]
+
+
+class SourceRun(Struct, frozen=True):
+    """The results of one source since it last started from its beginning, or the version changed."""
+
+    workload: str
+    source: str
+    version: str
+    first_id: int
+    frame: int
 
 
 class DeviceRow(Row):
@@ -89,6 +106,13 @@ class DeviceRow(Row):
     cloned_at: Mapped[float | None]
     nonce: Mapped[str] = mapped_column(default="")
     revision: Mapped[int | None] = mapped_column(BigInteger)
+
+    sources: Mapped[tuple[Source, ...] | None] = mapped_column(Json(tuple[Source, ...]))
+    """What the rules give it, with the passwords. None if it never had one."""
+    sources_withheld: Mapped[bool] = mapped_column(default=False)
+    """The device is ahead of a backup, and keeps the sources that it has."""
+    source_reports: Mapped[tuple[SourceReport, ...] | None] = mapped_column(Json(tuple[SourceReport, ...]))
+    source_runs: Mapped[tuple[SourceRun, ...] | None] = mapped_column(Json(tuple[SourceRun, ...]))
 
     workloads: Mapped[list["WorkloadRow"]] = relationship(back_populates="device", lazy="selectin")
 
@@ -232,3 +256,48 @@ class EventRow(Row):
     message: Mapped[str]
 
     device: Mapped[DeviceRow | None] = relationship(lazy="joined")
+
+
+class SourceAction(StrEnum):
+    ADD = "add"
+    SET = "set"
+    REMOVE = "remove"
+
+
+class SourceRuleRow(Row):
+    __tablename__ = "source_rules"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    action: Mapped[str]
+    selector: Mapped[str]
+    device: Mapped[str | None] = mapped_column(index=True)
+    """The selector again, if it is one plain name."""
+    workload: Mapped[str]
+    name: Mapped[str]
+    url: Mapped[str | None]
+    settings: Mapped[SettingsChange] = mapped_column(Json(SettingsChange))
+
+
+class ResultRow(Row):
+    __tablename__ = "results"
+    __table_args__ = (Index("ix_results_workload_id", "workload", "id"),)
+
+    id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False)
+    """The fleet's `results_bytes` with this row, so that a bound in bytes is a range of ids."""
+    time: Mapped[float] = mapped_column(index=True)
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"))
+    workload: Mapped[str]
+    source: Mapped[str]
+    frame: Mapped[FrameResults] = mapped_column(Json(FrameResults))
+
+
+class ConsumerRow(Row):
+    __tablename__ = "consumers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    """The name in its certificate."""
+    name: Mapped[str] = mapped_column(unique=True)
+    workload: Mapped[str | None]
+    created_by: Mapped[str]
+    created_at: Mapped[float]
+    expires: Mapped[float]

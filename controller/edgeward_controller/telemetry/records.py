@@ -3,7 +3,7 @@
 from sqlalchemy import delete, func, select
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.tables import DeviceRow, EventRow, SampleRow, StreamRow
+from edgeward_controller.inventory.tables import DeviceRow, EventRow, ResultRow, SampleRow, StreamRow
 from edgeward_protocol.api.deployments import RolloutState
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
@@ -11,18 +11,25 @@ from edgeward_protocol.mqtt.desired import Stored
 from edgeward_protocol.mqtt.records import Batch, Body, Event, Gap, Record, Sample
 from edgeward_protocol.mqtt.reported import State
 from edgeward_protocol.wire import decode
+from edgeward_system.redaction import redact
 
 SAMPLES_KEPT_S = 7 * 86400
+RESULTS_KEPT_S = 7 * 86400
 EVENTS_KEPT_S = 365 * 86400
 FORGOTTEN_AT_ONCE = 20_000
 
 
-def take_batch(change: Change, device: DeviceRow, batch: Batch) -> None:
-    stream = change.db.get(StreamRow, (device.id, batch.stream))
+def stream_of(change: Change, device: DeviceRow, name: str) -> StreamRow:
+    stream = change.db.get(StreamRow, (device.id, name))
     if stream is None:
-        stream = StreamRow(device_id=device.id, stream=batch.stream, sequence=0)
+        stream = StreamRow(device_id=device.id, stream=name, sequence=0)
         change.db.add(stream)
     stream.time = change.now
+    return stream
+
+
+def take_batch(change: Change, device: DeviceRow, batch: Batch) -> None:
+    stream = stream_of(change, device, batch.stream)
     for record in batch.records:
         if record.sequence > stream.sequence:
             stream.sequence = record.sequence
@@ -40,7 +47,12 @@ def written_at(record: Record, batch: Batch, now: float) -> float:
 
 def forget_old(change: Change) -> None:
     """A little at a time, so that the write lock is soon free again."""
-    for table, kept_s in ((SampleRow, SAMPLES_KEPT_S), (EventRow, EVENTS_KEPT_S), (StreamRow, EVENTS_KEPT_S)):
+    for table, kept_s in (
+        (SampleRow, SAMPLES_KEPT_S),
+        (ResultRow, RESULTS_KEPT_S),
+        (EventRow, EVENTS_KEPT_S),
+        (StreamRow, EVENTS_KEPT_S),
+    ):
         oldest = (
             select(table.time).where(table.time < change.now - kept_s).order_by(table.time).limit(FORGOTTEN_AT_ONCE)
         )
@@ -62,7 +74,7 @@ def _store(change: Change, device: DeviceRow, record: Record, time: float, live:
     elif isinstance(body, Gap):
         change.record("gap", f"its spool overflowed, and {body.lost} records were lost", device=device, time=time)
     else:
-        change.record(body.kind, body.message, device=device, workload=body.workload, time=time)
+        change.record(body.kind, redact(body.message), device=device, workload=body.workload, time=time)
 
 
 def _add_health(change: Change, device: DeviceRow, sample: Sample, time: float) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from edgeward_protocol.api.sources import SourceStatus
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.mqtt.desired import Intervals, KeepAlive, Seconds
 
@@ -24,6 +25,7 @@ class Device(Struct, frozen=True, kw_only=True):
     """The version that serves, by workload."""
     intervals: Intervals
     warnings: tuple[str, ...] = ()
+    sources: tuple[SourceStatus, ...] = ()
 
 
 class DeviceChange(Struct, frozen=True, kw_only=True):
@@ -53,6 +55,21 @@ class WorkloadMetrics(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None
 
 
+class SourceMetrics(Struct, frozen=True, kw_only=True):
+    """The counts mean what they do in `SourceSample`."""
+
+    workload: str
+    name: str
+    frames: int
+    frames_per_second: float
+    dropped: int
+    still: int
+    errors: int
+    reconnects: int
+    p50_ms: float | None
+    p99_ms: float | None
+
+
 class Metrics(Struct, frozen=True, kw_only=True):
     """One device over a period: counts and percentiles of all of it, and its last readings."""
 
@@ -61,6 +78,7 @@ class Metrics(Struct, frozen=True, kw_only=True):
     seconds: float
     readings: Readings
     workloads: tuple[WorkloadMetrics, ...]
+    sources: tuple[SourceMetrics, ...] = ()
 
 
 class Event(Struct, frozen=True, kw_only=True):

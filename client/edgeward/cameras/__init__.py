@@ -1,0 +1,1 @@
+"""The SDK for smart cameras: sources, results, pictures and consumers."""

@@ -1,0 +1,76 @@
+"""Read-only credentials for applications. The key is made here, and never reaches the controller."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from edgeward.api import Api, route
+from edgeward_protocol.addresses import split_address
+from edgeward_protocol.api.consumers import Consumer, ConsumerRequest, IssuedConsumer
+from edgeward_protocol.errors import Conflict
+from edgeward_protocol.names import check_word
+from edgeward_system.durable import make_folder, write_durably
+
+
+class ConsumerAccess(Struct, frozen=True, kw_only=True):
+    """What an MQTT client needs. The last three are PEM files."""
+
+    name: str
+    workload: str | None
+    host: str
+    port: int
+    topic: str
+    ca: str
+    certificate: str
+    key: str
+
+
+class Consumers:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def create(self, name: str, folder: str | os.PathLike[str], *, workload: str | None = None) -> ConsumerAccess:
+        """Writes `ca.pem`, `certificate.pem` and `key.pem` into the folder."""
+        check_word(name, "consumer name")
+        if workload is not None:
+            check_word(workload, "workload")
+        ca, certificate, key = (Path(folder).absolute() / f"{stem}.pem" for stem in ("ca", "certificate", "key"))
+        if taken := next((path for path in (key, certificate, ca) if path.exists()), None):
+            raise Conflict(f"{taken} exists already: delete the old credentials, or choose another --output")
+        key_pem, request = _new_key()
+        # The key comes first, so that a folder which cannot be written leaves no consumer behind.
+        make_folder(key.parent, private=True)
+        write_durably(key, key_pem, private=True)
+        try:
+            issued = self._api.post(
+                IssuedConsumer, ConsumerRequest(name=name, workload=workload, request=request), "consumers"
+            )
+        except BaseException:
+            key.unlink()
+            raise
+        write_durably(certificate, issued.certificate.encode())
+        write_durably(ca, "".join(issued.cas).encode())
+        host, port = split_address(issued.brokers[0])
+        files = {"ca": str(ca), "certificate": str(certificate), "key": str(key)}
+        return ConsumerAccess(name=name, workload=workload, host=host, port=port, topic=issued.topic, **files)
+
+    def list(self) -> list[Consumer]:
+        return self._api.get(list[Consumer], "consumers")
+
+    def remove(self, name: str) -> Consumer:
+        """Ends its connections too."""
+        path = route("consumers", check_word(name, "consumer name"), "removal")
+        return self._api.connection.call("POST", path, None, Consumer)
+
+
+def _new_key() -> tuple[bytes, str]:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    from edgeward_bundles.trust.keys import private_pem
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    request = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([])).sign(key, hashes.SHA256())
+    return private_pem(key), request.public_bytes(serialization.Encoding.PEM).decode()

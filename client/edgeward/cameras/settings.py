@@ -1,0 +1,92 @@
+"""A source's settings as people type them, in a flag or a spreadsheet's cell."""
+
+import re
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.sources import CountingLine, Crops, Point, Zone
+from edgeward_protocol.names import check_word
+
+Size = tuple[int, int]
+
+_SWITCHES = dict.fromkeys(("yes", "y", "true", "on", "1"), True) | dict.fromkeys(
+    ("no", "n", "false", "off", "0"), False
+)
+_NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
+
+
+def parse_number(text: str) -> float:
+    """With a decimal point or comma. A comma before three digits might as well group thousands."""
+    spelt = text.strip()
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", spelt) or not re.fullmatch(_NUMBER, spelt.replace(",", "."), re.ASCII):
+        raise BadInput(f'"{text[:40]}" is not a plain number: write it as 5 or 0.5')
+    return float(spelt.replace(",", "."))
+
+
+def parse_fraction(text: str) -> float:
+    spelt = text.strip()
+    value = parse_number(spelt.removesuffix("%")) / (100 if spelt.endswith("%") else 1)
+    if value > 1:
+        raise BadInput(f'"{text[:40]}" is more than 1: write a share such as 0.4, or 40%')
+    return round(value, 9)
+
+
+def parse_rate(text: str) -> float:
+    if not 0.001 <= (rate := parse_number(text)) <= 1000:
+        raise BadInput(f'"{text[:40]}" is not between 0.001 and 1000 frames a second')
+    return rate
+
+
+def parse_switch(text: str) -> bool:
+    if (switch := _SWITCHES.get(text.strip().lower())) is None:
+        raise BadInput(f'"{text[:40]}" is neither yes nor no')
+    return switch
+
+
+def parse_list(text: str) -> tuple[str, ...]:
+    return tuple(label for part in re.split("[,;\n]", text) if (label := part.strip()))
+
+
+def parse_pixels(text: str) -> Size:
+    if not (match := re.fullmatch(r"([1-9]\d{0,5})\s*[xX]\s*([1-9]\d{0,5})", text.strip())):
+        raise BadInput(f'"{text[:40]}" is not a size: write it as 1920x1080')
+    return int(match[1]), int(match[2])
+
+
+def parse_crops(text: str) -> Crops:
+    workload, _, labels = text.partition(":")
+    return Crops(workload=check_word(workload.strip(), "workload"), labels=parse_list(labels))
+
+
+def parse_zone(text: str, pixels: Size | None = None) -> Zone:
+    """Two points are the opposite corners of a rectangle."""
+    name, points, labels = _parse_shape(text, "zone", pixels)
+    if len(points) == 2:
+        (left, top), (right, bottom) = points
+        points = ((left, top), (right, top), (right, bottom), (left, bottom))
+    if len(set(points)) < 3 or len(points) > 64:
+        raise BadInput(f'zone "{name}" needs two opposite corners, or 3 to 64 different points')
+    return Zone(name=name, points=points, labels=labels)
+
+
+def parse_line(text: str, pixels: Size | None = None) -> CountingLine:
+    name, points, labels = _parse_shape(text, "line", pixels)
+    if len(points) != 2:
+        raise BadInput(f'line "{name}" has {len(points)} points: it needs its start and its end')
+    return CountingLine(name=name, start=points[0], end=points[1], labels=labels)
+
+
+def _parse_shape(text: str, kind: str, pixels: Size | None) -> tuple[str, tuple[Point, ...], tuple[str, ...]]:
+    name, _, rest = text.partition("=")
+    coordinates, _, labels = rest.partition(":")
+    words = re.findall(r"[^\s,()\[\]]+", coordinates)
+    if not words or len(words) % 2 or not all(re.fullmatch(f"(?:{_NUMBER})%?", word, re.ASCII) for word in words):
+        raise BadInput(f'{kind} "{text[:80]}" is not valid: write NAME=X,Y,X,Y..., as in door=0.2,0.1,0.6,0.9')
+    name = check_word(name.strip(), f"{kind} name")
+    whole = [100 if word.endswith("%") else (pixels or (1, 1))[place % 2] for place, word in enumerate(words)]
+    shares = [round(float(word.removesuffix("%")) / size, 6) for word, size in zip(words, whole, strict=True)]
+    if max(shares) > 1:
+        raise BadInput(
+            f'{kind} "{name}" reaches {words[shares.index(max(shares))]}, outside the frame: '
+            "give shares of its width and height from 0 to 1, or pixels with their size, as in --pixels 1920x1080"
+        )
+    return name, tuple(zip(shares[::2], shares[1::2], strict=True)), parse_list(labels)

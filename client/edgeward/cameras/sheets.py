@@ -1,0 +1,140 @@
+"""A list of cameras, as a spreadsheet saves it. Any cell may hold part of a password, so errors quote few."""
+
+import csv
+import difflib
+import io
+import logging
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from edgeward.cameras import settings
+from edgeward.cameras.locations import locate
+from edgeward_compiler.recipes.text_files import read_text
+from edgeward_protocol.api.sources import MAX_ADDED_AT_ONCE, SettingsChange, SourceAddition
+from edgeward_protocol.errors import BadInput, TooLarge
+from edgeward_protocol.names import check_word
+
+log = logging.getLogger(__name__)
+
+ROWS_ABOVE_HEADER = 20
+
+_SETTINGS: dict[str, Callable[[str], object]] = {
+    "threshold": settings.parse_fraction,
+    "labels": settings.parse_list,
+    "track": settings.parse_switch,
+    "motion": settings.parse_fraction,
+    "max_fps": settings.parse_rate,
+    "loop": settings.parse_switch,
+    "crops": settings.parse_crops,
+    "keep_below": settings.parse_fraction,
+}
+_NEEDED = ("device", "workload", "url")
+_COLUMNS = (*_NEEDED, "name", "user", "password", "zones", "lines", "pixels", *_SETTINGS)
+_ALIASES = {"selector": "device", "devices": "device", "username": "user", "user_name": "user", "source": "name"}
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+def read_sheet(path: Path) -> tuple[SourceAddition, ...]:
+    header, rows = _find_header(path, read_text(path))
+    _check_header(path, header)
+    additions = []
+    for line, cells in rows:
+        if not any(cell.strip() for cell in cells) or [_column(cell) for cell in cells] == header:
+            continue
+        origin = f"{path}, line {line}"
+        try:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise BadInput("it has more cells than the header: put quotes around a cell that holds the separator")
+            additions.append(_addition(dict(zip(header, cells, strict=False)), path.parent, origin))
+        except BadInput as error:
+            raise BadInput(f"{origin}: {error}") from None
+    if not additions:
+        raise BadInput(f"{path} has no camera below its header")
+    if len(additions) > MAX_ADDED_AT_ONCE:
+        raise TooLarge(f"{path} has {len(additions)} cameras: import up to {MAX_ADDED_AT_ONCE} at a time")
+    return tuple(additions)
+
+
+def _column(title: str) -> str:
+    word = re.sub(r"[\s_-]+", "_", title.strip().lower())
+    return _ALIASES.get(word, word)
+
+
+def _rows(path: Path, text: str, separator: str) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, cells
+    except csv.Error as error:
+        raise BadInput(f"{path}, line {reader.line_num}: {error}; is a quote left open?") from None
+
+
+def _find_header(path: Path, text: str) -> tuple[list[str], Rows]:
+    """The separator is the one that makes a header of some row."""
+    missing = list(_NEEDED)
+    for separator in ",;\t|":
+        rows = _rows(path, text, separator)
+        for _, cells in islice(rows, ROWS_ABOVE_HEADER + 1):
+            header = [_column(cell) for cell in cells]
+            missing = min(missing, [column for column in _NEEDED if column not in header], key=len)
+            if not missing:
+                return header, rows
+    raise BadInput(f"{path} has no column {', '.join(missing)}: it needs a header row with device, workload and url")
+
+
+def _check_header(path: Path, header: list[str]) -> None:
+    for title in filter(None, header):
+        if title in _COLUMNS:
+            if header.count(title) > 1:
+                raise BadInput(f'{path} has two columns "{title}": keep one')
+        elif meant := difflib.get_close_matches(title, set(_COLUMNS) - set(header), n=1, cutoff=0.8):
+            raise BadInput(f'{path} has the column "{title}"; did you mean "{meant[0]}"?')
+        else:
+            log.warning('%s: the column "%s" is not used', path, ascii(title[:40])[1:-1])
+
+
+def _addition(cells: dict[str, str], folder: Path, origin: str) -> SourceAddition:
+    row = {column: cell.strip() for column, cell in cells.items() if column in _COLUMNS and cell.strip()}
+    for column in _NEEDED:
+        if column not in row:
+            raise BadInput(f'its "{column}" is empty')
+    for column, cell in row.items():
+        if column not in ("url", "password") and "://" in cell:
+            raise BadInput(f'a URL stands in the column "{column}": are its cells out of order?')
+        if column not in ("url", "user", "password", "device") and "@" in cell:
+            raise BadInput(f'part of a URL stands in the column "{column}": put quotes around the URL')
+    return SourceAddition(
+        selector=row["device"],
+        workload=check_word(row["workload"], "workload"),
+        url=_with_credentials(locate(row["url"], folder), row.get("user"), row.get("password")),
+        name=check_word(row["name"], "source name") if "name" in row else None,
+        settings=_settings(row),
+        origin=origin,
+    )
+
+
+def _with_credentials(url: str, user: str | None, password: str | None) -> str:
+    if user is None and password is None:
+        return url
+    scheme, _, rest = url.partition("://")
+    if user is None or not scheme.lower().startswith("rtsp") or "@" in rest:
+        raise BadInput('"user" and "password" go together, with an rtsp:// URL that holds neither')
+    return f"{scheme}://{quote(user, safe='')}:{quote(password or '', safe='')}@{rest}"
+
+
+def _settings(row: dict[str, str]) -> SettingsChange:
+    given: dict[str, Any] = {}
+    for column in _SETTINGS.keys() & row.keys():
+        try:
+            given[column] = _SETTINGS[column](row[column])
+        except BadInput as error:
+            raise BadInput(f"{column}: {error}") from None
+    pixels = settings.parse_pixels(row["pixels"]) if "pixels" in row else None
+    for column, parse in (("zones", settings.parse_zone), ("lines", settings.parse_line)):
+        given[column] = tuple(parse(text, pixels) for text in re.split("[;\n]", row.get(column, "")) if text.strip())
+    return SettingsChange(**given)

@@ -1,0 +1,62 @@
+"""`edgeward consumer`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.tables import print_table
+from edgeward_system.commandline import json_option, print_json, say
+
+
+@click.group()
+def consumer() -> None:
+    """Let applications read results over MQTT."""
+
+
+@consumer.command()
+@click.argument("name")
+@click.option("--workload", metavar="NAME", help="Only this workload's results; by default all.")
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="For its files; by default ./NAME.",
+)
+@json_option
+def create(name: str, workload: str | None, output: Path | None, as_json: bool) -> None:
+    """Make read-only credentials for the application NAME, which any MQTT 3.1.1 client can use."""
+    access = Client().consumers.create(name, output or Path(name), workload=workload)
+    if as_json:
+        print_json(access)
+        return
+    say(f"{name} may read {access.topic}. Its credentials are in {Path(access.key).parent}. Try them with:")
+    files = ["--cafile", access.ca, "--cert", access.certificate, "--key", access.key]
+    say("  " + shlex.join(["mosquitto_sub", "-h", access.host, "-p", str(access.port), *files, "-t", access.topic]))
+
+
+@consumer.command("list")
+@json_option
+def list_consumers(as_json: bool) -> None:
+    """List who may read what."""
+    found = Client().consumers.list()
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(one.name, one.topic, one.created_by, f"{one.created_at.astimezone():%Y-%m-%d %H:%M}") for one in found]
+        print_table(("name", "reads", "made by", "on"), rows)
+    else:
+        say("There is no consumer yet. Make one with `edgeward consumer create NAME`.")
+
+
+@consumer.command()
+@click.argument("name")
+@json_option
+def remove(name: str, as_json: bool) -> None:
+    """Cut an application off, also from connections that it has open."""
+    removed = Client().consumers.remove(name)
+    if as_json:
+        print_json(removed)
+    else:
+        say(f"{name} is cut off.")

@@ -1,0 +1,189 @@
+"""`edgeward source`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeward.cameras import settings
+from edgeward.client import Client
+from edgeward.commands.options import PATH, duration_option, parsed, together
+from edgeward.commands.tables import print_table
+from edgeward_protocol.api.sources import SettingsChange, SourceStatus
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.sources import SourceSettings
+from edgeward_protocol.quantities import parse_size
+from edgeward_system.commandline import json_option, print_json, say
+
+
+class _UrlCommand(click.Command):
+    """Click would quote the spare arguments, which are the rest of a password that the shell split at a space."""
+
+    allow_extra_args = True
+
+    def invoke(self, context: click.Context) -> Any:
+        if context.args:
+            raise click.UsageError("there are too many arguments: put quotes around a URL that has a space", context)
+        return super().invoke(context)
+
+
+def _setting(flag: str, metavar: str, parse: Any, help: str, *name: str) -> Any:
+    return click.option(flag, *name, metavar=metavar, callback=parsed(parse), help=help)
+
+
+_SHAPE = "NAME=X,Y,X,Y[:LABELS]"
+settings_options = together(
+    _setting("--threshold", "SCORE", settings.parse_fraction, "The least score, in place of the bundle's."),
+    _setting("--labels", "A,B", settings.parse_list, "Report only these."),
+    click.option("--zone", "zones", multiple=True, metavar=_SHAPE, help="Count objects in a rectangle or polygon."),
+    click.option("--line", "lines", multiple=True, metavar=_SHAPE, help="Count objects that cross it, each way."),
+    _setting("--pixels", "WxH", settings.parse_pixels, "Points are pixels of this size, not shares from 0 to 1."),
+    click.option("--track/--no-track", default=None, help="Number each object from frame to frame."),
+    _setting("--motion", "SHARE", settings.parse_fraction, "Skip frames in which less than this has changed."),
+    _setting("--max-fps", "N", settings.parse_rate, "The most frames a second."),
+    click.option("--loop/--no-loop", default=None, help="Play a file or folder again at its end."),
+    _setting("--crops", "WORKLOAD[:LABELS]", settings.parse_crops, "Run on what that workload finds in this camera."),
+    _setting("--keep-below", "SCORE", settings.parse_fraction, "Keep frames with a result below this, to collect."),
+    click.option(
+        "--keep-disagreements/--no-keep-disagreements", default=None, help="Keep frames on which a shadow differs."
+    ),
+    _setting("--keep-quota", "SIZE", parse_size, "Room for kept frames (100MB).", "keep_quota_bytes"),
+    duration_option("--keep-every", "keep_every_s", "The least time between kept frames (1s)."),
+)
+later_option = click.option("--later", is_flag=True, help="Accept a selector that matches no device yet.")
+
+
+@click.group()
+def source() -> None:
+    """Feed workloads from cameras, video files and picture folders."""
+
+
+@source.command(cls=_UrlCommand)
+@click.argument("selector")
+@click.argument("workload", metavar="NAME")
+@click.argument("url")
+@click.option("--name", metavar="SOURCE", help="By default the file's name, or camera, camera-2 and so on.")
+@later_option
+@settings_options
+@json_option
+def add(selector: str, workload: str, url: str, name: str | None, later: bool, as_json: bool, **given: Any) -> None:
+    """Feed the workload NAME from URL, on every device that matches SELECTOR now or later.
+
+    URL is rtsp://USER:PASSWORD@HOST/PATH, /dev/videoN, or a video file or picture folder on the device.
+    With -, it is read from standard input, which keeps a password out of the shell's history.
+    """
+    change, client = _change(given), Client()
+    _show(client.sources.add(selector, workload, _url(url), name=name, settings=change, later=later), as_json)
+    if workload not in client.workloads():
+        say(f'"{workload}" is not deployed yet. The source starts when it is.', aside=True)
+
+
+@source.command("set", cls=_UrlCommand)
+@click.argument("selector")
+@click.argument("workload", metavar="NAME")
+@click.argument("which", metavar="[SOURCE]", required=False)
+@click.option("--url", help="Another address or password; - reads it from standard input.")
+@settings_options
+@click.option("--unset", multiple=True, metavar="SETTING", help="Back to its default: threshold, zones, zone:door...")
+@json_option
+def set_source(selector: str, workload: str, which: str | None, url: str | None, as_json: bool, **given: Any) -> None:
+    """Change the sources of the workload NAME, or just SOURCE. It takes no release, and outlasts updates."""
+    change = _change(given)
+    if url is None and change == SettingsChange():
+        raise click.UsageError("give a setting to change, such as --threshold 0.5")
+    _show(Client().sources.set(selector, workload, which, url=url and _url(url), settings=change), as_json)
+
+
+@source.command(cls=_UrlCommand)
+@click.argument("selector")
+@click.argument("workload", metavar="NAME")
+@click.argument("which", metavar="[SOURCE]", required=False)
+@json_option
+def remove(selector: str, workload: str, which: str | None, as_json: bool) -> None:
+    """Take all sources off the workload NAME, or just SOURCE, which is a name or URL."""
+    removed = Client().sources.remove(selector, workload, which)
+    if as_json:
+        print_json(removed)
+        return
+    for one in removed:
+        say(f"Removed {one.name} ({one.url}) from {one.workload} on {one.device}.")
+    if not removed:
+        say("Removed it. No device had it yet.")
+
+
+@source.command("list")
+@click.argument("selector", default="all")
+@click.option("--workload", metavar="NAME", help="Only this workload's.")
+@json_option
+def list_sources(selector: str, workload: str | None, as_json: bool) -> None:
+    """List sources with their states and settings, and without their passwords."""
+    found = Client().sources.list(selector, workload=workload)
+    if found or as_json:
+        _show(found, as_json)
+    else:
+        say("No source was found. Add one with `edgeward source add SELECTOR NAME URL`.")
+
+
+@source.command("import")
+@click.argument("file", type=PATH)
+@later_option
+@json_option
+def import_sources(file: Path, later: bool, as_json: bool) -> None:
+    """Add every row of a CSV file, or none.
+
+    It needs the columns device (a selector), workload and url. It may have name, user, password, threshold, labels,
+    zones, lines, pixels, track, motion, max_fps, loop, crops and keep_below.
+    """
+    _show(Client().sources.import_csv(file, later=later), as_json)
+
+
+def _url(text: str) -> str:
+    if text != "-":
+        return text
+    try:
+        return sys.stdin.buffer.readline(8192).decode("utf-8-sig")
+    except UnicodeError:
+        raise BadInput("the URL on standard input is not UTF-8 text") from None
+
+
+def _change(given: dict[str, Any]) -> SettingsChange:
+    pixels = given.pop("pixels")
+    given["zones"] = tuple(settings.parse_zone(text, pixels) for text in given["zones"])
+    given["lines"] = tuple(settings.parse_line(text, pixels) for text in given["lines"])
+    given["unset"] = tuple(key if ":" in key else key.replace("-", "_") for key in given.get("unset", ()))
+    return SettingsChange(**given)
+
+
+def _show(found: list[SourceStatus], as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ("device", "workload", "source", "state", "size", "url", "settings", "reason"),
+        [
+            (
+                one.device,
+                one.workload,
+                one.name,
+                one.state,
+                one.size and f"{one.size[0]}x{one.size[1]}",
+                one.url,
+                _spell(one.settings),
+                one.reason,
+            )
+            for one in found
+        ],
+    )
+
+
+def _spell(chosen: SourceSettings) -> str:
+    words = [
+        f"{key.replace('_', '-')}={value:g}"
+        for key in ("threshold", "motion", "max_fps")
+        if (value := getattr(chosen, key)) is not None
+    ]
+    words += [f"labels={','.join(chosen.labels)}"] if chosen.labels else []
+    words += [*(f"zone:{one.name}" for one in chosen.zones), *(f"line:{one.name}" for one in chosen.lines)]
+    words += [f"crops={chosen.crops.workload}"] if chosen.crops else []
+    return " ".join(words + [key for key in ("track", "loop", "keep") if getattr(chosen, key)])

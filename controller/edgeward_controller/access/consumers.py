@@ -1,0 +1,72 @@
+"""Read-only certificates for applications."""
+
+from datetime import timedelta
+
+from msgspec.structs import asdict
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.access.certificates import Authority, certificate_pem
+from edgeward_controller.access.enrolment import requested_key
+from edgeward_controller.access.trust import current_trust
+from edgeward_controller.brokers.consumers import Grants, new_consumer_id
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.tables import ConsumerRow
+from edgeward_protocol.api.consumers import Consumer, ConsumerRequest, IssuedConsumer
+from edgeward_protocol.errors import Conflict, NotFound, suggest
+from edgeward_protocol.mqtt import topics
+
+# Nothing renews it, and removing the consumer ends it at once.
+CONSUMER_LIFE = timedelta(days=10 * 365)
+
+
+def create_consumer(change: Change, authority: Authority, request: ConsumerRequest, by: str) -> IssuedConsumer:
+    if change.db.scalar(select(ConsumerRow).filter_by(name=request.name)):
+        raise Conflict(f'a consumer called "{request.name}" exists already: choose another name, or remove it first')
+    consumer_id = new_consumer_id()
+    certificate = authority.issue(consumer_id, requested_key(request.request), CONSUMER_LIFE)
+    row = ConsumerRow(
+        id=consumer_id,
+        name=request.name,
+        workload=request.workload,
+        created_by=by,
+        created_at=change.now,
+        expires=certificate.not_valid_after_utc.timestamp(),
+    )
+    change.db.add(row)
+    change.record("consumer", f"{by}: made the consumer {row.name}", workload=row.workload)
+    return IssuedConsumer(
+        **asdict(describe_consumer(row)),
+        certificate=certificate_pem(certificate),
+        cas=current_trust(change.db).cas,
+        brokers=change.fleet.endpoints.mqtt,
+    )
+
+
+def remove_consumer(change: Change, name: str, by: str) -> Consumer:
+    row = change.db.scalar(select(ConsumerRow).filter_by(name=name))
+    if row is None:
+        raise NotFound(f'there is no consumer "{name}"{suggest(name, change.db.scalars(select(ConsumerRow.name)))}')
+    change.db.delete(row)
+    change.record("consumer", f"{by}: removed the consumer {name}", workload=row.workload)
+    return describe_consumer(row)
+
+
+def all_consumers(db: Session) -> list[Consumer]:
+    return [describe_consumer(row) for row in db.scalars(select(ConsumerRow).order_by(ConsumerRow.name))]
+
+
+def grants_of(db: Session) -> Grants:
+    return {row.id: topics.results(row.workload or "+") for row in db.scalars(select(ConsumerRow))}
+
+
+def describe_consumer(row: ConsumerRow) -> Consumer:
+    return Consumer(
+        name=row.name,
+        workload=row.workload,
+        topic=topics.results(row.workload or "+"),
+        created_by=row.created_by,
+        created_at=moment(row.created_at),
+        expires=moment(row.expires),
+    )

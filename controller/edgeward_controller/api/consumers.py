@@ -1,0 +1,34 @@
+"""Routes for the applications that read results."""
+
+from litestar import get, post
+
+from edgeward_controller.access import consumers
+from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.parts import TheController
+from edgeward_protocol.api.consumers import Consumer, ConsumerRequest, IssuedConsumer
+
+
+@get("/consumers", opt=VIEWER, sync_to_thread=True)
+def list_consumers(controller: TheController) -> list[Consumer]:
+    with controller.inventory.read() as db:
+        return consumers.all_consumers(db)
+
+
+@post("/consumers", opt=OPERATOR, sync_to_thread=True)
+def create_consumer(controller: TheController, request: AnyRequest, data: ConsumerRequest) -> IssuedConsumer:
+    with controller.change() as change:
+        issued = consumers.create_consumer(change, controller.authority, data, caller_name(request))
+    controller.write_grants()
+    return issued
+
+
+@post("/consumers/{name:str}/removal", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def remove_consumer(controller: TheController, request: AnyRequest, name: str) -> Consumer:
+    """Its open connections end within a second."""
+    with controller.change() as change:
+        removed = consumers.remove_consumer(change, name, caller_name(request))
+    controller.write_grants()
+    return removed
+
+
+ROUTES = [list_consumers, create_consumer, remove_consumer]

@@ -1,0 +1,88 @@
+"""Routes for sources, their results and their pictures. A URL travels only in a body, never in a path or query."""
+
+from typing import Annotated
+
+import anyio
+from litestar import Response, get, post
+from litestar.params import Parameter
+
+from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.parts import TheCalls, TheController
+from edgeward_controller.api.workloads import serving_device
+from edgeward_controller.controller import Controller
+from edgeward_controller.fleet.calls import Calls
+from edgeward_controller.inventory.devices import select_devices
+from edgeward_controller.sources.changes import SourceEditor
+from edgeward_controller.sources.listing import describe_sources, describe_unmatched, unmatched_rules
+from edgeward_controller.sources.watching import read_results
+from edgeward_protocol.api.sources import ResultsPage, SourceAdditions, SourceChange, SourceSelection, SourceStatus
+from edgeward_protocol.features import SOURCES
+from edgeward_protocol.mqtt.pictures import Collect, Snapshot
+from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
+from edgeward_protocol.serving.frames import pack_frame
+
+
+@get("/sources", opt=VIEWER, sync_to_thread=True)
+def list_sources(controller: TheController, selector: str = "all", workload: str | None = None) -> list[SourceStatus]:
+    with controller.inventory.read() as db:
+        devices = select_devices(db, selector)
+        found = [one for device in devices for one in describe_sources(device)]
+        if selector == "all":
+            found += describe_unmatched(unmatched_rules(db, devices))
+        return [one for one in found if workload in (None, one.workload)]
+
+
+@post("/sources", opt=OPERATOR, sync_to_thread=True)
+def add_sources(controller: TheController, request: AnyRequest, data: SourceAdditions) -> list[SourceStatus]:
+    with controller.change() as change:
+        return SourceEditor(change, caller_name(request)).add(data)
+
+
+@post("/sources/changes", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def change_sources(controller: TheController, request: AnyRequest, data: SourceChange) -> list[SourceStatus]:
+    with controller.change() as change:
+        return SourceEditor(change, caller_name(request)).change(data)
+
+
+@post("/sources/removals", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def remove_sources(controller: TheController, request: AnyRequest, data: SourceSelection) -> list[SourceStatus]:
+    with controller.change() as change:
+        return SourceEditor(change, caller_name(request)).remove(data)
+
+
+@get("/workloads/{name:str}/results", opt=VIEWER, sync_to_thread=True)
+def get_results(
+    controller: TheController,
+    name: str,
+    device: str | None = None,
+    source: str | None = None,
+    after: Annotated[int, Parameter(ge=-1, le=2**62)] = -1,
+    began: Annotated[int, Parameter(ge=-1, le=2**62)] = -1,
+) -> ResultsPage:
+    """From now on, and files that play once from their start. With `began=0`, all that is stored."""
+    with controller.inventory.read() as db:
+        return read_results(db, name, device, source, None if after < 0 else after, None if began < 0 else began)
+
+
+@post("/workloads/{name:str}/snapshots", opt=OPERATOR, status_code=200)
+async def snapshot(
+    controller: TheController, calls: TheCalls, name: str, device: str, data: Snapshot
+) -> Response[bytes]:
+    """The answer is a frame, as of a call: the results as its header, and a JPEG file."""
+    return await _ask(controller, calls, name, device, data)
+
+
+@post("/workloads/{name:str}/collections", opt=OPERATOR, status_code=200)
+async def collect(controller: TheController, calls: TheCalls, name: str, device: str, data: Collect) -> Response[bytes]:
+    """The answer is a frame, as of a call: the kept frames as its header, and their JPEG files back to back."""
+    return await _ask(controller, calls, name, device, data)
+
+
+async def _ask(
+    controller: Controller, calls: Calls, name: str, device: str, request: Snapshot | Collect
+) -> Response[bytes]:
+    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name, SOURCES)
+    return Response(await calls.place(device_id, device, name, pack_frame(request, b"")), media_type=FRAME_MEDIA_TYPE)
+
+
+ROUTES = [list_sources, add_sources, change_sources, remove_sources, get_results, snapshot, collect]

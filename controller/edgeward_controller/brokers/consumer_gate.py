@@ -1,0 +1,67 @@
+"""Lets applications in with whatever a stock client sends, and keeps them from costing anyone else."""
+
+import asyncio
+from pathlib import Path
+
+from amqtt.adapters import StreamWriterAdapter
+from amqtt.broker import Broker
+from amqtt.mqtt.connect import ConnectPacket
+
+from edgeward_controller.brokers.consumers import read_grants
+from edgeward_controller.brokers.packets import PacketReader
+from edgeward_controller.brokers.rules import consumer_client
+
+MAX_CONNECTIONS = 16
+"""Of one consumer."""
+MAX_BACKLOG_BYTES = 4 * 1024 * 1024
+CHECK_EVERY_S = 0.25
+
+
+class ImpatientWriter(StreamWriterAdapter):  # type: ignore[misc]
+    """aMQTT keeps a task for each message until its reader takes it, and every later task behind that one."""
+
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        super().__init__(writer)
+        self._transport = writer.transport
+
+    async def drain(self) -> None:
+        if not self._transport.is_closing() and self._transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:
+            self.is_closed = True
+            self._transport.abort()
+
+    async def close(self) -> None:
+        self.is_closed = True
+        self._transport.abort()
+
+
+class ConsumerGate:
+    def __init__(self, broker: Broker, grants: Path) -> None:
+        self._broker, self._grants = broker, grants
+        self._open: dict[str, tuple[str, asyncio.StreamWriter]] = {}
+
+    async def serve(
+        self, consumer: str, connect: ConnectPacket, reader: PacketReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """The client id that aMQTT sees is ours: it holds the grant, and can never take over another's session."""
+        granted = read_grants(self._grants).get(consumer)
+        if granted is None or connect.will_flag:
+            return
+        places = (consumer_client(consumer, place, granted) for place in range(MAX_CONNECTIONS))
+        client = next((one for one in places if one not in self._open), None)
+        if client is None:
+            return
+        connect.client_id, connect.clean_session_flag = client, True
+        reader.put_back(connect.to_bytes())
+        self._open[client] = consumer, writer
+        try:
+            await self._broker.external_connected(reader, ImpatientWriter(writer), "default")
+        finally:
+            del self._open[client]
+
+    async def cut_off_removed(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK_EVERY_S)
+            grants = read_grants(self._grants) if self._open else {}
+            for consumer, writer in self._open.values():
+                if consumer not in grants:
+                    writer.transport.abort()

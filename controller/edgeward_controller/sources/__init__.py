@@ -1,0 +1,1 @@
+"""Cameras and files that feed workloads, and what the workloads see in them."""

@@ -1,0 +1,195 @@
+"""An operator's changes to sources."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain, count
+from pathlib import PureWindowsPath
+
+from msgspec import Struct
+
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import all_devices, require_devices
+from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
+from edgeward_controller.sources.assigning import assign
+from edgeward_controller.sources.listing import describe_sources, describe_unmatched
+from edgeward_controller.sources.rules import Rules, covers, parsed, resolve, subjects
+from edgeward_controller.sources.settings import check_change, touched
+from edgeward_protocol.api.sources import (
+    SettingsChange,
+    SourceAddition,
+    SourceAdditions,
+    SourceChange,
+    SourceSelection,
+    SourceStatus,
+)
+from edgeward_protocol.errors import BadInput, NotFound, suggest
+from edgeward_protocol.mqtt.sources import Source
+from edgeward_protocol.source_urls import SourceKind, kind_of, path_of
+from edgeward_system.redaction import redact_url
+
+
+class _Subject(Struct, frozen=True):
+    """What one rule is for, and the devices that it matches now."""
+
+    device: str | None
+    selector: str
+    matched: Sequence[DeviceRow]
+
+
+class SourceEditor:
+    """Each method returns the sources that it touched."""
+
+    def __init__(self, change: Change, by: str) -> None:
+        self._change, self._by = change, by
+        self._rules = Rules(change.db)
+        self._devices = {device.name: device for device in all_devices(change.db)}
+        self._touched: dict[DeviceRow, set[tuple[str, str]]] = {}
+        self._unmatched: list[SourceRuleRow] = []
+
+    def add(self, request: SourceAdditions) -> list[SourceStatus]:
+        origins: dict[tuple[str, str, str], str] = {}
+        for addition in request.sources:
+            try:
+                for key in self._add(addition, later=request.later):
+                    if origins.setdefault(key, addition.origin) != addition.origin:
+                        raise BadInput(f'source "{key[2]}" of "{key[0]}" is given already, in {origins[key]}')
+            except BadInput as error:
+                raise type(error)(f"{addition.origin}: {error}" if addition.origin else str(error)) from None
+        self._assign()
+        return self._describe()
+
+    def change(self, request: SourceChange) -> list[SourceStatus]:
+        if request.url is not None:
+            check_url(request.url)
+        found = self._find(request)
+        check_change(request.settings, request.workload, [one.settings for _, own in found for one in own])
+        what = ", ".join(sorted(touched(request.settings) | ({"the URL"} if request.url else set())))
+        for subject, sources in found:
+            names = sorted({one.name for one in sources})
+            if request.url and len(names) > 1:
+                raise BadInput(f"a URL is for one source: name one of {', '.join(names)}")
+            for name in names:
+                self._append(subject, SourceAction.SET, request.workload, name, request.url, request.settings)
+                self._record(subject, request.workload, f"changed {what or 'nothing'} of source {name}")
+        self._assign()
+        return self._describe()
+
+    def remove(self, request: SourceSelection) -> list[SourceStatus]:
+        for subject, sources in self._find(request):
+            for name in sorted({one.name for one in sources}):
+                self._append(subject, SourceAction.REMOVE, request.workload, name, None, SettingsChange())
+                self._record(subject, request.workload, f"removed source {name}")
+        removed = self._describe()
+        self._assign()
+        return removed
+
+    def _add(self, addition: SourceAddition, *, later: bool) -> list[tuple[str, str, str]]:
+        check_url(addition.url)
+        check_change(addition.settings, addition.workload, [])
+        added = []
+        for subject in self._subjects(addition.selector):
+            if not (subject.matched or later):
+                try:
+                    require_devices(self._change.db, subject.selector)
+                except NotFound as error:
+                    raise NotFound(f"{error} (--later keeps the source for devices that are yet to come)") from None
+            name = addition.name or _name_for(addition.url, self._rules.near(subject.device, addition.workload))
+            self._append(subject, SourceAction.ADD, addition.workload, name, addition.url, addition.settings)
+            self._record(subject, addition.workload, f"added source {name}, {redact_url(addition.url)},")
+            added.append((subject.selector, addition.workload, name))
+        return added
+
+    def _subjects(self, text: str) -> list[_Subject]:
+        return [
+            _Subject(name, selector, [self._devices[name]] if name in self._devices else [])
+            if name
+            else _Subject(None, text, [one for one in self._devices.values() if parsed(text).matches(one.facts)])
+            for name, selector in subjects(text)
+        ]
+
+    def _find(self, request: SourceSelection) -> list[tuple[_Subject, list[Source]]]:
+        found = []
+        for subject in self._subjects(request.selector):
+            covered = [rule for rule in self._rules.all() if covers(subject.selector, rule)]
+            present = [*chain.from_iterable(one.sources or () for one in subject.matched)]
+            present += [one for rule in covered for one in resolve([rule])] if subject.device is None else []
+            present += resolve(covered)
+            if not present and not subject.matched:
+                require_devices(self._change.db, subject.selector)
+            found.append((subject, _choose(present, request, subject.selector)))
+        return found
+
+    def _append(
+        self, subject: _Subject, action: str, workload: str, name: str, url: str | None, settings: SettingsChange
+    ) -> None:
+        rule = SourceRuleRow(
+            device=subject.device,
+            selector=subject.selector,
+            action=action,
+            workload=workload,
+            name=name,
+            url=url,
+            settings=settings,
+        )
+        self._rules.append(rule, {device.name for device in subject.matched})
+        for device in subject.matched:
+            self._touched.setdefault(device, set()).add((workload, name))
+        if not subject.matched and action == SourceAction.ADD:
+            self._unmatched.append(rule)
+
+    def _record(self, subject: _Subject, workload: str, what: str) -> None:
+        device = self._devices.get(subject.device or "")
+        self._change.record("source", f"{self._by}: {what} on {subject.selector}", device=device, workload=workload)
+
+    def _assign(self) -> None:
+        for device in self._touched:
+            assign(self._change, device, self._rules, asked=True)
+
+    def _describe(self) -> list[SourceStatus]:
+        described = [
+            one
+            for device, keys in self._touched.items()
+            for one in describe_sources(device)
+            if (one.workload, one.name) in keys
+        ]
+        return described + describe_unmatched(self._unmatched)
+
+
+def check_url(url: str) -> None:
+    if kind_of(redact_url(url)) is SourceKind.STREAM:
+        host = re.split("[/?]", redact_url(url).partition("://")[2].rpartition("@")[2])[0]
+        # What stands for a port here is often the start of a password, so it is not repeated.
+        if not re.fullmatch(r"(\[[^]]+\]|[^\s:]+)(:\d{1,5})?", host):
+            raise BadInput("the camera's host or port is not valid: write rtsp://USER:***@HOST:PORT/PATH, in quotes")
+    kind_of(url)
+
+
+def _name_for(url: str, near: Sequence[SourceRuleRow]) -> str:
+    """The same camera keeps its name, also with a new password."""
+    cameras = {(rule.name, redact_url(rule.url) == redact_url(url)) for rule in near if rule.url}
+    if own := sorted(name for name, is_same in cameras if is_same and (name, False) not in cameras):
+        return own[0]
+    file = "" if kind_of(url) is SourceKind.STREAM else PureWindowsPath(path_of(url)).stem
+    stem = re.sub(r"[^A-Za-z0-9._]+", "-", file).strip("-._")[:56] or "camera"
+    taken = {rule.name for rule in near}
+    return next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if name not in taken)
+
+
+def _choose(present: list[Source], request: SourceSelection, selector: str) -> list[Source]:
+    own = [one for one in present if one.workload == request.workload]
+    if not own:
+        hint = suggest(request.workload, {one.workload for one in present}) or ": see `edgeward source list`"
+        raise NotFound(f'workload "{request.workload}" has no source on "{selector}"{hint}')
+    if request.source is None:
+        return own
+    if named := [one for one in own if one.name == request.source]:
+        return named
+    wanted = redact_url(request.source)
+    chosen = [one for one in own if wanted in (redact_url(one.url), PureWindowsPath(one.url).name)]
+    if not chosen:
+        hint = suggest(wanted, {one.name for one in own})
+        raise NotFound(f'workload "{request.workload}" has no source "{wanted}" on "{selector}"{hint}')
+    names = {one.name for one in chosen}
+    if sum(one.name in names for one in own) > len(chosen):
+        raise BadInput(f'"{wanted}" shares its name with other cameras on "{selector}": select only its devices')
+    return chosen

@@ -1,0 +1,78 @@
+"""Sources as people may see them. Every URL that leaves here has lost its password."""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
+from edgeward_controller.sources.rules import Rules, parsed, resolve
+from edgeward_protocol.api.sources import INCOMPATIBLE, OFFLINE, PENDING, SourceStatus
+from edgeward_protocol.features import SOURCES
+from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
+from edgeward_protocol.source_urls import shown
+from edgeward_system.redaction import redact, redact_url
+
+
+def describe_sources(device: DeviceRow) -> list[SourceStatus]:
+    reports = {(one.workload, one.name): one for one in device.source_reports or ()}
+    sources = {(one.workload, one.name): one for one in device.sources or ()}
+    if device.sources_withheld:
+        sources = {key: Source(workload=one.workload, name=one.name, url=one.url) for key, one in reports.items()}
+    return [_describe(device, source, reports.get(key)) for key, source in sources.items()]
+
+
+def describe_unmatched(rules: Iterable[SourceRuleRow]) -> list[SourceStatus]:
+    by_selector: dict[str, list[SourceRuleRow]] = {}
+    for rule in rules:
+        by_selector.setdefault(rule.selector, []).append(rule)
+    return [
+        SourceStatus(
+            device=None,
+            workload=source.workload,
+            name=source.name,
+            url=redact_url(source.url),
+            state=PENDING,
+            reason=f'no device matches "{selector}" yet',
+            settings=source.settings,
+        )
+        for selector, own in by_selector.items()
+        for source in resolve(own)
+    ]
+
+
+def unmatched_rules(db: Session, devices: Sequence[DeviceRow]) -> list[SourceRuleRow]:
+    names = {device.name for device in devices}
+    return [
+        rule
+        for rule in Rules(db).all()
+        if rule.action != SourceAction.REMOVE
+        and not (rule.device in names if rule.device else any(parsed(rule.selector).matches(d.facts) for d in devices))
+    ]
+
+
+def _describe(device: DeviceRow, source: Source, report: SourceReport | None) -> SourceStatus:
+    url = redact_url(source.url)
+    if report and report.url not in (shown(source.url), url, source.url):
+        report = None
+    state, reason = _state(device, report)
+    return SourceStatus(
+        device=device.name,
+        workload=source.workload,
+        name=source.name,
+        url=url,
+        state=state,
+        reason=redact(reason.replace(source.url, url).replace(shown(source.url), url)),
+        size=report.size if report else None,
+        decoder=report.decoder if report else "",
+        settings=source.settings,
+    )
+
+
+def _state(device: DeviceRow, report: SourceReport | None) -> tuple[str, str]:
+    if not device.online and not (report and report.state == SourceState.ENDED):
+        return OFFLINE, "the device is offline, and takes any change when it is back"
+    if report:
+        return report.state, report.reason
+    if device.identity and SOURCES not in device.identity.features:
+        return INCOMPATIBLE, f"agent {device.identity.agent_version} takes no sources: update it"
+    return PENDING, ""

@@ -1,0 +1,103 @@
+"""Every add, set and remove is kept as a rule. A device's sources are what the rules that match it leave, in order.
+
+So one that joins or is relabelled later gets just what it would have had all along.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
+
+from msgspec.structs import replace
+from sqlalchemy import func, or_, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
+from edgeward_controller.sources.settings import changed, touched
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.sources import Source
+from edgeward_protocol.selectors import Selector, parse_selector
+
+parsed = lru_cache(maxsize=4096)(parse_selector)
+
+
+def subjects(text: str) -> list[tuple[str | None, str]]:
+    """The device name and selector of each rule that it takes. Plain names get one each, which is found by index."""
+    selector = parsed(text)
+    if any(term.key == "online" for term in selector.terms):
+        raise BadInput(f'selector "{text}" uses "online", but a source lasts: leave that out')
+    names = [value for term in selector.names for value in term.values]
+    if names and not selector.terms and "*" not in "".join(names):
+        return [(name, name) for name in dict.fromkeys(names)]
+    return [(None, text)]
+
+
+def resolve(rules: Iterable[SourceRuleRow]) -> tuple[Source, ...]:
+    found: dict[tuple[str, str], Source] = {}
+    for rule in sorted(rules, key=lambda rule: rule.id):
+        key = rule.workload, rule.name
+        if rule.action == SourceAction.REMOVE:
+            found.pop(key, None)
+        elif rule.action == SourceAction.ADD or key in found:
+            source = found.get(key) or Source(workload=rule.workload, name=rule.name, url="")
+            found[key] = replace(source, url=rule.url or source.url, settings=changed(source.settings, rule.settings))
+    return tuple(found.values())
+
+
+class Rules:
+    def __init__(self, db: Session, only: DeviceRow | None = None) -> None:
+        """With `only`, just the rules that can match that device are read."""
+        self._db = db
+        self._last_id = db.scalar(select(func.max(SourceRuleRow.id))) or 0
+        self._by_device: dict[str | None, list[SourceRuleRow]] = defaultdict(list)
+        query = select(SourceRuleRow)
+        if only:
+            query = query.where(or_(SourceRuleRow.device.is_(None), SourceRuleRow.device == only.name))
+        for rule in db.scalars(query):
+            self._by_device[rule.device].append(rule)
+
+    def all(self) -> list[SourceRuleRow]:
+        return list(chain.from_iterable(self._by_device.values()))
+
+    def matching(self, device: DeviceRow) -> list[SourceRuleRow]:
+        general = self._by_device[None]
+        facts = device.facts if general else {}
+        return [*(rule for rule in general if parsed(rule.selector).matches(facts)), *self._by_device[device.name]]
+
+    def near(self, device: str | None, workload: str) -> list[SourceRuleRow]:
+        """The workload's rules that may one day share a device with a rule for `device`, or with a general one."""
+        rules = self.all() if device is None else [*self._by_device[None], *self._by_device[device]]
+        return sorted((rule for rule in rules if rule.workload == workload), key=lambda rule: rule.id)
+
+    def append(self, new: SourceRuleRow, matched: set[str]) -> None:
+        """Drops what `new` makes void, so that rules do not pile up and no old password stays."""
+        earlier = [rule for rule in self.near(new.device, new.workload) if rule.name == new.name]
+        left = []
+        for rule in earlier:
+            covered = covers(new.selector, rule) or rule.device in matched
+            if covered and _voids(new, rule, is_last=rule is earlier[-1]):
+                self._by_device[rule.device].remove(rule)
+                (self._db.expunge if rule in self._db.new else self._db.delete)(rule)
+                continue
+            if covered and rule.url and new.url:
+                rule.url = new.url
+            left.append(rule)
+        if any(rule.action == SourceAction.ADD for rule in (*left, new)):
+            new.id = self._last_id = self._last_id + 1
+            self._by_device[new.device].append(new)
+            self._db.add(new)
+
+
+def covers(selector: str, rule: SourceRuleRow) -> bool:
+    """Whether it matches every device that the rule ever will."""
+    return parsed(selector) in (Selector(), parsed(rule.selector))
+
+
+def _voids(new: SourceRuleRow, old: SourceRuleRow, *, is_last: bool) -> bool:
+    if new.action == SourceAction.REMOVE:
+        return True
+    if old.action == SourceAction.ADD:
+        replaceable = is_last and new.action == SourceAction.ADD and old.device == new.device
+    else:
+        replaceable = old.action == SourceAction.SET and (new.url is not None or old.url is None)
+    return replaceable and touched(old.settings) <= touched(new.settings)

@@ -1,0 +1,93 @@
+"""Sources as operators set and see them, and their results."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from edgeward_protocol.mqtt.results import FrameResults
+from edgeward_protocol.mqtt.sources import CountingLine, Crops, Labels, Share, SourceSettings, Zone
+from edgeward_protocol.names import Count, Line, Word
+
+MAX_ADDED_AT_ONCE = 20_000
+
+PENDING, OFFLINE, INCOMPATIBLE = "pending", "offline", "incompatible"
+"""The states that the controller gives a source, beside those that devices report."""
+
+
+class SettingsChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is left out stays as it is. The fields mean what they do in `SourceSettings` and `Keep`."""
+
+    threshold: Share | None = None
+    labels: Labels | None = None
+    zones: Annotated[tuple[Zone, ...], Meta(max_length=32)] = ()
+    """Each replaces the one of its name, and the others stay. So do lines."""
+    lines: Annotated[tuple[CountingLine, ...], Meta(max_length=32)] = ()
+    track: bool | None = None
+    motion: Share | None = None
+    max_fps: Annotated[float, Meta(ge=0.001, le=1000)] | None = None
+    loop: bool | None = None
+    crops: Crops | None = None
+    keep_below: Share | None = None
+    keep_disagreements: bool | None = None
+    keep_quota_bytes: Count | None = None
+    keep_every_s: Annotated[float, Meta(ge=0, le=365 * 86400)] | None = None
+    unset: Annotated[tuple[Line, ...], Meta(max_length=128)] = ()
+    """Fields of `SourceSettings` that go back to their defaults first, or `zone:NAME` and `line:NAME`."""
+
+
+class SourceAddition(Struct, frozen=True, kw_only=True):
+    selector: str
+    workload: Word
+    url: str
+    name: Word | None = None
+    """By default the file's name or `camera`, with a number if another URL has that."""
+    settings: SettingsChange = SettingsChange()
+    origin: str = ""
+    """Stands before an error, as in `cameras.csv, line 3`."""
+
+
+class SourceAdditions(Struct, frozen=True, kw_only=True):
+    """All are added, or none."""
+
+    sources: Annotated[tuple[SourceAddition, ...], Meta(min_length=1, max_length=MAX_ADDED_AT_ONCE)]
+    later: bool = False
+    """A selector may match no device yet."""
+
+
+class SourceSelection(Struct, frozen=True, kw_only=True):
+    selector: str
+    workload: Word
+    source: str | None = None
+    """Its name or URL; None is every source of the workload."""
+
+
+class SourceChange(SourceSelection, frozen=True, kw_only=True):
+    url: str | None = None
+    settings: SettingsChange = SettingsChange()
+
+
+class SourceStatus(Struct, frozen=True, kw_only=True):
+    device: str | None
+    """None while the selector matches no device; the reason then names it."""
+    workload: str
+    name: str
+    url: str
+    """Without its password."""
+    state: str
+    reason: str = ""
+    size: tuple[int, int] | None = None
+    decoder: str = ""
+    settings: SourceSettings = SourceSettings()
+
+
+class Watched(FrameResults, frozen=True, kw_only=True, omit_defaults=False):
+    device: str
+
+
+class ResultsPage(Struct, frozen=True, kw_only=True):
+    frames: tuple[Watched, ...]
+    after: int
+    began: int
+    """Pass both back for the next page."""
+    more: bool
+    """Whether that page is there already."""
