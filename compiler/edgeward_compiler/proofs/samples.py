@@ -24,9 +24,7 @@ def find_samples(place: Path, *, limit: int | None = MAX_SAMPLES) -> list[Path]:
         paths = (Path(folder, name) for name in sorted(files))
         found += [path for path in paths if path.suffix.lower() in _SUFFIXES and not is_clutter(path)]
         if limit and len(found) > limit:
-            raise TooLarge(
-                f"{place} holds more than {limit} samples, and every device would run each: keep fewer"
-            )
+            raise TooLarge(f"{place} holds more than {limit} samples, and every device would run each: keep fewer")
     if not found:
         raise BadInput(f"{place} holds no sample: the proof needs files ending in {', '.join(_SUFFIXES)}")
     return found
