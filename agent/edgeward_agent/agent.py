@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from edgeward_agent.host import Host
 from edgeward_agent.installing import take_from_inbox
 from edgeward_agent.reconcile.decisions import kept_manifests
 from edgeward_agent.reconcile.workload import Workload
+from edgeward_agent.supervision.server import Server
 from edgeward_agent.telemetry.sampler import Sampler
 from edgeward_agent.uplink.calls import CallAnswerer
 from edgeward_agent.uplink.peer import DevicePeer
@@ -18,6 +20,9 @@ from edgeward_agent.uplink.reporting import Reporter
 from edgeward_protocol.errors import EdgewardError, NotFound, suggest
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.serving.calls import Infer, Inferred
+
+if TYPE_CHECKING:
+    from edgeward_agent.cameras.supervising import Cameras
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +36,12 @@ class Agent:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.workloads: dict[str, Workload] = {}
-        self._calls = CallAnswerer(host.access, self.infer)
+        self._cameras: Cameras | None = None
+        self._making_cameras = threading.Lock()
+        self._calls = CallAnswerer(host.access, self.infer, lambda *call: self._with_cameras().fetch(*call))
         self._peer = DevicePeer(host, self._calls.ring)
         self._reporter = Reporter(host, self._peer)
-        self._sampler = Sampler(host)
+        self._sampler = Sampler(host, lambda: self._cameras.standings.drain() if self._cameras else ())
         self._kept: set[str] | None = None
         self._probe_at, self._trust_at = time.monotonic() + PROBE_EVERY_S, 0.0
 
@@ -47,6 +54,8 @@ class Agent:
     def run(self, stop: threading.Event) -> None:
         threading.Thread(target=self._wake_on, args=(stop,), daemon=True).start()
         self._peer.link.start()
+        if self.host.folder.results.exists():
+            self._with_cameras()
         try:
             while not stop.is_set():
                 self.host.wake.clear()
@@ -57,12 +66,25 @@ class Agent:
                     wait_s = IDLE_S
                 self.host.wake.wait(wait_s)
         finally:
+            if self._cameras:
+                self._cameras.stop()
             self._peer.link.stop()
             self._calls.close()
             for name, workload in self.workloads.items():
                 workload.stop()
                 # An orderly stop is no sign that a version freezes the device.
                 self.host.state.change_record(name, partial(replace, proof_starts=0, overlay_starts=0))
+
+    def _with_cameras(self) -> "Cameras":
+        from edgeward_agent.cameras.supervising import Cameras
+
+        with self._making_cameras:
+            self._cameras = self._cameras or Cameras(self.host, self._peer, self._server_of)
+            return self._cameras
+
+    def _server_of(self, name: str) -> Server | None:
+        workload = self.workloads.get(name)
+        return workload.server if workload else None
 
     def _wake_on(self, stop: threading.Event) -> None:
         stop.wait()
@@ -83,11 +105,13 @@ class Agent:
             if name not in self.workloads:
                 self.workloads[name] = Workload(host, name)
             self.workloads[name].reconcile()
+        if state.sources or self._cameras:
+            self._with_cameras().reconcile()
         self._start_chores()
         sample_s = self._sampler.sample_if_due()
         records = host.state.now.workloads
         reports = tuple(workload.report(records[name]) for name, workload in self.workloads.items() if name in records)
-        heartbeat_s = self._reporter.speak(reports)
+        heartbeat_s = self._reporter.speak(reports, self._cameras.standings.reports() if self._cameras else ())
         updating = any(workload.is_updating for workload in self.workloads.values())
         return min(PROGRESS_S if updating else IDLE_S, sample_s, heartbeat_s)
 

@@ -57,8 +57,8 @@ class Host:
     def start_worker(self, environment: dict[str, str] | None = None) -> Worker:
         return Worker(worker_python(self.root), {**worker_environment(self.root, os.environ), **(environment or {})})
 
-    def tell(self, kind: str, workload: str, message: str) -> None:
+    def tell(self, kind: str, workload: str | None, message: str) -> None:
         """Logs it here, and makes it an event in the inventory."""
-        log.info("%s: %s", workload, message)
+        log.info("%s: %s", workload or kind, message)
         self.spool.add(Event(kind=kind, workload=workload, message=message[:MAX_REASON_CHARACTERS]))
         self.wake.set()

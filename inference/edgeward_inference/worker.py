@@ -1,17 +1,16 @@
 """The process that runs one variant: `python -m edgeward_inference.worker`."""
 
-import os
 import signal
 from contextlib import nullcontext, suppress
 from importlib import import_module
 
-from edgeward_inference.serving.pipes import frames_until_closed, killed_if_closed, take_input, take_output
+from edgeward_inference.serving.pipes import InOrder, frames_until_closed, killed_if_closed, take_input, take_output
 
 
 def main() -> None:
     # Ctrl-C reaches the whole process group; the agent decides when a worker stops.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, answers = take_input(), take_output()
+    requests, answers = take_input(), InOrder(take_output())
 
     # The agent starts a worker while it downloads, so the slow imports come before the first request.
     from edgeward_inference.serving.answering import Answerer
@@ -23,11 +22,7 @@ def main() -> None:
     for header, payload in frames_until_closed(requests):
         with nullcontext() if answerer.is_loaded else killed_if_closed(requests):
             frame = answerer.answer(header, payload)
-        try:
-            answers.write(frame)
-            answers.flush()
-        except OSError:
-            os._exit(0)
+        answers.send(frame)
 
 
 if __name__ == "__main__":

@@ -12,5 +12,7 @@ PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
 SOURCES = "sources.v1"
 
-FEATURES = frozenset({REGISTERS, PARTIAL, SHADOW, MANIFEST_V1, CLASSIFY, DETECT, SEGMENT, DETR, SSD, ADDED_DECODERS})
+FEATURES = frozenset(
+    {REGISTERS, PARTIAL, SHADOW, SOURCES, MANIFEST_V1, CLASSIFY, DETECT, SEGMENT, DETR, SSD, ADDED_DECODERS}
+)
 """What this release's agent and workers can do."""

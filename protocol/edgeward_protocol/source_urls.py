@@ -13,7 +13,7 @@ _URL = re.compile(
     r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?:(?P<user>[^:]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.S
 )
 # Some cameras take the password in the path or the query.
-_PARAMETER = re.compile(r"((?:pass(?:word|wd)?|pwd|token|secret|key|auth)=)([^&]+)", re.I)
+_PARAMETER = re.compile(r"([?&;/_][a-z]{0,16}(?:pass(?:word|wd)?|pwd?|token|secret|key|auth)=)([^&]+)", re.I)
 
 
 class SourceKind(Enum):
@@ -27,7 +27,7 @@ def kind_of(url: str) -> SourceKind:
     """Raises BadInput for what no device could open."""
     if not (0 < len(url) <= MAX_URL_CHARACTERS and url.isprintable()):
         raise BadInput(f"a source's URL must be one line of 1 to {MAX_URL_CHARACTERS} printable characters")
-    parts = _URL.fullmatch(url)
+    parts = _URL.fullmatch(_split(url)[0])
     if parts and parts["scheme"].lower() in ("rtsp", "rtsps") and parts["rest"][:1] not in ("", "/", ":"):
         return SourceKind.STREAM
     if re.match(r"/dev/(video\d+$|v4l/)", path_of(url)):
@@ -48,19 +48,27 @@ def path_of(url: str) -> str:
 
 def shown(url: str) -> str:
     """For logs, reports and screens. It also hides the password of a URL that is mistyped."""
+    head, tail = _split(url)
     if not url.startswith(("/", "file://")):
-        url = re.sub(r"^((?:[^:/@]*:/+)?[^:]*:).*@", rf"\1{HIDDEN}@", url, flags=re.S)
-    return _PARAMETER.sub(rf"\1{HIDDEN}", url)
+        head = re.sub(r"^((?:[^:/@]*:/+)?[^:]*:).*@", rf"\1{HIDDEN}@", head, flags=re.S)
+    return head + _PARAMETER.sub(rf"\1{HIDDEN}", tail)
 
 
 def spellings(url: str) -> tuple[str, ...]:
     """A stream's URL as FFmpeg needs it. `%41` in a password may be meant as typed or as `A`, so there can be two."""
-    parts = _URL.fullmatch(url)
+    head, tail = _split(url)
+    parts = _URL.fullmatch(head)
     assert parts is not None
-    scheme, rest = parts["scheme"].lower(), parts["rest"].replace(" ", "%20")
+    scheme, rest = parts["scheme"].lower(), (parts["rest"] + tail).replace(" ", "%20")
     if parts["user"] is None:
         return (f"{scheme}://{rest}",)
     typed = (parts["user"], parts["password"] or "")
     decoded = ":".join(quote(unquote_to_bytes(each), safe="") for each in typed)
     literal = ":".join(quote(each, safe="") for each in typed)
     return tuple(f"{scheme}://{credentials}@{rest}" for credentials in dict.fromkeys((decoded, literal)))
+
+
+def _split(url: str) -> tuple[str, str]:
+    """Before and from the first secret parameter, in which an "@" does not end the credentials."""
+    found = _PARAMETER.search(url)
+    return (url[: found.start()], url[found.start() :]) if found else (url, "")

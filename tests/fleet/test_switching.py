@@ -58,7 +58,8 @@ def test_crashed_worker_starts_again_and_one_that_keeps_crashing_is_rolled_back(
     for _ in range(3):
         (worker,) = until(lambda: len(found := workers(device)) == 1 and found)
         worker.kill()
-        until(lambda worker=worker: worker not in workers(device))
+        # It shows as a zombie while its other threads still hold its pipes.
+        until(lambda worker=worker: not worker.is_running())
         answers.append(shared.factor("ryzen-1", name))
     assert answers == [2, 2, 1]
     until(lambda: shared.states(name) == {"ryzen-1": ("rolled-back", "1")})

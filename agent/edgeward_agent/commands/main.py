@@ -8,6 +8,7 @@ COMMANDS = {
     "run": ("edgeward_agent.commands.run:run", "Run the agent until stopped."),
     "doctor": ("edgeward_agent.commands.doctor:doctor", "Say what was found on this device, and what is missing."),
     "install": ("edgeward_agent.commands.install:install", "Install an exported bundle, with no controller."),
+    "watch": ("edgeward_agent.commands.watch:watch", "Follow a workload's results, with no controller."),
     "hold": ("edgeward_agent.commands.holds:hold", 'Say "not now" to updates.'),
     "release": ("edgeward_agent.commands.holds:release", "End a hold."),
 }

@@ -44,6 +44,7 @@ def accept(state: AgentState, desired: Desired, broker: str) -> AgentState:
         endpoints=desired.endpoints.then(_working(state.endpoints, broker)),
         workloads=workloads,
         removed={told.name: told for told in desired.workloads if told.remove},
+        sources=state.sources if desired.sources is None else desired.sources,
     )
 
 

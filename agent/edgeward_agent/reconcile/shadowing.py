@@ -50,28 +50,44 @@ def judge(seen: Sequence[Comparison], policy: ShadowPolicy) -> Check:
 
 def shadow(attempt: Attempt, server: Server, worker: Worker, policy: ShadowPolicy) -> Check:
     """Live calls never wait for the candidate: while it is busy, it misses inputs."""
-    waiting: queue.Queue[tuple[Shadow, bytes]] = queue.Queue(2)
+    waiting: queue.Queue[tuple[Shadow, bytes, queue.SimpleQueue[bool | None]]] = queue.Queue(2)
     credit = 1.0
 
-    def watch(call: Infer, payload: bytes, served: Inferred, data: bytes) -> None:
+    def offer(request: Shadow, payload: bytes) -> queue.SimpleQueue[bool | None] | None:
         nonlocal credit
-        if credit >= 1:
-            credit -= 1
-            with suppress(queue.Full):
-                waiting.put_nowait((Shadow(call=call, served=served), payload + data))
-        credit += policy.share
+        is_due = credit >= 1
+        credit += policy.share - is_due
+        verdict: queue.SimpleQueue[bool | None] = queue.SimpleQueue()
+        with suppress(queue.Full):
+            if is_due:
+                waiting.put_nowait((request, payload, verdict))
+                return verdict
+        return None
+
+    def watch(call: Infer, payload: bytes, served: Inferred, data: bytes) -> None:
+        offer(Shadow(call=call, served=served), payload + data)
+
+    def judge_frame(request: Shadow) -> bool | None:
+        """Waits, since the frame must stay in its ring meanwhile."""
+        verdict = offer(request, b"")
+        while verdict and (server.frame_judge is judge_frame or not verdict.empty()):
+            with suppress(queue.Empty):
+                return verdict.get(timeout=0.2)
+        return None
 
     seen: list[Comparison] = []
     deadline = time.monotonic() + policy.timeout_s
-    server.watcher = watch
+    server.watcher, server.frame_judge = watch, judge_frame
     try:
         while len(seen) < policy.inputs and time.monotonic() < deadline:
             attempt.show(State.PROVING, f"shadow: {len(seen)} of {policy.inputs} live inputs seen")
             with suppress(queue.Empty):
-                seen.append(_compare(worker, *waiting.get(timeout=0.2)))
+                request, payload, verdict = waiting.get(timeout=0.2)
+                seen.append(_compare(worker, request, payload))
+                verdict.put(seen[-1].agrees)
     finally:
         if server.watcher is watch:
-            server.watcher = None
+            server.watcher = server.frame_judge = None
     return judge(seen, policy)
 
 

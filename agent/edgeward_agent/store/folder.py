@@ -57,6 +57,20 @@ class StateFolder:
         return self.path / "holds"
 
     @property
+    def pipeline(self) -> Path:
+        """Counts, places in files, and kept frames."""
+        return self.path / "pipeline"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.sqlite"
+
+    @property
+    def watch(self) -> Path:
+        """Tells applications on the device where to follow results."""
+        return self.path / "watch.json"
+
+    @property
     def is_enrolled(self) -> bool:
         return self._membership.exists()
 

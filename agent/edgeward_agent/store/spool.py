@@ -1,22 +1,19 @@
 """Records that wait for the controller to say that it has stored them. Overflow drops the oldest, and leaves a gap."""
 
 import itertools
-import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Raw
 
+from edgeward_agent.store.database import Database
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.records import MAX_BATCH_RECORDS, Body, Gap, Record
 from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES
 from edgeward_protocol.wire import decode, encode
-
-log = logging.getLogger(__name__)
 
 MAX_RECORDS = 20_000
 """Over two days of samples at the usual interval, in about 12 MB."""
@@ -27,16 +24,16 @@ class Spool:
     """A spool that cannot be written loses records, never the agent."""
 
     def __init__(self, path: Path, stream: str, *, max_records: int = MAX_RECORDS) -> None:
-        self._path, self._stream, self._max_records = path, stream, max_records
+        self._stream, self._max_records = stream, max_records
         self._lock = threading.Lock()
         self._sequences = itertools.count(1)
-        self._db: sqlite3.Connection | None = None
+        self._database = Database(path, "records (id INTEGER PRIMARY KEY, stream, sequence, uptime, time, body)")
         self._unwritten = 0
 
     def add(self, body: Body) -> None:
         with self._lock:
             self._unwritten += 1
-            with self._opened() as db:
+            with self._database.opened() as db:
                 bodies = [Gap(lost=self._unwritten - 1), body] if self._unwritten > 1 else [body]
                 db.executemany(
                     "INSERT INTO records (stream, sequence, uptime, time, body) VALUES (?, ?, ?, ?, ?)",
@@ -51,7 +48,7 @@ class Spool:
 
     def oldest(self) -> tuple[str, tuple[Record, ...]] | None:
         """The next batch, all of one stream."""
-        with self._lock, self._opened() as db:
+        with self._lock, self._database.opened() as db:
             query = "SELECT stream, sequence, uptime, time, body FROM records ORDER BY id LIMIT ?"
             rows = db.execute(query, (MAX_BATCH_RECORDS,)).fetchall()
             records: list[Record] = []
@@ -66,14 +63,12 @@ class Spool:
         return None
 
     def confirm(self, stream: str, sequence: int) -> None:
-        with self._lock, self._opened() as db:
+        with self._lock, self._database.opened() as db:
             db.execute("DELETE FROM records WHERE stream = ? AND sequence <= ?", (stream, sequence))
             db.commit()
 
     def close(self) -> None:
-        if self._db:
-            self._db.close()
-        self._db = None
+        self._database.close()
 
     def _trim(self, db: sqlite3.Connection) -> None:
         first, last = db.execute("SELECT (SELECT min(id) FROM records), (SELECT max(id) FROM records)").fetchone()
@@ -84,38 +79,6 @@ class Spool:
             )
             db.execute("DELETE FROM records WHERE id < ?", (through,))
             db.execute("UPDATE records SET body = ? WHERE id = ?", (encode(Gap(lost=lost)), through))
-
-    @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self._db = self._db or _open(self._path)
-        except sqlite3.Error as error:
-            self._recover(error)
-        try:
-            # With no file to use, an empty database makes every statement fail.
-            yield self._db or sqlite3.connect(":memory:")
-        except sqlite3.Error as error:
-            self._recover(error)
-
-    def _recover(self, error: sqlite3.Error) -> None:
-        if self._db:
-            log.warning("cannot use %s: %s", self._path, error)
-        self.close()
-        # A full disk is an OperationalError; damage is its plain base class.
-        if type(error) is sqlite3.DatabaseError:
-            for suffix in ("", "-wal", "-shm"):
-                with suppress(OSError):
-                    Path(f"{self._path}{suffix}").unlink()
-
-
-def _open(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path, check_same_thread=False)
-    # A sync for each record would wear out an SD card. A power cut may lose the last ones, and damages nothing.
-    db.executescript(
-        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-256; PRAGMA wal_autocheckpoint=64;"
-        "CREATE TABLE IF NOT EXISTS records (id INTEGER PRIMARY KEY, stream, sequence, uptime, time, body)"
-    )
-    return db
 
 
 def _sendable(body: bytes) -> Raw:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals, Position
 from edgeward_protocol.mqtt.reported import State, Trial
+from edgeward_protocol.mqtt.sources import Source
 from edgeward_protocol.serving.proofs import ProofReport
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.durable import write_durably
@@ -94,6 +95,8 @@ class AgentState(Struct, frozen=True, kw_only=True):
     workloads: dict[str, Record] = {}
     removed: dict[str, DesiredWorkload] = {}
     """The removals that the controller still repeats, which must not undo a later install from a file."""
+    sources: tuple[Source, ...] = ()
+    """With their passwords, for which the file is private."""
 
 
 class _Format(Struct):
@@ -121,7 +124,8 @@ def _spare(path: Path) -> Path:
 
 
 def _essentials(state: AgentState) -> object:
-    return state.endpoints, {name: record.serving for name, record in state.workloads.items() if record.serving}
+    serving = {name: record.serving for name, record in state.workloads.items() if record.serving}
+    return state.endpoints, state.sources, serving
 
 
 class StateFile:
@@ -141,14 +145,14 @@ class StateFile:
             if after == self.now:
                 return
             try:
-                write_durably(self._path, encode(after))
+                write_durably(self._path, encode(after), private=True)
             except OSError as error:
                 if must_last:
                     raise
                 log.warning("cannot save %s: %s", self._path, error.strerror)
             if _essentials(after) != _essentials(self.now):
                 with suppress(OSError):
-                    write_durably(_spare(self._path), encode(after))
+                    write_durably(_spare(self._path), encode(after), private=True)
             self.now = after
         self._on_change()
 

@@ -19,7 +19,7 @@ from edgeward_agent.supervision.worker import Worker, WorkerGone, WorkerLost
 from edgeward_agent.telemetry.tally import Tally
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable, Untrusted
 from edgeward_protocol.serving.calls import Infer, Inferred
-from edgeward_protocol.serving.worker import Measure, Measured
+from edgeward_protocol.serving.worker import Look, Measure, Measured, Shadow
 from edgeward_system.backoff import backoff_s
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,8 @@ class Server:
         """Why the last worker ended."""
         self.watcher: Watcher | None = None
         """Sees each call and its answer, with the raw tensors."""
+        self.frame_judge: Callable[[Shadow], bool | None] | None = None
+        """Whether a shadowed candidate agrees on a frame; None if it passed the frame over."""
         threading.Thread(target=self._supervise, name=f"serve {name}", daemon=True).start()
 
     @property
@@ -63,10 +65,19 @@ class Server:
         return verdicts.keeps_failing(self._failures, time.monotonic())
 
     def infer(self, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
+        watcher = self.watcher
+        answer, data = self._ask(replace(call, outputs=True) if watcher else call, payload)
+        if watcher:
+            watcher(call, payload, answer, data)
+        return (answer, data) if call.outputs else (replace(answer, tensors=()), b"")
+
+    def look(self, look: Look) -> Inferred:
+        return self._ask(look, b"")[0]
+
+    def _ask(self, request: Infer | Look, payload: bytes) -> tuple[Inferred, bytes]:
         while True:
-            running, watcher = self._wait_for_worker(), self.watcher
+            running = self._wait_for_worker()
             try:
-                request = replace(call, outputs=True) if watcher else call
                 answer, data = running.worker.ask(request, Inferred, seconds=running.call_s, payload=payload)
             except WorkerGone as error:
                 self._lose(running, str(error))
@@ -82,9 +93,7 @@ class Server:
             answer = replace(answer, has_task=running.candidate.manifest.task is not None)
             running.errors_in_a_row = 0
             running.tally.add(answer.latency_ms)
-            if watcher:
-                watcher(call, payload, answer, data)
-            return (answer, data) if call.outputs else (replace(answer, tensors=()), b"")
+            return answer, data
 
     def switch(self, worker: Worker, candidate: Candidate, release: Release, record: Callable[[], None]) -> None:
         """`record` makes it last; if that raises, nothing changes. Calls in hand end on the old worker."""

@@ -1,11 +1,11 @@
-"""One worker process, asked one thing at a time."""
+"""One worker process, asked one thing at a time but for frames."""
 
 import signal
 import subprocess
 import threading
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.frames import pack_frame, read_frame
-from edgeward_protocol.serving.worker import WORKER_MODULE, Answer, Failed
+from edgeward_protocol.serving.worker import WORKER_MODULE, Answer, Failed, Look
 from edgeward_protocol.wire import decode
 from edgeward_system.deadline import kill, last_lines
 
@@ -45,7 +45,9 @@ class Worker:
         self._said: deque[bytes] = deque(maxlen=20)
         # Threads do the reading and writing, so that a deadline holds even when the worker takes no bytes.
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
-        self._answers: SimpleQueue[tuple[bytes, bytes] | None] = SimpleQueue()
+        self._waiting: deque[SimpleQueue[tuple[bytes, bytes] | None]] = deque()
+        self._changed = threading.Condition()
+        self._deaf = False
         self._listener = threading.Thread(target=self._listen, daemon=True)
         for thread in (
             self._listener,
@@ -63,12 +65,16 @@ class Worker:
 
     def ask(self, request: Struct, kind: type[T], *, seconds: float, payload: bytes = b"") -> tuple[T, bytes]:
         frame = pack_frame(request, payload)
-        with self._turn:
-            if self._ended or not self.is_alive:
+        answers: SimpleQueue[tuple[bytes, bytes] | None] = SimpleQueue()
+        with nullcontext() if isinstance(request, Look) else self._turn:
+            with self._changed:
+                if is_sent := self.is_alive and not (self._ended or self._deaf):
+                    self._waiting.append(answers)
+                    self._requests.put(frame)
+            if not is_sent:
                 raise WorkerGone(self._epitaph())
-            self._requests.put(frame)
             try:
-                received = self._answers.get(timeout=seconds)
+                received = answers.get(timeout=seconds)
             except Empty:
                 self.kill()
                 step = type(request).__name__.lower()
@@ -83,9 +89,10 @@ class Worker:
         return answer, received[1]
 
     def retire(self) -> None:
-        """Lets it finish the request in hand."""
-        self._ended = True
-        with self._turn:
+        """Lets it finish the requests in hand, each of which has a deadline."""
+        with self._changed:
+            self._ended = True
+            self._changed.wait_for(lambda: not self._waiting)
             self._requests.put(None)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(EXIT_GRACE_S)
@@ -96,7 +103,20 @@ class Worker:
         self._ended = True
         self._requests.put(None)
         kill(self._process)
-        self._answers.put(None)
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        with self._changed:
+            self._deaf = True
+            while self._waiting:
+                self._waiting.popleft().put(None)
+            self._changed.notify_all()
+
+    def _hand_over(self, answer: tuple[bytes, bytes]) -> None:
+        with self._changed:
+            if self._waiting:
+                self._waiting.popleft().put(answer)
+            self._changed.notify_all()
 
     def _epitaph(self) -> str:
         with suppress(subprocess.TimeoutExpired):
@@ -124,8 +144,8 @@ class Worker:
         assert self._process.stdout is not None
         with suppress(EOFError, OSError, EdgewardError), self._process.stdout as pipe:
             while True:
-                self._answers.put(read_frame(pipe))
-        self._answers.put(None)
+                self._hand_over(read_frame(pipe))
+        self._hang_up()
 
     def _listen(self) -> None:
         assert self._process.stderr is not None

@@ -1,17 +1,19 @@
 """Spools one sample for each telemetry interval."""
 
 import time
+from collections.abc import Callable
 
 from edgeward_agent.host import Host
 from edgeward_agent.probes.sensors import Sensors
 from edgeward_protocol.mqtt.records import Sample
+from edgeward_protocol.mqtt.sources import SourceSample
 
 FIRST_SAMPLE_S = 1.0
 
 
 class Sampler:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, drain_sources: Callable[[], tuple[SourceSample, ...]]) -> None:
+        self._host, self._drain_sources = host, drain_sources
         self._sensors = Sensors(host.root, host.folder.path)
         # CPU load is the difference of two readings.
         self._sensors.read()
@@ -25,6 +27,7 @@ class Sampler:
         if now < self._since + interval_s:
             return self._since + interval_s - now
         workloads = self._host.tallies.drain({name for name, record in state.workloads.items() if record.serving})
-        self._host.spool.add(Sample(seconds=now - self._since, readings=self._sensors.read(), workloads=workloads))
+        readings, sources = self._sensors.read(), self._drain_sources()
+        self._host.spool.add(Sample(seconds=now - self._since, readings=readings, workloads=workloads, sources=sources))
         self._since, self._first = now, False
         return state.intervals.telemetry_s

@@ -1,9 +1,11 @@
-"""Answers the inferences that operators send through the controller."""
+"""Answers the inferences, and the requests for pictures, that operators send through the controller."""
 
 import logging
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+
+from msgspec import Struct
 
 from edgeward_agent.uplink.access import Access
 from edgeward_protocol.errors import EdgewardError, Failure
@@ -18,11 +20,17 @@ AT_ONCE = 4
 REMEMBERED_CALLS = 1024
 
 InferFunction = Callable[[str, Infer, bytes], tuple[Inferred, bytes]]
+FetchFunction = Callable[[str, bytes], tuple[Struct, bytes]]
+"""Takes the header of any call that is no inference."""
+
+
+class _Tagged(Struct):
+    type: str = "infer"
 
 
 class CallAnswerer:
-    def __init__(self, access: Access, infer: InferFunction) -> None:
-        self._access, self._infer = access, infer
+    def __init__(self, access: Access, infer: InferFunction, fetch: FetchFunction) -> None:
+        self._access, self._infer, self._fetch = access, infer, fetch
         self._pool = ThreadPoolExecutor(AT_ONCE, thread_name_prefix="call")
         self._taken: deque[str] = deque(maxlen=REMEMBERED_CALLS)
 
@@ -46,7 +54,10 @@ class CallAnswerer:
                 raise
             try:
                 header, payload = unpack_frame(frame)
-                answer = pack_frame(*self._infer(call.workload, decode(header, Infer, "the call"), payload))
+                if decode(header, _Tagged, "the call").type == "infer":
+                    answer = pack_frame(*self._infer(call.workload, decode(header, Infer, "the call"), payload))
+                else:
+                    answer = pack_frame(*self._fetch(call.workload, header))
             except EdgewardError as error:
                 controller.send(
                     "POST", f"{path}/failure", encode(Failure.of(error)), {"Content-Type": "application/json"}

@@ -26,6 +26,7 @@ class DevicePeer:
         self.nonce = ""
         self.wants_report = threading.Event()
         self.confirmed = threading.Event()
+        self.on_results_stored: Callable[[Stored], None] | None = None
         self._address_number = 0
         self._dialled: Dial | None = None
         self._last_cause = ""
@@ -75,6 +76,8 @@ class DevicePeer:
                 self._host.spool.confirm(stored.stream, stored.sequence)
                 self.confirmed.set()
                 self._host.wake.set()
+            elif subject == topics.Down.RESULTS_STORED and self.on_results_stored:
+                self.on_results_stored(decode(payload, Stored, "the receipt"))
             elif subject == topics.Down.CALL:
                 self._on_call(decode(payload, Call, "the call"))
         except BadInput as error:

@@ -10,6 +10,7 @@ from edgeward_protocol import __version__
 from edgeward_protocol.features import FEATURES
 from edgeward_protocol.mqtt.records import Batch
 from edgeward_protocol.mqtt.reported import Heartbeat, Identity, Report, WorkloadReport
+from edgeward_protocol.mqtt.sources import SourceReport
 from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES, Up
 from edgeward_protocol.wire import encode
 
@@ -21,10 +22,11 @@ class Reporter:
         self._host, self._peer = host, peer
         self._revision = 0
         self._workloads: tuple[WorkloadReport, ...] = ()
+        self._sources: tuple[SourceReport, ...] = ()
         self._identity: Identity | None = None
         self._last_word = self._resend_at = 0.0
 
-    def speak(self, workloads: tuple[WorkloadReport, ...]) -> float:
+    def speak(self, workloads: tuple[WorkloadReport, ...], sources: tuple[SourceReport, ...]) -> float:
         """Returns the seconds until a heartbeat is due."""
         host, peer, now = self._host, self._peer, time.monotonic()
         state = host.state.now
@@ -37,10 +39,10 @@ class Reporter:
             capabilities=host.capabilities,
         )
         whole = peer.wants_report.is_set() or identity != self._identity
-        if whole or workloads != self._workloads:
+        if whole or workloads != self._workloads or sources != self._sources:
             peer.wants_report.clear()
             self._revision += 1
-            self._workloads, self._identity, self._last_word = workloads, identity, now
+            self._workloads, self._sources, self._identity, self._last_word = workloads, sources, identity, now
             report = Report(
                 session=peer.session,
                 position=state.position,
@@ -48,6 +50,7 @@ class Reporter:
                 revision=self._revision,
                 workloads=workloads,
                 identity=identity if whole else None,
+                sources=sources,
             )
             peer.say(Up.REPORT, _fitting(report))
         elif now >= self._last_word + state.intervals.heartbeat_s:
@@ -76,5 +79,7 @@ def _fitting(report: Report) -> Report:
     if len(encode(report)) <= MAX_MESSAGE_BYTES:
         return report
     return replace(
-        report, workloads=tuple(replace(one, proofs=(), trials=(), reason=one.reason[:500]) for one in report.workloads)
+        report,
+        workloads=tuple(replace(one, proofs=(), trials=(), reason=one.reason[:500]) for one in report.workloads),
+        sources=tuple(replace(one, url=one.url[:200], reason=one.reason[:200]) for one in report.sources),
     )

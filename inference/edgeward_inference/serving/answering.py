@@ -2,7 +2,9 @@
 
 import logging
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
+from edgeward_inference.serving.lanes import lane_count
 from edgeward_inference.serving.loaded import LoadedVariant
 from edgeward_inference.serving.memory import resident_bytes
 from edgeward_protocol.errors import Conflict, EdgewardError, Failure
@@ -17,20 +19,29 @@ log = logging.getLogger(__name__)
 class Answerer:
     def __init__(self) -> None:
         self._loaded: LoadedVariant | None = None
+        self._lanes = ThreadPoolExecutor(lane_count(), thread_name_prefix="lane")
 
     @property
     def is_loaded(self) -> bool:
         return self._loaded is not None
 
-    def answer(self, header: bytes, payload: bytes) -> bytes:
+    def answer(self, header: bytes, payload: bytes) -> bytes | Future[bytes]:
         try:
-            return self._answer(decode(header, worker.Request, "the request"), payload)
+            request = decode(header, worker.Request, "the request")
         except EdgewardError as error:
-            failure = Failure.of(error)
+            return _failed(error)
+        if isinstance(request, worker.Look):
+            return self._lanes.submit(self._or_failure, request, payload)
+        return self._or_failure(request, payload)
+
+    def _or_failure(self, request: worker.Request, payload: bytes) -> bytes:
+        try:
+            return self._answer(request, payload)
+        except EdgewardError as error:
+            return _failed(error)
         except Exception as error:  # a vendor's library may raise anything
             log.exception("a request failed")
-            failure = Failure.of(EdgewardError(f"{type(error).__name__}: {str(error)[:600]}"))
-        return pack_frame(worker.Failed(failure=failure))
+            return _failed(EdgewardError(f"{type(error).__name__}: {str(error)[:600]}"))
 
     def _answer(self, request: worker.Request, payload: bytes) -> bytes:
         match request, self._loaded:
@@ -41,6 +52,8 @@ class Answerer:
                 return pack_frame(worker.Loaded())
             case Infer() as call, LoadedVariant() as loaded:
                 return pack_frame(*loaded.infer(call, payload))
+            case worker.Look() as look, LoadedVariant() as loaded:
+                return pack_frame(loaded.look(look))
             case worker.Prove(), LoadedVariant() as loaded:
                 return pack_frame(worker.Proved(report=loaded.prove()))
             case worker.Time(seconds=seconds), LoadedVariant() as loaded:
@@ -48,3 +61,7 @@ class Answerer:
             case worker.Shadow() as shadow, LoadedVariant() as loaded:
                 return pack_frame(loaded.shadow(shadow, payload))
         raise Conflict("this worker has loaded a variant already" if self._loaded else "this worker has loaded nothing")
+
+
+def _failed(error: EdgewardError) -> bytes:
+    return pack_frame(worker.Failed(failure=Failure.of(error)))

@@ -1,6 +1,8 @@
 """One variant of a release, loaded and warm."""
 
+import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -12,13 +14,15 @@ from edgeward_inference.proof.shadowing import judge_shadow
 from edgeward_inference.proof.sketches import decode_sketch, sketch
 from edgeward_inference.proof.timing import summarise, time_runs, timed_answer
 from edgeward_inference.runtimes.registry import find_runtime
+from edgeward_inference.runtimes.seam import Runtime
+from edgeward_inference.serving.lanes import Lanes, has_room_for_twin
 from edgeward_inference.serving.memory import peak_bytes
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.workload import Answer, Input, Workload
-from edgeward_protocol.errors import EdgewardError, NotFound, suggest
+from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, suggest
 from edgeward_protocol.serving.calls import Infer, Inferred
 from edgeward_protocol.serving.proofs import Check, ProofReport
-from edgeward_protocol.serving.worker import Load, Shadow, Shadowed, Timed
+from edgeward_protocol.serving.worker import Load, Look, Shadow, Shadowed, Timed
 
 _TIMED_INPUTS = 4
 _LATENCY_SECONDS = 5.0
@@ -34,10 +38,14 @@ class LoadedVariant:
         self._variant = self._manifest.variant(request.variant)
         cache = Path(request.cache)
         cache.mkdir(parents=True, exist_ok=True)
-        runtime = find_runtime(request.runtime or self._variant.runtime)()
-        runtime.load(self._variant, self._release, cache=cache, threads=request.threads)
+        kind = request.runtime or self._variant.runtime
+        runtime = self._load(kind, cache, request.threads)
+        is_reentrant = (kind, self._variant.provider) == ("onnxruntime", "cpu")
+        has_twin = is_reentrant and request.threads != 1 and has_room_for_twin(self._manifest, self._variant)
+        twin = partial(self._load, kind, cache) if has_twin else None
+        self._lanes = Lanes(runtime, is_reentrant=is_reentrant, load_twin=twin)
         self._own_checks = runtime.own_checks
-        self._workload = Workload(runtime.run, self._variant.inputs, self._manifest.task)
+        self._workload = Workload(self._lanes.run, self._variant.inputs, self._manifest.task)
         try:
             self._warm_up()
         except EdgewardError as error:
@@ -52,10 +60,18 @@ class LoadedVariant:
             version=version, variant=variant, latency_ms=latency_ms, results=answer.results, tensors=tensors
         ), data
 
+    def look(self, look: Look) -> Inferred:
+        answer, latency_ms = self._timed_look(look)
+        version, variant = self._manifest.version, self._variant.name
+        return Inferred(version=version, variant=variant, latency_ms=latency_ms, results=answer.results)
+
     def shadow(self, request: Shadow, payload: bytes) -> Shadowed:
         split = max(0, len(payload) - sum(tensor.size for tensor in request.served.tensors))
         served = Answer(unpack(request.served.tensors, payload[split:]), request.served.results)
-        own, latency_ms = timed_answer(self._workload, _given(request.call, payload[:split]))
+        if isinstance(request.call, Look):
+            own, latency_ms = self._timed_look(request.call)
+        else:
+            own, latency_ms = timed_answer(self._workload, _given(request.call, payload[:split]))
         return judge_shadow(self._manifest.proof, self._manifest.task, self._variant.name, served, own, latency_ms)
 
     def time(self, seconds: float, *, at_least: int = 3, at_most: int = 1_000_000) -> Timed:
@@ -73,6 +89,21 @@ class LoadedVariant:
         except EdgewardError as error:
             check = Check(name="run", passed=False, detail=f"an input of the proof failed: {error}")
             return ProofReport(variant=self._variant.name, passed=False, reason=check.detail, checks=(check,))
+
+    def _load(self, kind: str, cache: Path, threads: int | None) -> Runtime:
+        runtime = find_runtime(kind)()
+        runtime.load(self._variant, self._release, cache=cache, threads=threads)
+        return runtime
+
+    def _timed_look(self, look: Look) -> tuple[Answer, float]:
+        # Only a worker that is fed by a source pays for FFmpeg.
+        from edgeward_inference.serving.looking import look_at
+
+        if self._manifest.task is None:
+            raise BadInput("this workload has no task, so it takes no frames: deploy it with --task")
+        start = time.perf_counter()
+        answer = look_at(look, self._manifest.task, self._variant.inputs, self._lanes.run_frame)
+        return answer, (time.perf_counter() - start) * 1000
 
     def _gather(self) -> Evidence:
         proof, trials, latencies = self._manifest.proof, [], []

@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -37,6 +39,32 @@ def take_input() -> BinaryIO:
     os.dup2(nothing, 0)
     os.close(nothing)
     return stream
+
+
+class InOrder:
+    """Writes answers in the order of their requests, whichever is ready first."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._lock = threading.Lock()
+        self._due: deque[bytes | Future[bytes]] = deque()
+
+    def send(self, answer: bytes | Future[bytes]) -> None:
+        self._due.append(answer)
+        if isinstance(answer, bytes):
+            self._write_ready()
+        else:
+            answer.add_done_callback(lambda _: self._write_ready())
+
+    def _write_ready(self) -> None:
+        with self._lock:
+            while self._due and (isinstance(first := self._due[0], bytes) or first.done()):
+                self._due.popleft()
+                try:
+                    self._stream.write(first if isinstance(first, bytes) else first.result())
+                    self._stream.flush()
+                except OSError:
+                    os._exit(0)
 
 
 def frames_until_closed(stream: BinaryIO) -> Iterator[tuple[bytes, bytes]]:

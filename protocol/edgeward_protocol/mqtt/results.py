@@ -10,6 +10,9 @@ from msgspec import Struct, field
 from edgeward_protocol.names import Count, Line, Word
 from edgeward_protocol.serving.calls import Result
 
+MAX_FRAME_RESULTS_BYTES = 128 * 1024
+"""As JSON. A frame with more loses its weakest results."""
+
 
 class Sighting(Result, frozen=True, kw_only=True, omit_defaults=True):
     """A result in its scene."""

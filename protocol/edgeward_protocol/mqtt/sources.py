@@ -77,7 +77,7 @@ class SourceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Source(Struct, frozen=True, kw_only=True):
-    """(workload, name) is unique on a device. Sources with one URL share one connection and one decoder."""
+    """(workload, name) is unique on a device. Sources with one camera share its connection and decoder."""
 
     name: Word
     workload: Word

@@ -63,13 +63,34 @@ class Timed(Struct, frozen=True, kw_only=True, tag="timed"):
     """Inputs a second, one at a time."""
 
 
+class RingFrame(Struct, frozen=True, kw_only=True):
+    """A frame in shared memory, which stays as it is until the request has been answered."""
+
+    path: str
+    size: tuple[int, int]
+    yuv: bool
+    """Planar 4:2:0, or else packed RGB; both with 8 bits and no padding."""
+    colour_space: int = 2
+    colour_range: int = 0
+    """These two are FFmpeg's numbers, and by default unspecified."""
+
+
+class Look(Struct, frozen=True, kw_only=True, tag="look"):
+    """Answered by `Inferred`. Several may be sent at once: they run side by side, and are answered in order."""
+
+    frame: RingFrame
+    threshold: float | None = None
+    region: tuple[float, float, float, float] | None = None
+    """The part that the model sees. Boxes are in the whole frame's pixels all the same."""
+
+
 class Shadow(Struct, frozen=True, kw_only=True, tag="shadow"):
     """Asks a candidate to run an input that the serving version has answered.
 
     The payload is that of `call`, followed by that of `served`. Without a task, `served` must carry its tensors.
     """
 
-    call: Infer
+    call: Infer | Look
     served: Inferred
 
 
@@ -87,5 +108,5 @@ class Failed(Struct, frozen=True, kw_only=True, tag="failed"):
     failure: Failure
 
 
-Request = Load | Prove | Infer | Measure | Time | Shadow
+Request = Load | Prove | Infer | Look | Measure | Time | Shadow
 Answer = Loaded | Proved | Inferred | Measured | Timed | Shadowed | Failed

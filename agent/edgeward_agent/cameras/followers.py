@@ -1,0 +1,117 @@
+"""The local channel: applications on the device follow results over loopback, one line of JSON for each frame."""
+
+import hmac
+import logging
+import secrets
+import socket
+import threading
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+log = logging.getLogger(__name__)
+
+MAX_FOLLOWERS = 16
+BEHIND_BYTES = 1_000_000
+"""A follower that is further behind misses the oldest frames."""
+HELLO_S = 5.0
+IDLE_S = 1.0
+
+
+class Channel(Struct, frozen=True, kw_only=True):
+    """The content of watch.json. Whoever may read that may follow."""
+
+    host: str
+    port: int
+    token: str
+
+
+class Hello(Struct, frozen=True, kw_only=True):
+    """A follower's first and only line."""
+
+    token: str
+    workload: str
+
+
+class _Follower:
+    def __init__(self, workload: str) -> None:
+        self.workload = workload
+        self._lines: deque[bytes] = deque()
+        self._bytes = 0
+        self._changed = threading.Condition()
+
+    def put(self, line: bytes) -> None:
+        with self._changed:
+            self._lines.append(line)
+            self._bytes += len(line)
+            while self._bytes > BEHIND_BYTES:
+                self._bytes -= len(self._lines.popleft())
+            self._changed.notify()
+
+    def take(self) -> bytes:
+        with self._changed:
+            self._changed.wait_for(lambda: self._lines, IDLE_S)
+            lines, self._lines, self._bytes = self._lines, deque(), 0
+        return b"".join(lines)
+
+
+class Followers:
+    def __init__(self, path: Path) -> None:
+        self._path, self._token = path, secrets.token_hex(16)
+        self._followers: list[_Follower] = []
+        self._room = threading.Semaphore(MAX_FOLLOWERS)
+        self._listener = socket.socket()
+        try:
+            self._listener.bind(("127.0.0.1", 0))
+            self._listener.listen()
+            host, port = self._listener.getsockname()
+            write_durably(path, encode(Channel(host=host, port=port, token=self._token)), private=True)
+        except OSError as error:
+            log.warning("applications on this device cannot follow results: %s", error)
+        else:
+            threading.Thread(target=self._accept, name="followers", daemon=True).start()
+
+    def tell(self, workload: str, results: bytes) -> None:
+        for follower in self._followers.copy():
+            if follower.workload == workload:
+                follower.put(results + b"\n")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+        self._listener.close()
+
+    def _accept(self) -> None:
+        while self._listener.fileno() >= 0 and self._room.acquire():
+            try:
+                threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
+            except OSError:
+                self._room.release()
+                threading.Event().wait(IDLE_S)
+
+    def _serve(self, connection: socket.socket) -> None:
+        with suppress(OSError, BadInput), connection:
+            connection.settimeout(HELLO_S)
+            with connection.makefile("rb") as lines:
+                hello = decode(lines.readline(1000), Hello, "the first line")
+            if hmac.compare_digest(hello.token.encode(), self._token.encode()):
+                self._stream(connection, _Follower(hello.workload))
+        self._room.release()
+
+    def _stream(self, connection: socket.socket, follower: _Follower) -> None:
+        connection.settimeout(None)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._followers.append(follower)
+        try:
+            # An empty line says that the follower is in, and later finds out whether it has gone.
+            connection.sendall(b"\n")
+            while True:
+                connection.sendall(follower.take() or b"\n")
+        finally:
+            self._followers.remove(follower)

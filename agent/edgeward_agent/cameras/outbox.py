@@ -1,0 +1,131 @@
+"""Sends results in batches until the controller has them. They touch the disk only when it is slow to say so."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from msgspec import Raw, Struct
+
+from edgeward_agent.cameras.backlog import BATCH_BYTES, Backlog, Run
+from edgeward_agent.host import Host
+from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_protocol.mqtt.desired import Stored
+from edgeward_protocol.mqtt.topics import Up
+
+log = logging.getLogger(__name__)
+
+BATCH_EVERY_S = 0.25
+CATCH_UP_EVERY_S = 0.05
+"""A fifth of the messages that a broker takes from one device, so reports and telemetry get through."""
+RESEND_S = 5.0
+IN_MEMORY_S = 5.0
+IN_MEMORY_BYTES = 1_000_000
+TELL_LOSS_EVERY_S = 600.0
+
+
+class _Batch(Struct):
+    """A `ResultBatch`, of frames that are JSON already."""
+
+    stream: str
+    first: int
+    frames: Raw
+
+
+class Outbox:
+    def __init__(self, host: Host, peer: DevicePeer) -> None:
+        self._host, self._peer, self._stream = host, peer, f"{host.run}-results"
+        self._backlog = Backlog(host.folder.results)
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[int, float, bytes]] = deque()
+        """Sequence number, time of arrival and results. All that the backlog holds are older."""
+        self._sequence = 0
+        self._receipts: deque[Stored] = deque(maxlen=16)
+        self._sent: tuple[Run, object, float] | None = None
+        """The batch under way, with its session and time."""
+        self._lost, self._tell_loss_s = 0, 0.0
+        self._has_work, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="outbox", daemon=True)
+        self._thread.start()
+
+    def add(self, results: bytes) -> None:
+        with self._lock:
+            self._sequence += 1
+            self._waiting.append((self._sequence, time.monotonic(), results))
+        self._has_work.set()
+
+    def confirm(self, stored: Stored) -> None:
+        self._receipts.append(stored)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._has_work.set()
+        self._thread.join(5)
+
+    def _run(self) -> None:
+        while not self._closed.is_set():
+            self._has_work.clear()
+            is_behind = False
+            try:
+                self._take_receipts()
+                self._spill(IN_MEMORY_S)
+                is_behind = self._send()
+            except Exception:
+                log.exception("could not send results")
+            if not self._waiting and self._backlog.is_empty:
+                self._has_work.wait()
+            self._closed.wait(CATCH_UP_EVERY_S if is_behind else BATCH_EVERY_S)
+        self._take_receipts()
+        self._spill(0)
+        self._backlog.close()
+
+    def _take_receipts(self) -> None:
+        while self._receipts:
+            stored = self._receipts.popleft()
+            if not self._backlog.is_empty:
+                self._backlog.confirm(stored.stream, stored.sequence)
+            with self._lock:
+                while stored.stream == self._stream and self._waiting and self._waiting[0][0] <= stored.sequence:
+                    self._waiting.popleft()
+            if self._sent and stored.stream == self._sent[0].stream and stored.sequence >= self._sent[0].last:
+                self._sent = None
+
+    def _spill(self, after_s: float) -> None:
+        now = time.monotonic()
+        with self._lock:
+            is_large = sum(len(results) for _, _, results in self._waiting) > IN_MEMORY_BYTES
+            if not (is_large or (self._waiting and now >= self._waiting[0][1] + after_s)):
+                return
+            waiting, self._waiting = self._waiting, deque()
+        self._lost += self._backlog.add(list(_runs(self._stream, waiting)))
+        if self._lost and now >= self._tell_loss_s:
+            self._host.tell("results", None, f"the spool is full, and the results of {self._lost} frames were dropped")
+            self._lost, self._tell_loss_s = 0, now + TELL_LOSS_EVERY_S
+
+    def _send(self) -> bool:
+        """Whether more waits than one batch takes."""
+        peer, now = self._peer, time.monotonic()
+        if not peer.link.is_connected:
+            return False
+        if self._sent is None or self._sent[1] != peer.session or now >= self._sent[2] + RESEND_S:
+            run = None if self._backlog.is_empty else self._backlog.oldest()
+            with self._lock:
+                run = run or next(_runs(self._stream, self._waiting), None)
+            self._sent = (run, peer.session, now) if run else None
+            if run:
+                peer.say(Up.RESULTS, _Batch(run.stream, run.first, Raw(b"[%s]" % run.frames)))
+        return self._sent is not None and (not self._backlog.is_empty or len(self._sent[0].frames) > BATCH_BYTES // 2)
+
+
+def _runs(stream: str, waiting: Iterable[tuple[int, float, bytes]]) -> Iterator[Run]:
+    frames: list[bytes] = []
+    size = last = 0
+    for sequence, _, results in waiting:
+        if frames and size + len(results) > BATCH_BYTES:
+            yield Run(stream, last - len(frames) + 1, last, b",".join(frames))
+            frames, size = [], 0
+        frames.append(results)
+        size, last = size + len(results) + 1, sequence
+    if frames:
+        yield Run(stream, last - len(frames) + 1, last, b",".join(frames))

@@ -1,0 +1,70 @@
+"""How each source stands, for reports, samples and events."""
+
+import threading
+
+from msgspec.structs import replace
+
+from edgeward_agent.host import Host
+from edgeward_protocol.histogram import Histogram
+from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceSample, SourceState
+from edgeward_protocol.serving.pipeline import Status
+from edgeward_protocol.source_urls import shown
+
+_COUNTS = ("frames", "dropped", "still", "errors", "reconnects")
+
+
+class Standings:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.Lock()
+        self._reports: dict[tuple[str, str], SourceReport] = {}
+        self._samples: dict[tuple[str, str], SourceSample] = {}
+        self.trouble = ""
+        """Why there is no pipeline."""
+
+    def take(self, status: Status) -> None:
+        with self._lock:
+            for sample in status.samples:
+                before = self._samples.get(key := (sample.workload, sample.name))
+                self._samples[key] = _sum(before, sample) if before else sample
+        self.trouble = ""
+        self._change(status.reports)
+
+    def lose(self, cause: str) -> None:
+        self.trouble = cause
+        self._change(tuple(_bare(source, SourceState.DOWN, cause) for source in self._host.state.now.sources))
+
+    def reports(self) -> tuple[SourceReport, ...]:
+        """Of the sources as they are set now, whatever the pipeline has heard of them."""
+        reports = []
+        for source in self._host.state.now.sources:
+            known, new = self._reports.get((source.workload, source.name)), _bare(source, SourceState.CONNECTING)
+            reports.append(known if known and known.url == new.url else new)
+        return tuple(reports)
+
+    def drain(self) -> tuple[SourceSample, ...]:
+        with self._lock:
+            samples, self._samples = self._samples, {}
+        return tuple(samples.values())
+
+    def _change(self, reports: tuple[SourceReport, ...]) -> None:
+        before, self._reports = self._reports, {(each.workload, each.name): each for each in reports}
+        for key, report in self._reports.items():
+            was = before[key].state if key in before else None
+            is_back = was == SourceState.DOWN and report.state == SourceState.RUNNING
+            if report.state != was and (is_back or report.state in (SourceState.DOWN, SourceState.ENDED)):
+                news = "has ended" if report.state == SourceState.ENDED else f"is {report.state}"
+                why = report.reason and f": {report.reason}"
+                self._host.tell("source", report.workload, f'source "{report.name}" {news}{why}')
+        if self._reports != before:
+            self._host.wake.set()
+
+
+def _bare(source: Source, state: SourceState, reason: str = "") -> SourceReport:
+    url = shown(source.url)
+    return SourceReport(name=source.name, workload=source.workload, url=url, state=state.value, reason=reason)
+
+
+def _sum(one: SourceSample, other: SourceSample) -> SourceSample:
+    counts = {name: getattr(one, name) + getattr(other, name) for name in _COUNTS}
+    return replace(one, latency=Histogram.merged((one.latency, other.latency)), **counts)

@@ -1,0 +1,126 @@
+"""Keeps a pipeline running while the device has sources, and stands between it and the workers."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from edgeward_agent.cameras.followers import Followers
+from edgeward_agent.cameras.outbox import Outbox
+from edgeward_agent.cameras.process import PipelineProcess
+from edgeward_agent.cameras.standings import Standings
+from edgeward_agent.host import Host
+from edgeward_agent.supervision.server import Server
+from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_protocol.errors import EdgewardError, Unreachable
+from edgeward_protocol.mqtt.pictures import Collect, Collected, Snapped, Snapshot
+from edgeward_protocol.serving.pipeline import Configure, Fetch, Judged, Message, Saw, Show, Shown, Status
+from edgeward_protocol.serving.worker import Look
+from edgeward_protocol.wire import decode
+from edgeward_system.backoff import backoff_s
+
+CHECK_EVERY_S = 1.0
+STEADY_S = 60.0
+FETCH_S = 30.0
+
+
+class Cameras:
+    def __init__(self, host: Host, peer: DevicePeer, server_of: Callable[[str], Server | None]) -> None:
+        self._host, self._server_of = host, server_of
+        self.standings = Standings(host)
+        self.outbox = Outbox(host, peer)
+        peer.on_results_stored = self.outbox.confirm
+        self._followers = Followers(host.folder.watch)
+        self._process: PipelineProcess | None = None
+        self._configured: Configure | None = None
+        self._changed = threading.Condition()
+        self._wake, self._stop = threading.Event(), threading.Event()
+        self._needed_until_s = 0.0
+        self._thread = threading.Thread(target=self._supervise, name="cameras", daemon=True)
+        self._thread.start()
+
+    def reconcile(self) -> None:
+        """Never waits for the pipeline. Killing one that hangs frees whoever does."""
+        self._wake.set()
+        if (process := self._process) and process.is_hung:
+            threading.Thread(target=process.kill, daemon=True).start()
+
+    def fetch(self, workload: str, header: bytes) -> tuple[Snapped | Collected, bytes]:
+        """Kept frames outlive their source, so this starts a pipeline if there is none."""
+        request = decode(header, Snapshot | Collect, "the call")
+        self._needed_until_s = time.monotonic() + FETCH_S
+        self._wake.set()
+        with self._changed:
+            self._changed.wait_for(lambda: self._configured or self.standings.trouble, FETCH_S)
+            process = self._process if self._configured else None
+        if process is None:
+            raise Unreachable(self.standings.trouble or "the pipeline has not started")
+        kind: type[Snapped | Collected] = Snapped if isinstance(request, Snapshot) else Collected
+        return process.conversation.ask(Fetch(workload=workload, request=request), kind, seconds=FETCH_S)
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._wake.set()
+        self._thread.join(10)
+        self._followers.close()
+        self.outbox.close()
+
+    def _supervise(self) -> None:
+        failures, failed_s = 0, 0.0
+        while not self._stop.is_set():
+            self._wake.clear()
+            try:
+                self._keep_up()
+                self._wake.wait(CHECK_EVERY_S)
+            except EdgewardError as error:
+                self.standings.lose(str(error))
+                self._end()
+                failures = 0 if time.monotonic() > failed_s + 2 * STEADY_S else failures + 1
+                failed_s = time.monotonic()
+                self._stop.wait(backoff_s(failures, first_s=0.25, longest_s=STEADY_S))
+        self._end()
+
+    def _keep_up(self) -> None:
+        if self._process and (cause := self._process.failure()):
+            raise EdgewardError(cause)
+        state = self._host.state.now
+        is_needed = state.sources or time.monotonic() < self._needed_until_s
+        if is_needed and self._process is None:
+            self._process = PipelineProcess(self._host, self._hear, self._answer)
+        if self._process:
+            serving = frozenset(name for name, record in state.workloads.items() if record.serving)
+            nodes = sorted((self._host.root / "dev/dri").glob("renderD*"))
+            wanted = Configure(sources=state.sources, serving=serving, render_node=str(nodes[0]) if nodes else None)
+            if wanted != self._configured:
+                self._process.conversation.tell(wanted)
+                with self._changed:
+                    self._configured = wanted
+                    self._changed.notify_all()
+        if not is_needed:
+            self._end()
+
+    def _end(self) -> None:
+        with self._changed:
+            process, self._process, self._configured = self._process, None, None
+            self._changed.notify_all()
+        if process:
+            process.stop()
+
+    def _hear(self, message: Message, payload: bytes) -> None:
+        if isinstance(message, Saw):
+            self.outbox.add(payload)
+            self._followers.tell(message.workload, payload)
+        elif isinstance(message, Status):
+            self.standings.take(message)
+
+    def _answer(self, show: Message) -> tuple[Message, bytes]:
+        assert isinstance(show, Show)
+        server = self._server_of(show.workload)
+        if server is None:
+            raise Unreachable(f'"{show.workload}" is not serving now')
+        if isinstance(show.request, Look):
+            answer = replace(server.look(show.request), simulated=self._host.capabilities.simulated)
+            return Shown(answer=answer, shadowed=server.frame_judge is not None), b""
+        judge = server.frame_judge
+        return Judged(agrees=judge(show.request) if judge else None), b""

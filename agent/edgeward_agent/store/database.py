@@ -1,0 +1,52 @@
+"""A SQLite file of one table, whose errors end the block in hand and nothing else. A damaged file is begun anew."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+
+class Database:
+    def __init__(self, path: Path, table: str) -> None:
+        self._path, self._table = path, table
+        self._db: sqlite3.Connection | None = None
+
+    @contextmanager
+    def opened(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._db = self._db or _open(self._path, self._table)
+        except sqlite3.Error as error:
+            self._recover(error)
+        try:
+            # With no file to use, an empty database makes every statement fail.
+            yield self._db or sqlite3.connect(":memory:")
+        except sqlite3.Error as error:
+            self._recover(error)
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+    def _recover(self, error: sqlite3.Error) -> None:
+        if self._db:
+            log.warning("cannot use %s: %s", self._path, error)
+        self.close()
+        # A full disk is an OperationalError; damage is its plain base class.
+        if type(error) is sqlite3.DatabaseError:
+            for suffix in ("", "-wal", "-shm"):
+                with suppress(OSError):
+                    Path(f"{self._path}{suffix}").unlink()
+
+
+def _open(path: Path, table: str) -> sqlite3.Connection:
+    db = sqlite3.connect(path, check_same_thread=False)
+    # A sync for each record would wear out an SD card. A power cut may lose the last ones, and damages nothing.
+    db.executescript(
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-256; PRAGMA wal_autocheckpoint=64;"
+        f"CREATE TABLE IF NOT EXISTS {table}"
+    )
+    return db

@@ -1,0 +1,1 @@
+"""From sources, through shared memory and the workers, to results."""

@@ -1,0 +1,127 @@
+"""The thread that decodes one camera, file or folder, and opens it again whenever it fails."""
+
+import threading
+import time
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from edgeward_inference.pipeline.feed import Feed
+from edgeward_inference.pipeline.view import Numbered
+from edgeward_inference.serving.lanes import usable_cores
+from edgeward_inference.sources.frames import Damaged, Frame
+from edgeward_inference.sources.pictures import is_picture, read_pictures
+from edgeward_inference.sources.video import read_video
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.mqtt.sources import SourceState
+from edgeward_protocol.source_urls import SourceKind, kind_of, path_of
+from edgeward_system.backoff import backoff_s
+
+LONGEST_WAIT_S = 10.0
+STEADY_S = 10.0
+IDLE_S = 0.5
+MAX_DECODER_THREADS = 4
+
+
+class Capture:
+    """A camera has any number of feeds. A file has one, which sets its pace."""
+
+    def __init__(self, url: str, render_node: str | None) -> None:
+        self._url, self._render_node = url, render_node
+        self._is_live = kind_of(url) is not SourceKind.PATH
+        self.feeds: tuple[Feed, ...] = ()
+        self.standing = SourceState.CONNECTING, ""
+        self.size: tuple[int, int] | None = None
+        self.decoder = ""
+        self._number = 0
+        self._stop = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="capture", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _run(self) -> None:
+        failures = 0
+        while not self._stop.is_set():
+            started = time.monotonic()
+            try:
+                self._follow_camera() if self._is_live else self._play(self.feeds[0])
+                continue
+            except EdgewardError as error:
+                reason = str(error)
+            except Exception as error:  # its text may hold the URL
+                reason = f"cannot read it: {getattr(error, 'strerror', None) or type(error).__name__}"
+            if self.standing[0] is SourceState.RUNNING:
+                self._count("reconnects")
+            if self.decoder.endswith("(vaapi)"):
+                self._render_node = self._render_node if time.monotonic() - started > STEADY_S else None
+            self.standing = SourceState.DOWN, reason
+            failures = 0 if time.monotonic() - started > STEADY_S else failures + 1
+            self._stop.wait(backoff_s(failures, first_s=0.25, longest_s=LONGEST_WAIT_S))
+
+    def _follow_camera(self) -> None:
+        with closing(read_video(self._url, self._render_node, threads=_decoder_threads())) as frames:
+            for frame in frames:
+                if self._stop.is_set():
+                    return
+                if isinstance(frame, Frame):
+                    self._offer(Numbered(frame, self._number), "")
+                else:
+                    self._count("errors" if frame else "dropped")
+                self._number += 1
+
+    def _play(self, feed: Feed) -> None:
+        """One pass, from the first frame that a view has not had."""
+        if all(view.ended for view in feed.chain):
+            if not feed.root.source.settings.loop:
+                self.standing = SourceState.ENDED, self.standing[1]
+                self._stop.wait(IDLE_S)
+                return
+            for view in feed.chain:
+                view.place, view.ended = 0, False
+        feed.mailbox.wait_until_done()
+        start, first, note, is_any_good = min(view.place for view in feed.chain), self._number, "", False
+        with closing(self._read_path()) as frames:
+            for place, frame in enumerate(frames):
+                if self._stop.is_set():
+                    return
+                if isinstance(frame, Damaged):
+                    note = frame.reason
+                    self._count("errors")
+                elif frame and place >= start:
+                    self._offer(Numbered(frame, first + place, place), note)
+                is_any_good |= isinstance(frame, Frame)
+        if not is_any_good:
+            raise BadInput(f"it holds no frame that can be read{note and ': '}{note}")
+        feed.mailbox.wait_until_done() if feed.root.source.settings.loop else feed.rest()
+        if not self._stop.is_set():
+            self._number, self.standing = first + place + 1, (SourceState.RUNNING, note)
+            for view in feed.chain:
+                view.ended = True
+
+    def _read_path(self) -> Generator[Frame | Damaged | None, None, None]:
+        path = Path(path_of(self._url))
+        if path.is_dir() or is_picture(path):
+            return read_pictures(path)
+        if not path.is_file():
+            raise BadInput("there is no such file or folder on the device")
+        return read_video(self._url, self._render_node, threads=_decoder_threads())
+
+    def _offer(self, item: Numbered, note: str) -> None:
+        if self.standing[0] is not SourceState.RUNNING or item.frame.file is None:
+            # The sizes of pictures would make a new report of each.
+            self.size = item.frame.size
+        self.standing, self.decoder = (SourceState.RUNNING, note), item.frame.decoder
+        for feed in self.feeds:
+            if feed.mailbox.put(item):
+                feed.count("dropped")
+
+    def _count(self, what: str) -> None:
+        for feed in self.feeds:
+            feed.count(what)
+
+
+def _decoder_threads() -> int:
+    return max(1, min(MAX_DECODER_THREADS, usable_cores() // 2))

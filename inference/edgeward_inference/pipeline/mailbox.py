@@ -1,0 +1,55 @@
+"""Between a decoder and the lanes: one frame waits, and the frames that are taken finish in order."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edgeward_inference.pipeline.view import Numbered
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: Numbered | None = None
+        self._taken = self._finished = 0
+        self.closed = threading.Event()
+
+    def put(self, item: Numbered) -> bool:
+        """Whether it displaced another. A camera's frame does; a file's waits for room."""
+        with self._changed:
+            if item.place is not None:
+                self._changed.wait_for(lambda: self._waiting is None or self.closed.is_set())
+            displaced, self._waiting = self._waiting, item
+            self._changed.notify_all()
+        return displaced is not None and item.place is None
+
+    def take(self) -> tuple[int, Numbered] | None:
+        """With a ticket, which must be handed to `turn`. None once it is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self.closed.is_set())
+            item, self._waiting = self._waiting, None
+            if item is None or self.closed.is_set():
+                return None
+            self._taken += 1
+            self._changed.notify_all()
+            return self._taken, item
+
+    @contextmanager
+    def turn(self, ticket: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._finished == ticket - 1)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._finished = ticket
+                self._changed.notify_all()
+
+    def wait_until_done(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.closed.is_set() or not (self._waiting or self._taken > self._finished))
+
+    def close(self) -> None:
+        with self._changed:
+            self.closed.set()
+            self._changed.notify_all()

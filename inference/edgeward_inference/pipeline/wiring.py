@@ -1,0 +1,148 @@
+"""Keeps captures, feeds and views as the agent's latest `Configure` has them, and disturbs none that stay."""
+
+import shutil
+import threading
+from pathlib import Path
+
+from edgeward_inference.pipeline.capture import Capture
+from edgeward_inference.pipeline.feed import Chain, Feed
+from edgeward_inference.pipeline.kept import Kept, jpeg_of
+from edgeward_inference.pipeline.planning import Key, Plan, key_of, plan
+from edgeward_inference.pipeline.view import View
+from edgeward_inference.scenes.drawing import annotate
+from edgeward_inference.serving.lanes import lane_count
+from edgeward_protocol.errors import BadInput, NotFound, Unreachable, suggest
+from edgeward_protocol.mqtt.pictures import Collect, Snapped, Snapshot
+from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
+from edgeward_protocol.serving.pipeline import Configure, Fetch, Message, Saw, Status
+from edgeward_protocol.source_urls import SourceKind, kind_of, shown
+from edgeward_system.conversation import Conversation
+from edgeward_system.durable import PARTIAL_SUFFIX, make_folder
+
+MAX_REASON_CHARACTERS = 500
+
+
+class Wiring:
+    def __init__(self, agent: Conversation, folder: Path) -> None:
+        self._agent, self._scenes, self._rings = agent, folder / "scenes", folder / "rings"
+        shutil.rmtree(self._rings, ignore_errors=True)
+        for left_over in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+            left_over.unlink()
+        make_folder(self._rings)
+        self._kept = Kept(folder / "kept")
+        self._lock = threading.RLock()
+        self._plan = Plan()
+        self._views: dict[Key, View] = {}
+        self._feeds: dict[Key, tuple[Feed, Capture]] = {}
+
+    def configure(self, wanted: Configure) -> None:
+        with self._lock:
+            self._plan = plan(wanted.sources, wanted.serving)
+            self._views = views = {key_of(source): self._view_of(source) for source in wanted.sources}
+            chains = {
+                root: {views[key]: views[parent] if parent else None for key, parent in chain.items()}
+                for root, chain in self._plan.chains.items()
+            }
+            before = {capture for _, capture in self._feeds.values()}
+            cameras = {feed.root.source.url: capture for feed, capture in self._feeds.values() if _is_live(feed.chain)}
+            for root, (feed, _) in list(self._feeds.items()):
+                chain = chains.get(root, {})
+                # A file goes back for a view that has joined it.
+                if feed.root in chain and (_is_live(chain) or chain == feed.chain):
+                    feed.chain = chain
+                else:
+                    self._feeds.pop(root)[0].close()
+            for root in chains.keys() - self._feeds.keys():
+                self._feeds[root] = self._new_feed(chains[root], cameras, wanted.render_node)
+            after = {capture for _, capture in self._feeds.values()}
+            for capture in before - after:
+                capture.stop()
+            for capture in after:
+                capture.feeds = tuple(feed for feed, its in self._feeds.values() if its is capture)
+            for capture in after - before:
+                capture.start()
+            for gone in set(self._scenes.glob("*.json")) - {view.path for view in views.values()}:
+                gone.unlink(missing_ok=True)
+
+    def status(self) -> Status:
+        with self._lock:
+            return Status(reports=self._reports(), samples=tuple(view.drain() for view in self._views.values()))
+
+    def save(self) -> None:
+        with self._lock:
+            for view in self._views.values():
+                view.save()
+
+    def close(self) -> None:
+        """No results follow the places that this saves."""
+        self._lock.acquire()
+        for view in self._views.values():
+            view.lock.acquire()
+            view.save(now=True)
+
+    def answer(self, fetch: Fetch) -> tuple[Message, bytes]:
+        if isinstance(fetch.request, Collect):
+            return self._kept.collect(fetch.workload, fetch.request)
+        view = self._view_named(fetch.workload, fetch.request)
+        if view.latest is None:
+            report = next(each for each in self._reports() if (each.workload, each.name) == key_of(view.source))
+            why = f"{report.state}: {report.reason}" if report.reason else report.state
+            raise Unreachable(f'"{fetch.workload}" has seen no frame of "{report.name}" yet, which is {why}')
+        frame, results = view.latest
+        picture = (
+            annotate(frame.picture(), results, view.source.settings) if fetch.request.annotate else frame.picture()
+        )
+        return Snapped(frame=results), jpeg_of(picture)
+
+    def _view_named(self, workload: str, request: Snapshot) -> View:
+        views = {name: view for (its, name), view in self._views.items() if its == workload}
+        if not views:
+            raise NotFound(f'"{workload}" has no source on this device: add one with `edgeward source add`')
+        if request.source is None and len(views) > 1:
+            raise BadInput(f'"{workload}" has {len(views)} sources on this device: name one of {", ".join(views)}')
+        if (name := request.source or next(iter(views))) not in views:
+            raise NotFound(f'"{workload}" has no source "{name}" on this device{suggest(name, views)}')
+        return views[name]
+
+    def _view_of(self, source: Source) -> View:
+        view = self._views.get(key_of(source))
+        if view and view.source.url == source.url:
+            view.source = source
+            return view
+        if view:
+            view.save(now=True)
+        return View(source, self._scenes / f"{source.workload}+{source.name}.json", self._publish)
+
+    def _new_feed(self, chain: Chain, cameras: dict[str, Capture], render_node: str | None) -> tuple[Feed, Capture]:
+        url = next(iter(chain)).source.url
+        capture = Capture(url, render_node)
+        if _is_live(chain):
+            return Feed(chain, lane_count(), self._agent, self._kept, self._rings), cameras.setdefault(url, capture)
+        # One more frame waits at the worker, so that no core idles between two.
+        return Feed(chain, lane_count() + 1, self._agent, self._kept, self._rings), capture
+
+    def _publish(self, workload: str, results: bytes) -> None:
+        self._agent.tell(Saw(workload=workload), results)
+
+    def _reports(self) -> tuple[SourceReport, ...]:
+        with self._lock:
+            captures = {view: capture for feed, capture in self._feeds.values() for view in feed.chain}
+            return tuple(self._report(view, captures.get(view)) for view in self._views.values())
+
+    def _report(self, view: View, capture: Capture | None) -> SourceReport:
+        state, reason = capture.standing if capture else self._plan.idle[key_of(view.source)]
+        if state is SourceState.RUNNING and view.trouble:
+            state, reason = SourceState.DOWN, view.trouble
+        return SourceReport(
+            name=view.source.name,
+            workload=view.source.workload,
+            url=shown(view.source.url),
+            state=state.value,
+            reason=reason[:MAX_REASON_CHARACTERS],
+            size=capture.size if capture else None,
+            decoder=capture.decoder if capture else "",
+        )
+
+
+def _is_live(chain: Chain) -> bool:
+    return kind_of(next(iter(chain)).source.url) is not SourceKind.PATH

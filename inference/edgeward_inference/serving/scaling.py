@@ -1,0 +1,98 @@
+"""A video frame as a model's input, in two passes: scale and convert colour, then normalise into a reused tensor."""
+
+import threading
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from edgeward_bundles.task import Task
+from edgeward_inference.dtypes import Array, dtype_named, is_integer
+from edgeward_inference.pipeline.ring import plane_pixels, yuv_planes
+from edgeward_inference.tasks.preparing import Framing, frame, layout_of
+from edgeward_protocol.serving.tensors import TensorSpec
+from edgeward_protocol.serving.worker import RingFrame
+
+Region = tuple[int, int, int, int]
+
+_FILTERS = {
+    "nearest": Interpolation.POINT,
+    "linear": Interpolation.FAST_BILINEAR,
+    "bilinear": Interpolation.BILINEAR,
+    "bicubic": Interpolation.BICUBIC,
+    "lanczos": Interpolation.LANCZOS,
+}
+_PLANES = {"rgb": (2, 0, 1), "bgr": (1, 0, 2), "grey": (0,)}
+"""Of FFmpeg's planar format, whose order is green, blue, red."""
+
+
+class _Lane(threading.local):
+    """A worker has one task, so each thread needs one scaler and one tensor."""
+
+    def __init__(self) -> None:
+        self.scaler = VideoReformatter()
+        self.planes: Array = np.empty(0, np.float32)
+        self.padded_for: object = None
+
+
+_lane = _Lane()
+
+
+def prepare_video(
+    pixels: Array, source: RingFrame, region: Region, task: Task, spec: TensorSpec
+) -> tuple[Array, Framing]:
+    """The tensor is good until this thread's next call."""
+    framing = frame((region[2] - region[0], region[3] - region[1]), task)
+    (x, y), (width, height) = framing.corner, framing.size
+    if task.resize == "crop":
+        region, (x, y), (width, height) = _kept_part(region, framing, task), (0, 0), task.size
+    scaled = _lane.scaler.reformat(
+        _cut(pixels, source, region),
+        width,
+        height,
+        "gray" if task.colour == "grey" else "gbrp",
+        interpolation=_FILTERS[task.filter],
+        dst_color_range="JPEG",
+        threads=1,
+    )
+    order = _PLANES[task.colour]
+    scale, mean, deviation = (
+        np.broadcast_to(np.array(each, np.float32), len(order)) for each in (task.scale, task.mean, task.deviation)
+    )
+    gain, offset = scale / deviation, mean / deviation
+    if _lane.padded_for != (padding := (framing.corner, framing.size, task.size, task.pad, *gain, *offset)):
+        _lane.planes, _lane.padded_for = np.empty((len(order), task.size[1], task.size[0]), np.float32), padding
+        _lane.planes[:] = (task.pad * gain - offset)[:, None, None]
+    for channel, number in enumerate(order):
+        target = _lane.planes[channel, y : y + height, x : x + width]
+        np.multiply(plane_pixels(scaled.planes[number]), gain[channel], out=target, dtype=np.float32)
+        if offset[channel]:
+            target -= offset[channel]
+    return _as_input(_lane.planes, task, spec), framing
+
+
+def _kept_part(region: Region, framing: Framing, task: Task) -> Region:
+    left, top, right, bottom = (round(edge / 2) * 2 for edge in framing.to_source(np.array([0, 0, *task.size])))
+    left, top = min(left, framing.source[0] - 2), min(top, framing.source[1] - 2)
+    return region[0] + left, region[1] + top, region[0] + max(right, left + 2), region[1] + max(bottom, top + 2)
+
+
+def _cut(pixels: Array, source: RingFrame, region: Region) -> av.VideoFrame:
+    left, top, right, bottom = region
+    if region != (0, 0, *source.size):
+        parts = zip(yuv_planes(pixels, source.size), (1, 2, 2), strict=True)
+        pixels = np.concatenate([plane[top // n : bottom // n, left // n : right // n].ravel() for plane, n in parts])
+    cut = av.VideoFrame.from_numpy_buffer(pixels.reshape(-1, right - left), "yuv420p")
+    cut.colorspace, cut.color_range = source.colour_space, source.colour_range
+    return cut
+
+
+def _as_input(planes: Array, task: Task, spec: TensorSpec) -> Array:
+    if is_integer(spec.dtype):
+        limits = np.iinfo(spec.dtype)
+        planes = planes.round().clip(limits.min, limits.max)
+    tensor = planes if layout_of(spec, task.layout) == "NCHW" else planes.transpose(1, 2, 0)
+    if spec.shape is None or len(spec.shape) == 4:
+        batch = spec.shape[0] if spec.shape and isinstance(spec.shape[0], int) else 1
+        tensor = tensor[None] if batch == 1 else np.stack([tensor] * batch)
+    return np.ascontiguousarray(tensor, dtype_named(spec.dtype))

@@ -1,0 +1,27 @@
+"""Keeps a camera's delay short where decoding cannot keep up, and packets would pile up in the connection."""
+
+import math
+
+MAX_LAG_S = 1.0
+WAITED_S = 0.01
+"""A read that took this long found nothing piled up."""
+CLOCK_DRIFT = 0.001
+
+
+class Lag:
+    def __init__(self) -> None:
+        self._least = math.inf
+        self._last_s = 0.0
+        self._is_skipping = False
+
+    def passes_over(self, stamp_s: float, now_s: float, waited_s: float, *, is_key: bool) -> bool:
+        """Once too late, packets go undecoded up to a key frame that is on time."""
+        delay = now_s - stamp_s
+        self._least = min(delay, self._least + CLOCK_DRIFT * (now_s - self._last_s))
+        self._last_s = now_s
+        if waited_s >= WAITED_S and (self._is_skipping or waited_s > MAX_LAG_S):
+            # The delay is the camera's or the network's, and skipping would not cure it.
+            self._least = delay
+        is_late = delay - self._least > MAX_LAG_S
+        self._is_skipping = is_late or (self._is_skipping and not is_key)
+        return self._is_skipping

@@ -1,0 +1,85 @@
+"""Opens cameras and video files. FFmpeg's errors hold the URL, so only their bare cause leaves here."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import av
+from av.codec.hwaccel import HWAccel, hwdevices_available
+from av.container import InputContainer
+
+from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable
+from edgeward_protocol.source_urls import SourceKind, kind_of, path_of, spellings
+
+OPEN_S = 10.0
+STALL_S = 5.0
+MAX_PIXELS = 8192 * 4352
+
+_OPTIONS: Mapping[SourceKind, dict[str, str]] = {
+    # UDP loses packets in every burst, and a camera's sound would hide a stall of its video.
+    SourceKind.STREAM: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
+    # A blocking read of a device cannot be interrupted.
+    SourceKind.V4L2: {"fflags": "nonblock"},
+    # A playlist must not make the device fetch from the network.
+    SourceKind.PATH: {"protocol_whitelist": "file"},
+}
+_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
+"""FFmpeg would draw these as a terminal does."""
+
+
+def open_video(url: str, render_node: str | None) -> InputContainer:
+    kind = kind_of(url)
+    *first, last = spellings(url) if kind is SourceKind.STREAM else (path_of(url),)
+    try:
+        for spelling in first:
+            with suppress(av.error.HTTPUnauthorizedError):
+                return _checked(_open(spelling, kind, render_node))
+        return _checked(_open(last, kind, render_node))
+    except av.error.FFmpegError as error:
+        raise explain(error, kind) from None
+
+
+def explain(error: av.error.FFmpegError, kind: SourceKind) -> EdgewardError:
+    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+        return BadInput("the camera refused the user name or the password")
+    if isinstance(error, av.error.HTTPNotFoundError):
+        return BadInput("the camera has no stream at this path")
+    if isinstance(error, av.error.ExitError):
+        return Unreachable("the camera sends nothing")
+    if kind is SourceKind.PATH and isinstance(error, av.error.InvalidDataError | av.error.EOFError):
+        return BadInput("the file is no video, or is damaged")
+    return Unreachable(f"cannot read it: {error.strerror}")
+
+
+def _open(address: str, kind: SourceKind, render_node: str | None) -> InputContainer:
+    def attempt(acceleration: HWAccel | None) -> InputContainer:
+        return av.open(
+            address,
+            "r",
+            format="v4l2" if kind is SourceKind.V4L2 else None,
+            options={**_OPTIONS[kind], "max_pixels": str(MAX_PIXELS)},
+            timeout=None if kind is SourceKind.PATH else (OPEN_S, STALL_S),
+            metadata_errors="replace",
+            hwaccel=acceleration,
+        )
+
+    if render_node and "vaapi" in hwdevices_available():
+        # Whatever is wrong with the source itself shows again in the plain attempt.
+        with suppress(av.error.FFmpegError, RuntimeError, NotImplementedError):
+            return attempt(HWAccel("vaapi", render_node, allow_software_fallback=True))
+    if kind is SourceKind.V4L2 and "v4l2" not in av.formats_available:
+        raise BadInput("this system has no V4L2")
+    return attempt(None)
+
+
+def _checked(container: InputContainer) -> InputContainer:
+    videos = container.streams.video
+    if not videos or container.format.name in _TEXT_FORMATS:
+        problem = "it holds no video"
+    elif videos[0].codec_context is None:
+        problem = "FFmpeg has no decoder for its video"
+    elif videos[0].width * videos[0].height > MAX_PIXELS:
+        problem = f"its frames are {videos[0].width}x{videos[0].height}, and the limit is 8192x4352"
+    else:
+        return container
+    container.close()
+    raise BadInput(problem)

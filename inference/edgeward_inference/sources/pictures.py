@@ -1,0 +1,36 @@
+"""A folder of pictures, in the order of their names."""
+
+import re
+from collections.abc import Generator
+from pathlib import Path
+
+from edgeward_inference.sources.frames import Damaged, Frame
+from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES, decode_picture
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.quantities import format_bytes
+from edgeward_protocol.serving.calls import MAX_CALL_BYTES
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES and not path.name.startswith(".") and path.is_file()
+
+
+def read_pictures(path: Path) -> Generator[Frame | Damaged, None, None]:
+    files = sorted(filter(is_picture, path.iterdir()), key=_as_people_count) if path.is_dir() else [path]
+    if not files:
+        raise BadInput(f"the folder holds no picture: its files must end in {', '.join(PICTURE_SUFFIXES)}")
+    for file in files:
+        name = file.name.encode(errors="replace").decode()
+        try:
+            if file.stat().st_size > MAX_CALL_BYTES:
+                raise BadInput(f"{name} is over {format_bytes(MAX_CALL_BYTES)}: scale it down")
+            yield Frame(decode_picture(file.read_bytes(), name), "pictures", file=name)
+        except BadInput as error:
+            yield Damaged(str(error))
+        except OSError as error:
+            yield Damaged(f"{name}: {error.strerror}")
+
+
+def _as_people_count(path: Path) -> tuple[str, str]:
+    """2.jpg comes before 10.jpg."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), path.name.lower()), path.name

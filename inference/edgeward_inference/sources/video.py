@@ -1,0 +1,76 @@
+"""Decodes a camera or a video file."""
+
+import time
+from collections.abc import Generator, Iterator
+
+import av
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+
+from edgeward_inference.sources.frames import Damaged, Frame
+from edgeward_inference.sources.lag import Lag
+from edgeward_inference.sources.opening import STALL_S, explain, open_video
+from edgeward_protocol.errors import Unreachable
+from edgeward_protocol.source_urls import SourceKind, kind_of
+
+NO_FRAME_S = 30.0
+"""Longer than cameras leave between two key frames."""
+POLL_S = 0.004
+
+
+def read_video(
+    url: str, render_node: str | None = None, *, threads: int = 1
+) -> Generator[Frame | Damaged | None, None, None]:
+    """None stands for a packet that was passed over to catch up. A camera's frames end only in an error."""
+    kind = kind_of(url)
+    is_live = kind is not SourceKind.PATH
+    with open_video(url, render_node) as container:
+        codec = container.streams.video[0].codec_context
+        # Each thread that decodes whole frames would delay a camera by one frame.
+        codec.thread_type, codec.thread_count = "SLICE" if is_live else "AUTO", threads
+        scaler, lag, last_frame_s = VideoReformatter(), Lag(), time.monotonic()
+        for packet, waited_s in _packets(container, kind):
+            now = time.monotonic()
+            if is_live and now > last_frame_s + NO_FRAME_S:
+                raise Unreachable(f"the camera sends data, but no frame could be decoded in {NO_FRAME_S:g} s")
+            stamp_s = float(packet.dts * packet.time_base) if is_live and packet.dts and packet.time_base else None
+            if stamp_s is not None and lag.passes_over(stamp_s, now, waited_s, is_key=packet.is_keyframe):
+                yield None
+                continue
+            try:
+                decoded = codec.decode(packet)
+            except av.error.FFmpegError as error:
+                yield Damaged(f"a frame is damaged: {error.strerror}")
+                continue
+            for frame in decoded:
+                last_frame_s = time.monotonic()
+                name = f"{codec.name} (vaapi)" if codec.is_hwaccel else codec.name
+                yield _plain(frame, scaler, name, None if is_live else frame.time)
+    if is_live:
+        raise Unreachable("the camera ended the stream")
+
+
+def _packets(container: InputContainer, kind: SourceKind) -> Iterator[tuple["av.Packet[av.VideoStream]", float]]:
+    """Each with the time for which it was waited."""
+    asked_s = time.monotonic()
+    while True:
+        try:
+            for packet in container.demux(container.streams.video[0]):
+                yield packet, time.monotonic() - asked_s
+                asked_s = time.monotonic()
+            return
+        except av.error.BlockingIOError:
+            if time.monotonic() > asked_s + STALL_S:
+                raise Unreachable("the camera sends nothing") from None
+            time.sleep(POLL_S)
+        except av.error.FFmpegError as error:
+            raise explain(error, kind) from None
+
+
+def _plain(frame: av.VideoFrame, scaler: VideoReformatter, decoder: str, position_s: float | None) -> Frame:
+    """What nearly every camera sends stays as it is. The rest, and a phone's turned video, go the way of pictures."""
+    if frame.rotation or frame.width % 2 or frame.height % 2 or frame.format.is_rgb or frame.format.has_palette:
+        return Frame(Frame(frame, decoder).picture().rotate(frame.rotation, expand=True), decoder, position_s)
+    if frame.format.name not in ("yuv420p", "yuvj420p"):
+        frame = scaler.reformat(frame, format="yuv420p", dst_color_range="JPEG", threads=1)
+    return Frame(frame, decoder, position_s)

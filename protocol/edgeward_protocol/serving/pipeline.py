@@ -1,0 +1,63 @@
+"""The agent's talk with its pipeline, the one process that reads all sources. Frames themselves stay in its rings.
+
+The agent tells `Configure`, and asks `Fetch`. The pipeline tells `Status` and `Saw`, and asks `Show`.
+"""
+
+from msgspec import Struct
+
+from edgeward_protocol.mqtt.pictures import Collect, Collected, Snapped, Snapshot
+from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceSample
+from edgeward_protocol.serving.calls import Inferred
+from edgeward_protocol.serving.worker import Look, Shadow
+
+PIPELINE_MODULE = "edgeward_inference.pipeline"
+
+
+class Configure(Struct, frozen=True, kw_only=True, tag="configure"):
+    """Passwords travel this way, and never in arguments or the environment."""
+
+    sources: tuple[Source, ...]
+    serving: frozenset[str]
+    """The workloads that have a proven version."""
+    render_node: str | None = None
+    """Of a GPU that may decode."""
+
+
+class Status(Struct, frozen=True, kw_only=True, tag="status"):
+    """Comes several times a second, so that silence means a hang."""
+
+    reports: tuple[SourceReport, ...]
+    samples: tuple[SourceSample, ...]
+    """Since the last."""
+
+
+class Saw(Struct, frozen=True, kw_only=True, tag="saw"):
+    """The payload is a `FrameResults`, which the agent passes on unread."""
+
+    workload: str
+
+
+class Show(Struct, frozen=True, kw_only=True, tag="show"):
+    """A `Look` is answered by `Shown`, and a `Shadow` by `Judged`."""
+
+    workload: str
+    request: Look | Shadow
+
+
+class Shown(Struct, frozen=True, kw_only=True, tag="shown"):
+    answer: Inferred
+    shadowed: bool = False
+    """A candidate would like to see frames too."""
+
+
+class Judged(Struct, frozen=True, kw_only=True, tag="judged"):
+    agrees: bool | None
+    """None if the candidate passed the frame over."""
+
+
+class Fetch(Struct, frozen=True, kw_only=True, tag="fetch"):
+    workload: str
+    request: Snapshot | Collect
+
+
+Message = Configure | Status | Saw | Show | Shown | Judged | Fetch | Snapped | Collected
