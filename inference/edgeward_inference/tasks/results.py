@@ -68,7 +68,7 @@ def _place(task: Task, found: Candidates, framing: Framing) -> Iterator[Result]:
             yield _result(task, classes[row], scores[row], box)
         elif found.plane is None:
             raise ValueError("it gives no masks")
-        elif mask := cut_mask(found.plane(row), framing.to_model(np.array(box)), task.size):
+        elif mask := cut_mask(found.plane(int(row)), framing.to_model(np.array(box)), task.size):
             yield _result(task, classes[row], scores[row], box, mask)
 
 
