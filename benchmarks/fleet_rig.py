@@ -42,14 +42,14 @@ class Rig:
 
 
 @contextmanager
-def one_device() -> Iterator[Rig]:
+def one_device(*agent_options: str) -> Iterator[Rig]:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
         folder, controller = Path(scratch), LocalController(Path(scratch))
         running.callback(controller.stop)
         client = controller.start()
         flags = ["--state", folder / "state", "--name", DEVICE, "--join", client.create_token().token]
         agent = running.enter_context(
-            subprocess.Popen([program("edgeward-agent"), "run", *flags], stderr=subprocess.DEVNULL)
+            subprocess.Popen([program("edgeward-agent"), "run", *flags, *agent_options], stderr=subprocess.DEVNULL)
         )
         running.callback(agent.terminate)
         wait_until(lambda: client.devices("online=true"), "the agent")
