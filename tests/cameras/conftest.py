@@ -2,6 +2,7 @@ import pytest
 
 from tests.cameras.footage import colours_bundle, halves_bundle
 from tests.cameras.stage import Stage, start_worker
+from tests.fleet.conftest import closed_port  # noqa: F401
 
 
 @pytest.fixture(scope="session")

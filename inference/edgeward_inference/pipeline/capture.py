@@ -11,13 +11,15 @@ from edgeward_inference.pipeline.view import Numbered
 from edgeward_inference.serving.lanes import usable_cores
 from edgeward_inference.sources.frames import Damaged, Frame
 from edgeward_inference.sources.pictures import is_picture, read_pictures
-from edgeward_inference.sources.video import read_video
-from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_inference.sources.video import GpuFailed, read_video
+from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated
 from edgeward_protocol.mqtt.sources import SourceState
 from edgeward_protocol.source_urls import SourceKind, kind_of, path_of
 from edgeward_system.backoff import backoff_s
 
 LONGEST_WAIT_S = 10.0
+REFUSED_WAIT_S = 300.0
+"""Many cameras lock an account after a few wrong passwords in a row."""
 STEADY_S = 10.0
 IDLE_S = 0.5
 MAX_DECODER_THREADS = 4
@@ -45,21 +47,23 @@ class Capture:
     def _run(self) -> None:
         failures = 0
         while not self._stop.is_set():
-            started = time.monotonic()
+            started, first_s, longest_s = time.monotonic(), 0.25, LONGEST_WAIT_S
             try:
                 self._follow_camera() if self._is_live else self._play(self.feeds[0])
                 continue
             except EdgewardError as error:
                 reason = str(error)
+                if isinstance(error, GpuFailed):
+                    self._render_node = None
+                if isinstance(error, Unauthenticated):
+                    first_s, longest_s = LONGEST_WAIT_S, REFUSED_WAIT_S
             except Exception as error:  # its text may hold the URL
                 reason = f"cannot read it: {getattr(error, 'strerror', None) or type(error).__name__}"
             if self.standing[0] is SourceState.RUNNING:
                 self._count("reconnects")
-            if self.decoder.endswith("(vaapi)"):
-                self._render_node = self._render_node if time.monotonic() - started > STEADY_S else None
-            self.standing = SourceState.DOWN, reason
-            failures = 0 if time.monotonic() - started > STEADY_S else failures + 1
-            self._stop.wait(backoff_s(failures, first_s=0.25, longest_s=LONGEST_WAIT_S))
+            was_steady = self.standing[0] is SourceState.RUNNING and time.monotonic() - started > STEADY_S
+            self.standing, failures = (SourceState.DOWN, reason), 0 if was_steady else failures + 1
+            self._stop.wait(backoff_s(failures, first_s=first_s, longest_s=longest_s))
 
     def _follow_camera(self) -> None:
         with closing(read_video(self._url, self._render_node, threads=_decoder_threads())) as frames:
@@ -96,7 +100,7 @@ class Capture:
         if not is_any_good:
             raise BadInput(f"it holds no frame that can be read{note and ': '}{note}")
         feed.mailbox.wait_until_done() if feed.root.source.settings.loop else feed.rest()
-        if not self._stop.is_set():
+        if not feed.mailbox.closed.is_set():
             self._number, self.standing = first + place + 1, (SourceState.RUNNING, note)
             for view in feed.chain:
                 view.ended = True

@@ -7,7 +7,7 @@ import av
 from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.container import InputContainer
 
-from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable
+from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated, Unreachable
 from edgeward_protocol.source_urls import SourceKind, kind_of, path_of, spellings
 
 OPEN_S = 10.0
@@ -40,7 +40,7 @@ def open_video(url: str, render_node: str | None) -> InputContainer:
 
 def explain(error: av.error.FFmpegError, kind: SourceKind) -> EdgewardError:
     if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
-        return BadInput("the camera refused the user name or the password")
+        return Unauthenticated("the camera refused the user name or the password")
     if isinstance(error, av.error.HTTPNotFoundError):
         return BadInput("the camera has no stream at this path")
     if isinstance(error, av.error.ExitError):

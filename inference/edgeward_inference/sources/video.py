@@ -18,6 +18,10 @@ NO_FRAME_S = 30.0
 POLL_S = 0.004
 
 
+class GpuFailed(Unreachable):
+    """Its driver took the stream on, and then gave no frame."""
+
+
 def read_video(
     url: str, render_node: str | None = None, *, threads: int = 1
 ) -> Generator[Frame | Damaged | None, None, None]:
@@ -29,6 +33,7 @@ def read_video(
         # Each thread that decodes whole frames would delay a camera by one frame.
         codec.thread_type, codec.thread_count = "SLICE" if is_live else "AUTO", threads
         scaler, lag, last_frame_s = VideoReformatter(), Lag(), time.monotonic()
+        has_decoded = False
         for packet, waited_s in _packets(container, kind):
             now = time.monotonic()
             if is_live and now > last_frame_s + NO_FRAME_S:
@@ -40,10 +45,12 @@ def read_video(
             try:
                 decoded = codec.decode(packet)
             except av.error.FFmpegError as error:
+                if codec.is_hwaccel and not has_decoded:
+                    raise GpuFailed(f"VAAPI cannot decode it ({error.strerror}), so the CPU takes over") from None
                 yield Damaged(f"a frame is damaged: {error.strerror}")
                 continue
             for frame in decoded:
-                last_frame_s = time.monotonic()
+                last_frame_s, has_decoded = time.monotonic(), True
                 name = f"{codec.name} (vaapi)" if codec.is_hwaccel else codec.name
                 yield _plain(frame, scaler, name, None if is_live else frame.time)
     if is_live:
@@ -56,7 +63,10 @@ def _packets(container: InputContainer, kind: SourceKind) -> Iterator[tuple["av.
     while True:
         try:
             for packet in container.demux(container.streams.video[0]):
-                yield packet, time.monotonic() - asked_s
+                # After a read that timed out, FFmpeg hands over what its parser held as if nothing were wrong.
+                if (waited_s := time.monotonic() - asked_s) >= STALL_S and kind is not SourceKind.PATH:
+                    raise Unreachable("the camera sends nothing")
+                yield packet, waited_s
                 asked_s = time.monotonic()
             return
         except av.error.BlockingIOError:
