@@ -2,7 +2,7 @@
 
 import re
 
-from edgeward_protocol.source_urls import HIDDEN, shown
+from edgeward_protocol.source_urls import HIDDEN
 from edgeward_protocol.tokens import TOKEN_PATTERN
 
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*):\S*@")
@@ -20,11 +20,6 @@ def redact(text: str) -> str:
         return text
     text = _SECRET_PARAMETER.sub(rf"\1{HIDDEN}", text)
     return _URL_PASSWORD.sub(rf"\1:{HIDDEN}@", _CAMERA_PASSWORD.sub(rf"\1:{HIDDEN}@", text))
-
-
-def redact_url(url: str) -> str:
-    """The query comes first: an "@" in a password there would pass for the end of the credentials."""
-    return shown(_SECRET_PARAMETER.sub(rf"\1{HIDDEN}", url))
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,8 @@ from edgeward import BadInput
 from edgeward.cameras.pictures import file_stem
 from edgeward.cameras.settings import parse_line, parse_zone
 from edgeward.cameras.sheets import read_sheet
-from edgeward_system.redaction import redact, redact_url
+from edgeward_protocol.source_urls import shown
+from edgeward_system.redaction import redact
 
 HEADER = "device,workload,url"
 
@@ -23,6 +24,7 @@ def read(tmp_path, text):
         "\ufeffsep=;\r\nOur cameras;;\r\n\r\nDevice; Workload ;URL;Threshold;Loop;;\r\n;;;\r\n"
         'gate-1 ;people;"rtsp://u:a,b;c@h/1";0,5;TRUE;;\r\n\r\n',
         "notes\tloop\turl\tselector\tworkload\tthreshold\nby the door\t1\trtsp://u:a,b;c@h/1\tgate-1\tpeople\t50%\n",
+        "device|workload|url|threshold|loop\ngate-1|people|rtsp://u:a,b;c@h/1|5E-01|on",
     ],
 )
 def test_sheet_as_spreadsheets_save_it(tmp_path, text):
@@ -33,7 +35,8 @@ def test_sheet_as_spreadsheets_save_it(tmp_path, text):
 
 def test_sheet_with_credentials_in_columns_and_a_path_beside_it(tmp_path):
     (tmp_path / "a.mp4").touch()
-    camera, video = read(tmp_path, f"{HEADER},user,password\na,w,rtsp://h/1,admin,p@%41 #\na,w,a.mp4")
+    camera, video = read(tmp_path, f"{HEADER},user,password,name\na,w,rtsp://h/1,admin,p@%41 #,Front door\na,w,a.mp4")
+    assert camera.name == "Front-door"
     assert (camera.url, video.url) == ("rtsp://admin:p%40%2541%20%23@h/1", str(tmp_path.resolve() / "a.mp4"))
 
 
@@ -73,7 +76,7 @@ def test_any_shape_is_read_or_refused(text):
 def test_no_part_of_a_password_survives_redaction(password):
     for pattern in ("rtsp://admin:{}@10.0.0.5:554/live", "rtsp://10.0.0.5:554/live?user=admin&password={}&ch=1"):
         url, hidden = pattern.format(password), pattern.format("***")
-        assert redact_url(url) == hidden
+        assert shown(url) == hidden
         assert redact(f"cannot open {url}: refused") == redact(f"cannot open {hidden}: refused")
         assert redact(f"cannot open {hidden}: refused") == f"cannot open {hidden}: refused"
 

@@ -39,7 +39,7 @@ def change(tmp_path):
 
 def add(change, selector, url, name=None, **chosen):
     addition = SourceAddition(selector=selector, workload="w", url=url, name=name, settings=SettingsChange(**chosen))
-    return SourceEditor(change, "ci").add(SourceAdditions(sources=(addition,)))
+    return SourceEditor(change, "ci", selector).add(SourceAdditions(sources=(addition,)))
 
 
 STEP = st.tuples(
@@ -63,9 +63,9 @@ def test_dropping_void_rules_never_changes_what_a_device_gets(change, steps):
                         add(change, selector, url, "cam", threshold=threshold)
                     elif action == "set":
                         request = SourceChange(**which, settings=SettingsChange(threshold=threshold))
-                        SourceEditor(change, "ci").change(request)
+                        SourceEditor(change, "ci", selector).change(request)
                     else:
-                        SourceEditor(change, "ci").remove(SourceSelection(**which))
+                        SourceEditor(change, "ci", selector).remove(SourceSelection(**which))
             except NotFound:
                 assert not set(MATCHES[selector]) <= expected.keys()
                 continue

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from edgeward_protocol.errors import BadInput
-from edgeward_system.redaction import redact_url
+from edgeward_protocol.source_urls import shown
 
 
 def locate(location: str | os.PathLike[str], base: Path = Path()) -> str:
@@ -18,7 +18,7 @@ def locate(location: str | os.PathLike[str], base: Path = Path()) -> str:
         return str(path.resolve())
     # It may as well be a camera's address without its scheme, and then holds a password.
     raise BadInput(
-        f'there is no file or folder "{redact_url(text)[:200]}" in {base.absolute()}: '
+        f'there is no file or folder "{shown(text)[:200]}" in {base.absolute()}: '
         "give the absolute path that it has on the device, or a camera as rtsp://HOST/PATH"
     )
 

@@ -11,7 +11,7 @@ Size = tuple[int, int]
 _SWITCHES = dict.fromkeys(("yes", "y", "true", "on", "1"), True) | dict.fromkeys(
     ("no", "n", "false", "off", "0"), False
 )
-_NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
+_NUMBER = r"(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
 
 
 def parse_number(text: str) -> float:
@@ -79,7 +79,7 @@ def _parse_shape(text: str, kind: str, pixels: Size | None) -> tuple[str, tuple[
     name, _, rest = text.partition("=")
     coordinates, _, labels = rest.partition(":")
     words = re.findall(r"[^\s,()\[\]]+", coordinates)
-    if not words or len(words) % 2 or not all(re.fullmatch(f"(?:{_NUMBER})%?", word, re.ASCII) for word in words):
+    if not words or len(words) % 2 or not all(re.fullmatch(f"{_NUMBER}%?", word, re.ASCII) for word in words):
         raise BadInput(f'{kind} "{text[:80]}" is not valid: write NAME=X,Y,X,Y..., as in door=0.2,0.1,0.6,0.9')
     name = check_word(name.strip(), f"{kind} name")
     whole = [100 if word.endswith("%") else (pixels or (1, 1))[place % 2] for place, word in enumerate(words)]

@@ -112,7 +112,7 @@ def _addition(cells: dict[str, str], folder: Path, origin: str) -> SourceAdditio
         selector=row["device"],
         workload=check_word(row["workload"], "workload"),
         url=_with_credentials(locate(row["url"], folder), row.get("user"), row.get("password")),
-        name=check_word(row["name"], "source name") if "name" in row else None,
+        name=check_word("-".join(row["name"].split()), "source name") if "name" in row else None,
         settings=_settings(row),
         origin=origin,
     )

@@ -66,8 +66,8 @@ class Watch:
         return self.api.get(ResultsPage, "workloads", self.workload, "results", **query)
 
     def _sources(self) -> list[SourceStatus]:
-        found = Sources(self.api).list(workload=self.workload)
-        return [one for one in found if self.device in (None, one.device) and self.source in (None, one.name)]
+        found = Sources(self.api).list(self.device or "all", workload=self.workload)
+        return [one for one in found if self.source in (None, one.name)]
 
 
 def _why_silent(workload: str, sources: list[SourceStatus]) -> str:

@@ -74,9 +74,8 @@ def add(selector: str, workload: str, url: str, name: str | None, later: bool, a
     With -, it is read from standard input, which keeps a password out of the shell's history.
     """
     change, client = _change(given), Client()
-    _show(client.sources.add(selector, workload, _url(url), name=name, settings=change, later=later), as_json)
-    if workload not in client.workloads():
-        say(f'"{workload}" is not deployed yet. The source starts when it is.', aside=True)
+    added = client.sources.add(selector, workload, _url(url), name=name, settings=change, later=later)
+    _show_added(client, added, as_json)
 
 
 @source.command("set", cls=_UrlCommand)
@@ -135,7 +134,8 @@ def import_sources(file: Path, later: bool, as_json: bool) -> None:
     It needs the columns device (a selector), workload and url. It may have name, user, password, threshold, labels,
     zones, lines, pixels, track, motion, max_fps, loop, crops and keep_below.
     """
-    _show(Client().sources.import_csv(file, later=later), as_json)
+    client = Client()
+    _show_added(client, client.sources.import_csv(file, later=later), as_json)
 
 
 def _url(text: str) -> str:
@@ -153,6 +153,12 @@ def _change(given: dict[str, Any]) -> SettingsChange:
     given["lines"] = tuple(settings.parse_line(text, pixels) for text in given["lines"])
     given["unset"] = tuple(key if ":" in key else key.replace("-", "_") for key in given.get("unset", ()))
     return SettingsChange(**given)
+
+
+def _show_added(client: Client, added: list[SourceStatus], as_json: bool) -> None:
+    _show(added, as_json)
+    for workload in sorted({one.workload for one in added} - set(client.workloads())):
+        say(f'"{workload}" is not deployed yet. Its sources start when it is.', aside=True)
 
 
 def _show(found: list[SourceStatus], as_json: bool) -> None:

@@ -34,20 +34,21 @@ def list_sources(controller: TheController, selector: str = "all", workload: str
 
 @post("/sources", opt=OPERATOR, sync_to_thread=True)
 def add_sources(controller: TheController, request: AnyRequest, data: SourceAdditions) -> list[SourceStatus]:
+    selector = data.sources[0].selector if len(data.sources) == 1 else "all"
     with controller.change() as change:
-        return SourceEditor(change, caller_name(request)).add(data)
+        return SourceEditor(change, caller_name(request), selector).add(data)
 
 
 @post("/sources/changes", opt=OPERATOR, status_code=200, sync_to_thread=True)
 def change_sources(controller: TheController, request: AnyRequest, data: SourceChange) -> list[SourceStatus]:
     with controller.change() as change:
-        return SourceEditor(change, caller_name(request)).change(data)
+        return SourceEditor(change, caller_name(request), data.selector).change(data)
 
 
 @post("/sources/removals", opt=OPERATOR, status_code=200, sync_to_thread=True)
 def remove_sources(controller: TheController, request: AnyRequest, data: SourceSelection) -> list[SourceStatus]:
     with controller.change() as change:
-        return SourceEditor(change, caller_name(request)).remove(data)
+        return SourceEditor(change, caller_name(request), data.selector).remove(data)
 
 
 @get("/workloads/{name:str}/results", opt=VIEWER, sync_to_thread=True)

@@ -33,7 +33,7 @@ def assign(change: Change, device: DeviceRow, rules: Rules, *, asked: bool) -> N
 
 def converge_sources(change: Change, devices: Sequence[DeviceRow]) -> None:
     """For devices that are new or have changed. One that a rule no longer matches loses that source."""
-    rules = Rules(change.db, devices[0] if len(devices) == 1 else None)
+    rules = Rules(change.db, devices[0].name if len(devices) == 1 else None)
     for device in devices:
         try:
             assign(change, device, rules, asked=False)

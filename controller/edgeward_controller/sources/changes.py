@@ -6,13 +6,14 @@ from itertools import chain, count
 from pathlib import PureWindowsPath
 
 from msgspec import Struct
+from sqlalchemy import select
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import all_devices, require_devices
 from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
 from edgeward_controller.sources.assigning import assign
 from edgeward_controller.sources.listing import describe_sources, describe_unmatched
-from edgeward_controller.sources.rules import Rules, covers, parsed, resolve, subjects
+from edgeward_controller.sources.rules import Rules, covers, resolve, subjects
 from edgeward_controller.sources.settings import check_change, touched
 from edgeward_protocol.api.sources import (
     SettingsChange,
@@ -24,8 +25,7 @@ from edgeward_protocol.api.sources import (
 )
 from edgeward_protocol.errors import BadInput, NotFound, suggest
 from edgeward_protocol.mqtt.sources import Source
-from edgeward_protocol.source_urls import SourceKind, kind_of, path_of
-from edgeward_system.redaction import redact_url
+from edgeward_protocol.source_urls import SourceKind, kind_of, path_of, shown
 
 
 class _Subject(Struct, frozen=True):
@@ -39,10 +39,14 @@ class _Subject(Struct, frozen=True):
 class SourceEditor:
     """Each method returns the sources that it touched."""
 
-    def __init__(self, change: Change, by: str) -> None:
+    def __init__(self, change: Change, by: str, selector: str = "all") -> None:
+        """If all changes are for one `selector` and that is a device's name, the rest of the fleet is not read."""
+        (only, _), *more = subjects(selector)
+        only = None if more else only
         self._change, self._by = change, by
-        self._rules = Rules(change.db)
-        self._devices = {device.name: device for device in all_devices(change.db)}
+        self._rules = Rules(change.db, only)
+        devices = change.db.scalars(select(DeviceRow).filter_by(name=only)).all() if only else all_devices(change.db)
+        self._devices = {device.name: device for device in devices}
         self._touched: dict[DeviceRow, set[tuple[str, str]]] = {}
         self._unmatched: list[SourceRuleRow] = []
 
@@ -95,7 +99,7 @@ class SourceEditor:
                     raise NotFound(f"{error} (--later keeps the source for devices that are yet to come)") from None
             name = addition.name or _name_for(addition.url, self._rules.near(subject.device, addition.workload))
             self._append(subject, SourceAction.ADD, addition.workload, name, addition.url, addition.settings)
-            self._record(subject, addition.workload, f"added source {name}, {redact_url(addition.url)},")
+            self._record(subject, addition.workload, f"added source {name}, {shown(addition.url)},")
             added.append((subject.selector, addition.workload, name))
         return added
 
@@ -103,7 +107,7 @@ class SourceEditor:
         return [
             _Subject(name, selector, [self._devices[name]] if name in self._devices else [])
             if name
-            else _Subject(None, text, [one for one in self._devices.values() if parsed(text).matches(one.facts)])
+            else _Subject(None, text, [one for one in self._devices.values() if self._rules.matches(text, one)])
             for name, selector in subjects(text)
         ]
 
@@ -156,17 +160,16 @@ class SourceEditor:
 
 
 def check_url(url: str) -> None:
-    if kind_of(redact_url(url)) is SourceKind.STREAM:
-        host = re.split("[/?]", redact_url(url).partition("://")[2].rpartition("@")[2])[0]
+    if kind_of(url) is SourceKind.STREAM:
+        host = re.split("[/?]", shown(url).partition("://")[2].rpartition("@")[2])[0]
         # What stands for a port here is often the start of a password, so it is not repeated.
         if not re.fullmatch(r"(\[[^]]+\]|[^\s:]+)(:\d{1,5})?", host):
             raise BadInput("the camera's host or port is not valid: write rtsp://USER:***@HOST:PORT/PATH, in quotes")
-    kind_of(url)
 
 
 def _name_for(url: str, near: Sequence[SourceRuleRow]) -> str:
     """The same camera keeps its name, also with a new password."""
-    cameras = {(rule.name, redact_url(rule.url) == redact_url(url)) for rule in near if rule.url}
+    cameras = {(rule.name, shown(rule.url) == shown(url)) for rule in near if rule.url}
     if own := sorted(name for name, is_same in cameras if is_same and (name, False) not in cameras):
         return own[0]
     file = "" if kind_of(url) is SourceKind.STREAM else PureWindowsPath(path_of(url)).stem
@@ -184,8 +187,8 @@ def _choose(present: list[Source], request: SourceSelection, selector: str) -> l
         return own
     if named := [one for one in own if one.name == request.source]:
         return named
-    wanted = redact_url(request.source)
-    chosen = [one for one in own if wanted in (redact_url(one.url), PureWindowsPath(one.url).name)]
+    wanted = shown(request.source)
+    chosen = [one for one in own if wanted in (shown(one.url), PureWindowsPath(one.url).name)]
     if not chosen:
         hint = suggest(wanted, {one.name for one in own})
         raise NotFound(f'workload "{request.workload}" has no source "{wanted}" on "{selector}"{hint}')

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy.orm import Session
 
-from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
-from edgeward_controller.sources.rules import Rules, parsed, resolve
+from edgeward_controller.inventory.tables import DeviceRow, SourceRuleRow
+from edgeward_controller.sources.rules import Rules, resolve
 from edgeward_protocol.api.sources import INCOMPATIBLE, OFFLINE, PENDING, SourceStatus
 from edgeward_protocol.features import SOURCES
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
 from edgeward_protocol.source_urls import shown
-from edgeward_system.redaction import redact, redact_url
+from edgeward_system.redaction import redact
 
 
 def describe_sources(device: DeviceRow) -> list[SourceStatus]:
@@ -30,7 +30,7 @@ def describe_unmatched(rules: Iterable[SourceRuleRow]) -> list[SourceStatus]:
             device=None,
             workload=source.workload,
             name=source.name,
-            url=redact_url(source.url),
+            url=shown(source.url),
             state=PENDING,
             reason=f'no device matches "{selector}" yet',
             settings=source.settings,
@@ -41,18 +41,14 @@ def describe_unmatched(rules: Iterable[SourceRuleRow]) -> list[SourceStatus]:
 
 
 def unmatched_rules(db: Session, devices: Sequence[DeviceRow]) -> list[SourceRuleRow]:
-    names = {device.name for device in devices}
-    return [
-        rule
-        for rule in Rules(db).all()
-        if rule.action != SourceAction.REMOVE
-        and not (rule.device in names if rule.device else any(parsed(rule.selector).matches(d.facts) for d in devices))
-    ]
+    rules = Rules(db)
+    matched = {rule for device in devices for rule in rules.matching(device)}
+    return [rule for rule in rules.all() if rule not in matched]
 
 
 def _describe(device: DeviceRow, source: Source, report: SourceReport | None) -> SourceStatus:
-    url = redact_url(source.url)
-    if report and report.url not in (shown(source.url), url, source.url):
+    url = shown(source.url)
+    if report and shown(report.url) != url:
         report = None
     state, reason = _state(device, report)
     return SourceStatus(
@@ -61,7 +57,7 @@ def _describe(device: DeviceRow, source: Source, report: SourceReport | None) ->
         name=source.name,
         url=url,
         state=state,
-        reason=redact(reason.replace(source.url, url).replace(shown(source.url), url)),
+        reason=redact(reason.replace(source.url, url)),
         size=report.size if report else None,
         decoder=report.decoder if report else "",
         settings=source.settings,

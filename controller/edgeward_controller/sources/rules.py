@@ -9,14 +9,17 @@ from functools import lru_cache
 from itertools import chain
 
 from msgspec.structs import replace
-from sqlalchemy import func, or_, select
+from sqlalchemy import func, inspect, or_, select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
 from edgeward_controller.sources.settings import changed, touched
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.sources import Source
-from edgeward_protocol.selectors import Selector, parse_selector
+from edgeward_protocol.selectors import Facts, Selector, parse_selector
+
+MAX_GENERAL_RULES = 500
+"""Those that are not for one named device: each is tried on every device."""
 
 parsed = lru_cache(maxsize=4096)(parse_selector)
 
@@ -45,14 +48,15 @@ def resolve(rules: Iterable[SourceRuleRow]) -> tuple[Source, ...]:
 
 
 class Rules:
-    def __init__(self, db: Session, only: DeviceRow | None = None) -> None:
-        """With `only`, just the rules that can match that device are read."""
+    def __init__(self, db: Session, only: str | None = None) -> None:
+        """With `only`, just the rules that can match the device of that name are read."""
         self._db = db
         self._last_id = db.scalar(select(func.max(SourceRuleRow.id))) or 0
         self._by_device: dict[str | None, list[SourceRuleRow]] = defaultdict(list)
+        self._facts: dict[DeviceRow, Facts] = {}
         query = select(SourceRuleRow)
         if only:
-            query = query.where(or_(SourceRuleRow.device.is_(None), SourceRuleRow.device == only.name))
+            query = query.where(or_(SourceRuleRow.device.is_(None), SourceRuleRow.device == only))
         for rule in db.scalars(query):
             self._by_device[rule.device].append(rule)
 
@@ -60,9 +64,13 @@ class Rules:
         return list(chain.from_iterable(self._by_device.values()))
 
     def matching(self, device: DeviceRow) -> list[SourceRuleRow]:
-        general = self._by_device[None]
-        facts = device.facts if general else {}
-        return [*(rule for rule in general if parsed(rule.selector).matches(facts)), *self._by_device[device.name]]
+        general = (rule for rule in self._by_device[None] if self.matches(rule.selector, device))
+        return [*general, *self._by_device[device.name]]
+
+    def matches(self, selector: str, device: DeviceRow) -> bool:
+        if device not in self._facts:
+            self._facts[device] = device.facts
+        return parsed(selector).matches(self._facts[device])
 
     def near(self, device: str | None, workload: str) -> list[SourceRuleRow]:
         """The workload's rules that may one day share a device with a rule for `device`, or with a general one."""
@@ -77,12 +85,21 @@ class Rules:
             covered = covers(new.selector, rule) or rule.device in matched
             if covered and _voids(new, rule, is_last=rule is earlier[-1]):
                 self._by_device[rule.device].remove(rule)
-                (self._db.expunge if rule in self._db.new else self._db.delete)(rule)
+                (self._db.expunge if inspect(rule).pending else self._db.delete)(rule)
                 continue
             if covered and rule.url and new.url:
                 rule.url = new.url
             left.append(rule)
         if any(rule.action == SourceAction.ADD for rule in (*left, new)):
+            if (
+                new.device is None
+                and len(self._by_device[None]) >= MAX_GENERAL_RULES
+                and new.action != SourceAction.REMOVE
+            ):
+                raise BadInput(
+                    f"{MAX_GENERAL_RULES} sources and settings are given by labels or patterns, which is the limit: "
+                    "select single devices by their names"
+                )
             new.id = self._last_id = self._last_id + 1
             self._by_device[new.device].append(new)
             self._db.add(new)
