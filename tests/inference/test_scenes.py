@@ -1,3 +1,6 @@
+from itertools import islice
+
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,6 +16,8 @@ from edgeward_protocol.mqtt.results import Crossings, FrameResults, Sighting
 from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings, Zone
 from edgeward_protocol.serving.calls import Result
 from edgeward_protocol.wire import decode, encode
+from tests.inference.test_tasks import saved
+from tests.inference.workers import load, results_of
 
 SIZE = (1000, 500)
 GATE = CountingLine(name="gate", start=(0.5, 1), end=(0.5, 0.5))
@@ -126,6 +131,18 @@ def test_saving_between_any_frames_changes_nothing_whatever_the_clock_does(frame
         assert restored.observe(results, SIZE, time) == seen
         assert len(numbers([seen])) == len(places)
         state = decode(encode(restored.state), SceneState, "the state")
+
+
+def test_real_visitor_leaves_over_a_line_and_the_next_gets_a_new_number(tmp_path, vision):
+    loaded = load(vision / "models/yolox_nano.onnx", tmp_path, task="detect")
+    door = replace(GATE, start=(0.75, 1), end=(0.75, 0))
+    scene = Scene(SourceSettings(labels=("0",), threshold=0.5, lines=(door,)))
+    with av.open(vision / "video/one-by-one-person-detection.mp4") as video:
+        seen = [
+            scene.observe(results_of(loaded, saved(frame.to_image(), "BMP")), (frame.width, frame.height), frame.time)
+            for frame in islice(video.decode(video=0), 180, 240)
+        ]
+    assert (numbers(seen), counts(seen)) == ({1, 2}, (1, 0))
 
 
 def test_drawing_on_a_smaller_copy_puts_masks_zones_and_lines_in_place():
