@@ -13,7 +13,7 @@ def test_nothing_is_programmed_under_a_worker_that_does_not_exit_when_killed(tmp
     rig = Rig(tmp_path, "zcu104")
     release = built(write_mixed_bundle(two_by_two(tmp_path / "m.onnx"), tmp_path / "mixed", ["zcu104"], name="net"))
     # Only a driver can keep a process from dying, so the worker is a double.
-    tenant = Tenant("net", release.manifest().variant("zcu104"), SimpleNamespace(is_alive=True))
+    tenant = Tenant("net", release.manifest().variant("zcu104"), SimpleNamespace(is_alive=True, was_stopped=True))
     tenancy = Tenancy(rig.root, rig.state)
     tenancy.move_in(tenant, release, rig.capabilities, afresh=False)
     before = rig.programmings
