@@ -22,7 +22,9 @@ from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.serving.worker import RingFrame
 
+MAPPED_S = 2.0
 _FULL_RANGE = 2
+_mappings: dict[tuple[int, int], Array] = {}
 
 
 class Slot:
@@ -125,13 +127,20 @@ def reserve(count: int, size: int, folder: Path) -> list[Slot]:
 
 
 def mapped(frame: RingFrame) -> Array:
-    """For one frame only, so that a worker never holds on to a ring that has gone."""
+    """Mapping takes 0.4 ms at 1080p, so a slot stays mapped; but briefly, or a ring that has gone would live on."""
     size = bytes_of(frame.size, yuv=frame.yuv)
     try:
-        with Path(frame.path).open("rb") as file:
-            return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+        with Path(frame.path).open("rb", buffering=0) as file:
+            key = os.fstat(file.fileno()).st_ino, size
+            if (pixels := _mappings.get(key)) is not None:
+                return pixels
+            pixels = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
     except (OSError, ValueError) as error:
         raise BadInput(f"the frame is no longer in shared memory: {error}") from None
+    if frame.yuv:
+        _mappings[key] = pixels
+        threading.Timer(MAPPED_S, _mappings.pop, (key, None)).start()
+    return pixels
 
 
 def bytes_of(size: tuple[int, int], *, yuv: bool) -> int:

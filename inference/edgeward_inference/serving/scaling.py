@@ -32,7 +32,18 @@ class _Lane(threading.local):
     def __init__(self) -> None:
         self.scaler = VideoReformatter()
         self.planes: Array = np.empty(0, np.float32)
-        self.padded_for: object = None
+        self.gains: list[float] = []
+        self.offsets: list[float] = []
+        self._ready_for: object = None
+
+    def make_ready(self, task: Task, framing: Framing) -> None:
+        """The padding is drawn once, and stays while frames keep their shape."""
+        if self._ready_for != (wanted := (task, framing.corner, framing.size)):
+            channels = len(_PLANES[task.colour])
+            scale, mean, deviation = (np.resize(each, channels) for each in (task.scale, task.mean, task.deviation))
+            self.gains, self.offsets = (scale / deviation).tolist(), (mean / deviation).tolist()
+            self.planes, self._ready_for = np.empty((channels, task.size[1], task.size[0]), np.float32), wanted
+            self.planes[:] = ((task.pad * scale - mean) / deviation)[:, None, None]
 
 
 _lane = _Lane()
@@ -55,19 +66,14 @@ def prepare_video(
         dst_color_range="JPEG",
         threads=1,
     )
-    order = _PLANES[task.colour]
-    scale, mean, deviation = (
-        np.broadcast_to(np.array(each, np.float32), len(order)) for each in (task.scale, task.mean, task.deviation)
-    )
-    gain, offset = scale / deviation, mean / deviation
-    if _lane.padded_for != (padding := (framing.corner, framing.size, task.size, task.pad, *gain, *offset)):
-        _lane.planes, _lane.padded_for = np.empty((len(order), task.size[1], task.size[0]), np.float32), padding
-        _lane.planes[:] = (task.pad * gain - offset)[:, None, None]
-    for channel, number in enumerate(order):
+    _lane.make_ready(task, framing)
+    for channel, number in enumerate(_PLANES[task.colour]):
         target = _lane.planes[channel, y : y + height, x : x + width]
-        np.multiply(plane_pixels(scaled.planes[number]), gain[channel], out=target, dtype=np.float32)
-        if offset[channel]:
-            target -= offset[channel]
+        target[:] = plane_pixels(scaled.planes[number])
+        if _lane.gains[channel] != 1:
+            target *= _lane.gains[channel]
+        if _lane.offsets[channel]:
+            target -= _lane.offsets[channel]
     return _as_input(_lane.planes, task, spec), framing
 
 
