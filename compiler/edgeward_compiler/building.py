@@ -82,11 +82,17 @@ def build(
         task=settled,
         proof=proof,
         proof_files=proof_files,
-        prefer=recipe.prefer,
+        prefer=_preference(recipe, origin),
     )
     manifest = structs.replace(manifest, version=version or hexadecimal(manifest.content)[:12])
     # What a device would refuse is refused here.
     return Bundle(parse_manifest(encode(manifest)), contents.sources)
+
+
+def _preference(recipe: Recipe, origin: Origin) -> str:
+    if (prefer := recipe.prefer.strip().lower()) not in ("speed", "energy"):
+        raise BadInput(f'{origin.path} has prefer = "{recipe.prefer[:80]}", but needs "speed" or "energy"')
+    return prefer
 
 
 def _first(given: str | None, written: str | None) -> str | None:

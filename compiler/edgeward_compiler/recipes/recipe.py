@@ -1,6 +1,6 @@
 """The keys of bundle.toml. None means that the build chooses."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
@@ -80,7 +80,7 @@ class VariantKeys(Struct, frozen=True, kw_only=True):
 class Recipe(Struct, frozen=True, kw_only=True):
     name: str | None = None
     version: str | None = None
-    prefer: Literal["speed", "energy"] = "speed"
+    prefer: str = "speed"
     task: TaskKeys | None = None
     proof: ProofKeys = ProofKeys()
     variants: tuple[VariantKeys, ...] = field(default=(), name="variant")
