@@ -42,7 +42,7 @@ def count(client: Client, device: str, model: Path, video: Path) -> None:
 
     def stop_if_down(why: str) -> None:
         if any(source.state == "down" for source in client.sources.list(device, workload="people")):
-            raise click.ClickException(why)
+            raise click.ClickException(why.removeprefix("waiting: "))
 
     seen: Counter[int] = Counter()
     frames = most = 0

@@ -3,18 +3,25 @@
 import json
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
 from paho.mqtt.client import Client as MqttClient
 from paho.mqtt.enums import CallbackAPIVersion
 
 from edgeward import BadInput, Client, Conflict, EdgewardError, NotFound, SettingsChange, Zone
 from edgeward.cameras import watching
+from edgeward_bundles.trust.keys import read_tls_key
+from edgeward_protocol.api.access import Challenge, Enrolled, Renewal, renewal_message
 from edgeward_protocol.api.devices import DeviceChange
-from edgeward_protocol.errors import Forbidden
+from edgeward_protocol.errors import Forbidden, Unauthenticated
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.records import Event, Sample
 from edgeward_protocol.mqtt.sources import SourceSample
@@ -271,3 +278,32 @@ def test_consumer_that_stops_reading_is_dropped_and_holds_nobody_up(site, tmp_pa
         wake.set()
         assert slow.gone.wait(30)
         assert not quick.gone.is_set()
+
+
+def test_consumer_cannot_renew_its_certificate_into_a_device(site, tmp_path):
+    access, api = site.client.consumers.create("renewing", tmp_path), site.client.api
+    pem = Path(access.certificate).read_text()
+    own = x509.load_pem_x509_certificate(pem.encode()).subject.rfc4514_string().removeprefix("CN=")
+    challenge = api.connection.call("POST", "/v1/renewals/challenges", None, Challenge).challenge
+    message = renewal_message(site.client.whoami().fleet, own, challenge)
+    signature = read_tls_key(Path(access.key)).sign(message, ec.ECDSA(hashes.SHA256()))
+    with pytest.raises(Unauthenticated):
+        api.post(Enrolled, Renewal(id=own, challenge=challenge, signature=signature, certificate=pem), "renewals")
+
+
+def test_watch_and_consumers_outlast_a_restart_of_the_controller(site, tmp_path):
+    quay, notes = Camera(site, "quay"), queue.Queue()
+    site.client.sources.add("quay", "quay", "rtsp://10.0.0.9/a")
+    access = site.client.consumers.create("lasting", tmp_path, workload="quay")
+    following = site.client.watch("quay", note=notes.put, timeout_s=60)
+    quay.send([frame("quay", 0)])
+    site.controller.stop()
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(lambda: [one.frame for one in islice(following, 2)])
+        assert "cannot reach" in notes.get(timeout=30)
+        site.controller.start()
+        with stock_client(access) as app:
+            assert app.may_read(access.topic)
+            quay.connect().send([frame("quay", 0), frame("quay", 1)], 1)
+            assert [one["frame"] for one in app.inbox.get(timeout=30)[1]["frames"]] == [1]
+        assert seen.result() == [0, 1]

@@ -16,6 +16,10 @@ from edgeward_protocol.wire import encode
 KEPT_BYTES = 512 * 1024 * 1024
 ROW_BYTES = 150
 """What a row and its index entries take beside the results."""
+CLEARINGS = 512
+"""Room is made in this many steps, not for each batch."""
+
+_INSERT = insert(ResultRow)
 
 
 def take_results(change: Change, device: DeviceRow, batch: ResultBatch) -> None:
@@ -50,9 +54,12 @@ def _store(change: Change, device: DeviceRow, frames: Sequence[FrameResults], si
         )
         if (key := (frame.workload, frame.source)) in known:
             runs[key] = _run_after(runs.get(key), frame, place)
+    # Through the connection, which neither flushes the session nor makes an object of each row.
+    connection, step = change.db.connection(), KEPT_BYTES // CLEARINGS
+    connection.execute(_INSERT, rows)
+    if place // step > change.fleet.results_bytes // step:
+        connection.execute(delete(ResultRow).where(ResultRow.id <= place + step - KEPT_BYTES))
     change.fleet.results_bytes, device.source_runs = place, tuple(runs.values())
-    change.db.execute(insert(ResultRow), rows)
-    change.db.execute(delete(ResultRow).where(ResultRow.id <= place - KEPT_BYTES))
 
 
 def _run_after(run: SourceRun | None, frame: FrameResults, place: int) -> SourceRun:
