@@ -1,0 +1,116 @@
+"""Frames a second on 1080p H.264: a real agent, with its controller on the same cores, against the usual loop.
+
+    python benchmarks/frames.py VIDEO MODEL.onnx
+
+MODEL is YOLOX-nano or FastestDet, and the usual loop needs opencv-python-headless.
+Targets, for YOLOX-nano: 1.5 times the usual loop, and 90% of the ceiling, which is the number of cores divided by
+the CPU time of decoding and inference alone.
+"""
+
+import statistics
+import sys
+import time
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import psutil
+from fleet_rig import DEVICE, Rig, one_device
+from frames_rig import encode, follow, processes
+
+from edgeward import SettingsChange
+from edgeward_inference.serving.lanes import usable_cores
+
+import onnxruntime as ort  # isort: skip (the rig turns its telemetry off first)
+
+TARGET_RATIO, TARGET_SHARE = 1.5, 0.9
+FRAMES, WARM_UP, ROUNDS = 150, 20, 3
+SCORE, IOU = 0.3, 0.45
+
+
+def usual_loop(video: Path, model: Path) -> float:
+    """As the models' own examples have it: OpenCV, NumPy, and ONNX Runtime's defaults."""
+    session, capture = ort.InferenceSession(model), cv2.VideoCapture(str(video))
+    name, side = session.get_inputs()[0].name, session.get_inputs()[0].shape[-1]
+    is_yolox = len(session.get_outputs()[0].shape) == 3
+    strides = (8, 16, 32) if is_yolox else (16,)
+    cells = np.array([(x, y, n) for n in strides for y in range(side // n) for x in range(side // n)], np.float32)
+    for number in range(WARM_UP + FRAMES):
+        if number == WARM_UP:
+            started = time.perf_counter()
+        picture = capture.read()[1]
+        if is_yolox:
+            ratio = side / max(picture.shape[:2])
+            scaled = cv2.resize(picture, (int(picture.shape[1] * ratio), int(picture.shape[0] * ratio)))
+            padded = np.full((side, side, 3), 114, np.uint8)
+            padded[: scaled.shape[0], : scaled.shape[1]] = scaled
+            rows = session.run(None, {name: np.ascontiguousarray(padded.transpose(2, 0, 1)[None], np.float32)})[0][0]
+            centres, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(rows[:, 2:4]) * cells[:, 2:]
+            scores = rows[:, 4] * rows[:, 5:].max(axis=1)
+        else:
+            tensor = np.ascontiguousarray(cv2.resize(picture, (side, side)).transpose(2, 0, 1)[None], np.float32) / 255
+            rows = session.run(None, {name: tensor})[0].reshape(-1, len(cells)).T
+            centres, sizes = (np.tanh(rows[:, 1:3]) + cells[:, :2]) * 16, side / (1 + np.exp(-rows[:, 3:5]))
+            scores = rows[:, 0] ** 0.6 * rows[:, 5:].max(axis=1) ** 0.4
+        good = scores > SCORE
+        cv2.dnn.NMSBoxes(np.hstack([centres - sizes / 2, sizes])[good].tolist(), scores[good].tolist(), SCORE, IOU)
+    return FRAMES / (time.perf_counter() - started)
+
+
+def bare_costs(video: Path, model: Path) -> dict[str, float]:
+    """Milliseconds of CPU for one frame, each on one thread."""
+    with av.open(str(video)) as container:
+        container.streams.video[0].thread_count = 1
+        started = time.process_time()
+        count = sum(1 for _ in container.decode(video=0))
+        decoding = (time.process_time() - started) / count
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(model, options)
+    feed = {each.name: np.random.default_rng(0).random(each.shape, np.float32) for each in session.get_inputs()}
+    session.run(None, feed)
+    started = time.process_time()
+    for _ in range(FRAMES // 3):
+        session.run(None, feed)
+    return {"decoding": decoding * 1000, "inference": (time.process_time() - started) * 1000 / (FRAMES // 3)}
+
+
+def through_the_agent(rig: Rig, video: Path) -> tuple[float, dict[str, float]]:
+    """With where the cores went: each process's milliseconds of CPU for one frame."""
+    with closing(follow(rig, "model", video, SettingsChange(threshold=SCORE, loop=True))) as frames:
+        first = list(islice(frames, WARM_UP))[-1]
+        running = processes(rig)
+        before = {name: sum(process.cpu_times()[:2]) for name, process in running.items()}
+        machine = psutil.cpu_times()
+        last = list(islice(frames, FRAMES))[-1]
+        costs = {name: (sum(each.cpu_times()[:2]) - before[name]) * 1000 / FRAMES for name, each in running.items()}
+        spent = {name: ms - getattr(machine, name) for name, ms in psutil.cpu_times()._asdict().items()}
+    spare = {name: spent.get(name, 0) * 1000 / FRAMES for name in ("idle", "steal")}
+    costs |= {"other programs": sum(spent.values()) * 1000 / FRAMES - sum((costs | spare).values()), **spare}
+    assert last["frame"] - first["frame"] == FRAMES
+    finished = [frame["time"] + frame["latency_ms"] / 1000 for frame in (first, last)]
+    return FRAMES / (finished[1] - finished[0]), costs
+
+
+def main(original: Path, model: Path) -> int:
+    rounds = []
+    with one_device() as rig:
+        video = encode(original, rig.folder / "1080p.mp4", (1920, 1080), WARM_UP + FRAMES)
+        rig.client.deploy(model, to=DEVICE, name="model", task="detect", wait=True)
+        for _ in range(ROUNDS):
+            usual, bare = usual_loop(video, model), bare_costs(video, model)
+            ours, costs = through_the_agent(rig, video)
+            ceiling = usable_cores() * 1000 / sum(bare.values())
+            rounds.append((ours / usual, ours / ceiling))
+            spent = ", ".join(f"{name} {ms:.1f}" for name, ms in (bare | costs).items())
+            print(f"usual {usual:.1f}, agent {ours:.1f}, ceiling {ceiling:.1f} frames/s; ms of CPU a frame: {spent}")
+    ratio, share = map(statistics.median, zip(*rounds, strict=True))
+    print(f"median: {ratio:.2f} times the usual loop, {share:.0%} of the ceiling, on {usable_cores()} cores")
+    return int(ratio < TARGET_RATIO or share < TARGET_SHARE)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(Path, sys.argv[1:])) if len(sys.argv) == 3 else __doc__)
