@@ -11,24 +11,32 @@ from edgeward_protocol.errors import BadInput
 from edgeward_protocol.serving.tensors import PackedTensor
 
 _LENGTH = struct.Struct("<I")
+_ALIGNMENT = 16
 
 
 def pack(arrays: Mapping[str, Array]) -> tuple[tuple[PackedTensor, ...], bytes]:
+    tensors, parts = pack_apart(arrays)
+    return tensors, b"".join(parts)
+
+
+def pack_apart(arrays: Mapping[str, Array]) -> tuple[tuple[PackedTensor, ...], list[bytes | memoryview]]:
+    """The parts may be the arrays' own memory."""
     tensors, parts = [], []
+    data: bytes | memoryview
     for name, value in arrays.items():
         array = _as_array(name, value)
         dtype = name_of(array)
         if dtype == STRING:
             data = b"".join(_LENGTH.pack(len(text)) + text for text in _encoded(name, array))
         else:
-            data = array.astype(dtype_named(dtype), copy=False).tobytes()
+            data = array.astype(dtype_named(dtype), copy=False).ravel().view(np.uint8).data
         tensors.append(PackedTensor(name=name, dtype=dtype, shape=array.shape, size=len(data)))
         parts.append(data)
-    return tuple(tensors), b"".join(parts)
+    return tuple(tensors), parts
 
 
-def unpack(tensors: Iterable[PackedTensor], payload: bytes) -> Tensors:
-    """The arrays are copies: aligned, as kernels expect, and writable."""
+def unpack(tensors: Iterable[PackedTensor], payload: bytes | memoryview) -> Tensors:
+    """The arrays are aligned, as kernels expect, and writable: copies, unless the payload is both already."""
     arrays: Tensors = {}
     rest = memoryview(payload)
     for tensor in tensors:
@@ -70,7 +78,9 @@ def _encoded(name: str, array: Array) -> Iterator[bytes]:
 
 def _elements(tensor: PackedTensor, data: memoryview) -> Array:
     if tensor.dtype != STRING:
-        return np.frombuffer(data, np.uint8).copy().view(dtype_named(tensor.dtype))
+        raw = np.frombuffer(data, np.uint8)
+        is_usable = not data.readonly and raw.ctypes.data % _ALIGNMENT == 0
+        return (raw if is_usable else raw.copy()).view(dtype_named(tensor.dtype))
     texts, offset = [], 0
     for _ in range(math.prod(tensor.shape)):
         start = offset + _LENGTH.size

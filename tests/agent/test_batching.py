@@ -8,6 +8,7 @@ import pytest
 
 from edgeward_agent.inference_port.batching import MAX_BATCH_ROWS, Batcher
 from edgeward_agent.inference_port.requests import Given
+from edgeward_agent.inference_port.responses import parts_of
 from edgeward_inference.packing import pack, unpack
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.serving.calls import Inferred
@@ -18,12 +19,12 @@ def run_together(arrays, model=lambda x: x * 2, version="1"):
     """Each request's future answer, and the shapes that the worker saw."""
     gate, seen = threading.Event(), []
 
-    def ask(call, payload):
-        given = unpack(call.tensors, payload)
+    def ask(call):
+        given = unpack(call.tensors, b"".join(call.parts))
         seen.append(given["x"].shape)
         gate.wait()
         tensors, data = pack({"y": model(given["x"]), "z": given["w"]})
-        return Inferred(version=version, variant="v", latency_ms=1, tensors=tensors), data
+        return Inferred(version=version, variant="v", latency_ms=1, tensors=tensors), [*parts_of(tensors, data)]
 
     def request(array):
         tensors, payload = pack({"x": array, "w": array.astype(np.int8)})

@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from onnx import TensorProto
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from edgeward_agent.inference_port.blocks import BLOCK_BYTES
 from edgeward_agent.inference_port.port import InferencePort
 from edgeward_protocol.errors import BadInput, EdgewardError
 from tests import models
@@ -99,6 +100,12 @@ def test_tensors_travel_as_binary_data_or_json(client, binary_in, binary_out, pa
     )
     np.testing.assert_array_equal(result.as_numpy("y"), x * 2)
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("first", "v1")
+
+
+@pytest.mark.parametrize("share", [0.1, 0.7, 1.1], ids=["both fit", "only the input fits", "neither fits"])
+def test_tensors_of_any_size_beside_a_shared_block_arrive_whole(client, share):
+    x = np.arange(int(BLOCK_BYTES * share) // 16 * 4, dtype=np.float32).reshape(-1, 4)
+    assert np.array_equal(client.infer("double", given(x)).as_numpy("y"), x * 2)
 
 
 @pytest.mark.parametrize("binary", [True, False])

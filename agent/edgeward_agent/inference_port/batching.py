@@ -10,20 +10,15 @@ from msgspec.structs import replace
 
 from edgeward_agent.inference_port.elements import STRING
 from edgeward_agent.inference_port.requests import Given
-from edgeward_agent.inference_port.responses import Part, parts_of
+from edgeward_agent.inference_port.responses import Part
 from edgeward_protocol.errors import EdgewardError
-from edgeward_protocol.serving.calls import Infer, Inferred
+from edgeward_protocol.serving.calls import Inferred
 
 MAX_BATCH_ROWS = 32
 MAX_BATCH_BYTES = 16 * 1024 * 1024
 
-Ask = Callable[[Infer, bytes], tuple[Inferred, bytes]]
 Outcome = tuple[Inferred, Sequence[Part]]
-
-
-def ask_alone(ask: Ask, given: Given, *, outputs: bool = True) -> Outcome:
-    answer, data = ask(Infer(picture=given.is_picture, tensors=given.tensors, outputs=outputs), b"".join(given.parts))
-    return answer, [*parts_of(answer.tensors, data)]
+Ask = Callable[[Given], Outcome]
 
 
 def rows_of(given: Given) -> int:
@@ -61,17 +56,17 @@ class Batcher:
         if not me.was_batched:
             self._lead(me, version)
         # What a batch did not answer is asked again alone, so that one request's fault is never another's.
-        return me.outcome or ask_alone(self._ask, given)
+        return me.outcome or self._ask(given)
 
     def _lead(self, me: _Waiter, version: str) -> None:
         with self._lock:
             batch = _batch_of(me, self._queue)
         try:
             if len(batch) == 1:
-                me.outcome = ask_alone(self._ask, me.given)
+                me.outcome = self._ask(me.given)
                 return
             with suppress(EdgewardError):
-                answer, parts = ask_alone(self._ask, _joined([each.given for each in batch]))
+                answer, parts = self._ask(_joined([each.given for each in batch]))
                 if answer.version == version:
                     _share_out(answer, parts, batch)
         finally:

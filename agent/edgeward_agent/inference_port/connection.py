@@ -8,13 +8,14 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from edgeward_agent.inference_port.blocks import Blocks
 from edgeward_agent.inference_port.models import Models
-from edgeward_agent.inference_port.requests import HEADER_LENGTH, MAX_JSON_BYTES, check_json_size
+from edgeward_agent.inference_port.requests import HEADER_LENGTH, MAX_JSON_BYTES, Body, check_json_size
 from edgeward_agent.inference_port.responses import Response
 from edgeward_agent.inference_port.routes import HEALTH, route, steps_of
 from edgeward_protocol.errors import BadInput, EdgewardError, Forbidden, TooLarge, Unauthenticated, Unreachable
@@ -61,14 +62,16 @@ class Connection(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     timeout = STRANGER_S
 
-    def __init__(self, client: socket.socket, models: Models, token: bytes | None, room: Room) -> None:
+    def __init__(self, client: socket.socket, models: Models, token: bytes | None, room: Room, blocks: Blocks) -> None:
         self._models, self._token, self._room = models, token, room
+        self._blocks = blocks
         self._is_body_unread = True
         super().__init__(client, ("", 0), None)  # type: ignore[arg-type]
 
     def do_GET(self) -> None:
         try:
-            self._send(self._respond())
+            with ExitStack() as until_sent:
+                self._send(self._respond(until_sent))
         except EdgewardError as error:
             self.send_error(error.http_status, str(error))
         except UnicodeError:
@@ -90,7 +93,7 @@ class Connection(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         log.debug(format, *args)
 
-    def _respond(self) -> Response:
+    def _respond(self, until_sent: ExitStack) -> Response:
         steps = steps_of(self.path)
         if steps not in HEALTH:
             self._admit()
@@ -105,17 +108,22 @@ class Connection(BaseHTTPRequestHandler):
         with self._room.taken(size + _JSON_GROWTH * (MAX_JSON_BYTES if is_packed and size else text_size or size)):
             if self.headers.get("Expect", "").lower() == "100-continue":
                 super().handle_expect_100()
-            body = self.rfile
+            stream = self.rfile
             if is_packed:
                 unpacked = _unpacked(self.rfile.read(size))
-                body, size = io.BytesIO(unpacked), len(unpacked)
+                stream, size = io.BytesIO(unpacked), len(unpacked)
             if (text_size := text_size or size) > size:
                 raise BadInput(f"{HEADER_LENGTH} is {text_size}, but the whole body has {size} bytes")
-            text, binary = body.read(text_size), body.read(size - text_size)
+            text, block = stream.read(text_size), until_sent.enter_context(self._blocks.lend(size - text_size))
+            binary: bytes | memoryview = (
+                block.memory[: stream.readinto(block.memory[: size - text_size])]
+                if block
+                else stream.read(size - text_size)
+            )
             if len(text) + len(binary) < size:
                 raise BadInput(f"the body ends after {len(text) + len(binary)} of its {size} bytes")
             self._is_body_unread = False
-            return route(self._models, self.command, steps, text, binary)
+            return route(self._models, self.command, steps, Body(text, binary, block))
 
     def _admit(self) -> None:
         if self._token is not None:

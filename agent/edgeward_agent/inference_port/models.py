@@ -1,20 +1,25 @@
 """The agent's workloads, as the protocol's models."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from edgeward_agent.agent import Agent
-from edgeward_agent.inference_port.batching import Batcher, ask_alone, rows_of
+from edgeward_agent.inference_port.batching import Batcher, Outcome, rows_of
 from edgeward_agent.inference_port.elements import STRING, datatype_of
-from edgeward_agent.inference_port.requests import given_in, parse_request
-from edgeward_agent.inference_port.responses import RESULTS, Response, respond
+from edgeward_agent.inference_port.requests import Body, Given, given_in, parse_request
+from edgeward_agent.inference_port.responses import RESULTS, Response, parts_of, respond
 from edgeward_agent.reconcile.workload import Workload
 from edgeward_agent.store.state import Record
 from edgeward_agent.supervision.loading import Candidate, candidate_of
 from edgeward_bundles.batches import has_batch
-from edgeward_protocol.errors import NotFound, Unreachable, suggest
+from edgeward_protocol.errors import Forbidden, NotFound, Unreachable, suggest
+from edgeward_protocol.serving.calls import Infer
 from edgeward_protocol.serving.tensors import TensorSpec
+from edgeward_protocol.serving.worker import InferInBlock
 
 
 class Models:
@@ -66,22 +71,34 @@ class Models:
             for side in ("input", "output")
         }
 
-    def infer(self, name: str, version: str | None, text: bytes, binary: bytes) -> Response:
+    def infer(self, name: str, version: str | None, body: Body) -> Response:
         workload, candidate = self._find(name, version)
-        manifest, variant, request = candidate.manifest, candidate.variant, parse_request(text)
-        given = given_in(request, binary, takes_pictures=manifest.task is not None)
+        manifest, variant, request = candidate.manifest, candidate.variant, parse_request(body.text)
+        given = given_in(request, body, takes_pictures=manifest.task is not None)
         wanted = {each.name for each in request.outputs or ()} or ({RESULTS} if given.is_picture else set())
         wants_results = manifest.task is not None and RESULTS in wanted - {spec.name for spec in variant.outputs}
         can_split = has_batch(variant) and all(spec.dtype != STRING for spec in variant.outputs)
-        ask = partial(self._agent.infer, name)
+        ask = partial(self._ask, name)
         if can_split and rows_of(given) and not wants_results:
             batcher = self._batchers.get(workload) or self._batchers.setdefault(workload, Batcher(ask))
             answer, parts = batcher.run(given, manifest.version)
         else:
-            answer, parts = ask_alone(ask, given, outputs=not (wants_results and len(wanted) == 1))
+            answer, parts = ask(given, outputs=not (wants_results and len(wanted) == 1))
         _check_version(name, version, answer.version)
         labels = manifest.task.labels if manifest.task and answer.version == manifest.version else ()
         return respond(name, request, answer, parts, is_picture=given.is_picture, labels=labels)
+
+    def _ask(self, name: str, given: Given, *, outputs: bool = True) -> Outcome:
+        call = Infer(picture=given.is_picture, tensors=given.tensors, outputs=outputs)
+        workload, block = self._agent.workloads.get(name), given.block
+        # A shadow keeps what it is shown, and a block is used again at once.
+        if block and workload and not workload.server.watcher:
+            with suppress(Forbidden):
+                answer, data = workload.server.infer_in_block(InferInBlock(call=call, path=block.path))
+                answer = replace(answer, simulated=self._agent.host.capabilities.simulated)
+                return answer, [*parts_of(answer.tensors, data or block.memory[sum(map(len, given.parts)) :])]
+        answer, data = self._agent.infer(name, call, b"".join(given.parts))
+        return answer, [*parts_of(answer.tensors, data)]
 
     def _records(self) -> dict[str, Record]:
         return self._agent.host.state.now.workloads

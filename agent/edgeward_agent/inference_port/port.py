@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edgeward_agent.agent import Agent
+from edgeward_agent.inference_port.blocks import Blocks
 from edgeward_agent.inference_port.connection import STRANGER_S, Connection, Room
 from edgeward_agent.inference_port.models import Models
 from edgeward_protocol.errors import BadInput, EdgewardError
@@ -47,7 +48,7 @@ class InferencePort:
                 f"cannot listen on port {port} of {address}: {error.strerror}; give another --inference-port"
             ) from None
         self._places = threading.Semaphore(MAX_CONNECTIONS)
-        self._room, self._closed = Room(_ROOM_BYTES), threading.Event()
+        self._room, self._blocks, self._closed = Room(_ROOM_BYTES), Blocks(), threading.Event()
 
     @contextmanager
     def serving(self, agent: Agent) -> Iterator[None]:
@@ -75,7 +76,7 @@ class InferencePort:
             with suppress(OSError), client:
                 client.settimeout(STRANGER_S)
                 with self._tls.wrap_socket(client, server_side=True) if self._tls else client as stream:
-                    Connection(stream, models, self._token, self._room)
+                    Connection(stream, models, self._token, self._room, self._blocks)
         except Exception:
             log.exception("a request to the inference port failed")
         finally:

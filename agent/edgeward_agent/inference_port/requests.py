@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from edgeward_agent.inference_port.blocks import Block
 from edgeward_agent.inference_port.elements import STRING, check_size, dtype_of, from_json, unpack_strings
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.names import Count, Line
@@ -56,6 +57,16 @@ class Given:
     tensors: tuple[PackedTensor, ...]
     parts: tuple[bytes | memoryview, ...]
     is_picture: bool = False
+    block: Block | None = None
+    """Set if the parts lie back to back at its start."""
+
+
+@dataclass(frozen=True)
+class Body:
+    text: bytes
+    binary: bytes | memoryview
+    block: Block | None = None
+    """That holds `binary`."""
 
 
 def check_json_size(size: int) -> None:
@@ -82,8 +93,8 @@ def parse_request(text: bytes) -> Request:
     return request
 
 
-def given_in(request: Request, binary: bytes, *, takes_pictures: bool) -> Given:
-    tensors, parts, rest = [], [], memoryview(binary)
+def given_in(request: Request, body: Body, *, takes_pictures: bool) -> Given:
+    tensors, parts, rest = [], [], memoryview(body.binary)
     for each in request.inputs:
         dtype, size = dtype_of(each.datatype, each.name), each.parameters and each.parameters.binary_data_size
         part: bytes | memoryview
@@ -101,8 +112,9 @@ def given_in(request: Request, binary: bytes, *, takes_pictures: bool) -> Given:
     if rest:
         raise BadInput(f"the request has {len(rest)} bytes that belong to no input")
     if takes_pictures and [tensor.dtype for tensor in tensors] == [STRING]:
-        return Given((), (_picture(tensors[0].name, parts[0], is_text=not binary),), is_picture=True)
-    return Given(tuple(tensors), tuple(parts))
+        return Given((), (_picture(tensors[0].name, parts[0], is_text=not body.binary),), is_picture=True)
+    is_all_binary = sum(map(len, parts)) == len(body.binary)
+    return Given(tuple(tensors), tuple(parts), block=body.block if is_all_binary else None)
 
 
 def _picture(name: str, part: bytes | memoryview, *, is_text: bool) -> bytes | memoryview:

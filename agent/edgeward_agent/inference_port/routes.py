@@ -3,6 +3,7 @@
 from urllib.parse import unquote
 
 from edgeward_agent.inference_port.models import Models
+from edgeward_agent.inference_port.requests import Body
 from edgeward_agent.inference_port.responses import Response
 from edgeward_protocol import __version__
 from edgeward_protocol.errors import NotFound
@@ -16,12 +17,12 @@ def steps_of(target: str) -> list[str]:
     return [unquote(step) for step in target.partition("?")[0].split("/") if step]
 
 
-def route(models: Models, method: str, steps: list[str], text: bytes, binary: bytes) -> Response:
+def route(models: Models, method: str, steps: list[str], body: Body) -> Response:
     match method, steps:
         case _, ["v2", "models", name, "versions", version, *rest]:
-            response = _of_model(models, name, version, (method, *rest), text, binary)
+            response = _of_model(models, name, version, (method, *rest), body)
         case _, ["v2", "models", name, *rest]:
-            response = _of_model(models, name, None, (method, *rest), text, binary)
+            response = _of_model(models, name, None, (method, *rest), body)
         case "GET", ["v2"]:
             response = Response({"name": "edgeward", "version": __version__, "extensions": _EXTENSIONS})
         case "GET", ["v2", "health", "live"]:
@@ -37,12 +38,10 @@ def route(models: Models, method: str, steps: list[str], text: bytes, binary: by
     return response
 
 
-def _of_model(
-    models: Models, name: str, version: str | None, action: tuple[str, ...], text: bytes, binary: bytes
-) -> Response | None:
+def _of_model(models: Models, name: str, version: str | None, action: tuple[str, ...], body: Body) -> Response | None:
     match action:
         case "POST", "infer":
-            return models.infer(name, version, text, binary)
+            return models.infer(name, version, body)
         case ("GET",):
             return Response(models.metadata(name, version))
         case "GET", "config":

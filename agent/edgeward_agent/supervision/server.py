@@ -19,7 +19,7 @@ from edgeward_agent.supervision.worker import Worker, WorkerGone, WorkerLost
 from edgeward_agent.telemetry.tally import Tally
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable, Untrusted
 from edgeward_protocol.serving.calls import Infer, Inferred
-from edgeward_protocol.serving.worker import Look, Measure, Measured, Shadow
+from edgeward_protocol.serving.worker import InferInBlock, Look, Measure, Measured, Shadow
 from edgeward_system.backoff import backoff_s
 
 log = logging.getLogger(__name__)
@@ -71,10 +71,14 @@ class Server:
             watcher(call, payload, answer, data)
         return (answer, data) if call.outputs else (replace(answer, tensors=()), b"")
 
+    def infer_in_block(self, request: InferInBlock) -> tuple[Inferred, bytes]:
+        """The watcher does not see it."""
+        return self._ask(request, b"")
+
     def look(self, look: Look) -> Inferred:
         return self._ask(look, b"")[0]
 
-    def _ask(self, request: Infer | Look, payload: bytes) -> tuple[Inferred, bytes]:
+    def _ask(self, request: Infer | InferInBlock | Look, payload: bytes) -> tuple[Inferred, bytes]:
         while True:
             running = self._wait_for_worker()
             try:

@@ -21,6 +21,7 @@ from edgeward_system.deadline import kill, last_lines
 T = TypeVar("T")
 
 EXIT_GRACE_S = 2.0
+_SMALLEST_PIPE = 4096
 
 
 class WorkerLost(EdgewardError):
@@ -70,7 +71,7 @@ class Worker:
             with self._changed:
                 if is_sent := self.is_alive and not (self._ended or self._deaf):
                     self._waiting.append(answers)
-                    self._requests.put(frame)
+                    self._send(frame)
             if not is_sent:
                 raise WorkerGone(self._epitaph())
             try:
@@ -104,6 +105,16 @@ class Worker:
         self._requests.put(None)
         kill(self._process)
         self._hang_up()
+
+    def _send(self, frame: bytes) -> None:
+        """A short frame cannot fill a pipe that all earlier requests have left, so it need not wait for a thread."""
+        assert self._process.stdin is not None
+        if len(self._waiting) == 1 and len(frame) <= _SMALLEST_PIPE:
+            with suppress(OSError, ValueError):  # the worker has ended, which the reading thread reports
+                self._process.stdin.write(frame)
+                self._process.stdin.flush()
+        else:
+            self._requests.put(frame)
 
     def _hang_up(self) -> None:
         with self._changed:

@@ -52,6 +52,8 @@ class Answerer:
                 return pack_frame(worker.Loaded())
             case Infer() as call, LoadedVariant() as loaded:
                 return pack_frame(*loaded.infer(call, payload))
+            case worker.InferInBlock() as shared, LoadedVariant() as loaded:
+                return pack_frame(*loaded.infer_in_block(shared))
             case worker.Look() as look, LoadedVariant() as loaded:
                 return pack_frame(loaded.look(look))
             case worker.Prove(), LoadedVariant() as loaded:

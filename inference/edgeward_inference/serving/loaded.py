@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from edgeward_bundles.folder import BundleFolder
-from edgeward_inference.packing import pack, unpack
+from edgeward_inference.packing import pack_apart, unpack
 from edgeward_inference.proof.cases import read_input
 from edgeward_inference.proof.judging import Evidence, Trial, judge, reason
 from edgeward_inference.proof.shadowing import judge_shadow
@@ -15,6 +15,7 @@ from edgeward_inference.proof.sketches import decode_sketch, sketch
 from edgeward_inference.proof.timing import summarise, time_runs, timed_answer
 from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.runtimes.seam import Runtime
+from edgeward_inference.serving.blocks import open_block, put
 from edgeward_inference.serving.lanes import Lanes, has_room_for_twin
 from edgeward_inference.serving.memory import peak_bytes
 from edgeward_inference.tasks.pictures import decode_picture
@@ -22,7 +23,7 @@ from edgeward_inference.workload import Answer, Input, Workload
 from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, suggest
 from edgeward_protocol.serving.calls import Infer, Inferred
 from edgeward_protocol.serving.proofs import Check, ProofReport
-from edgeward_protocol.serving.worker import Load, Look, Shadow, Shadowed, Timed
+from edgeward_protocol.serving.worker import InferInBlock, Load, Look, Shadow, Shadowed, Timed
 
 _TIMED_INPUTS = 4
 _LATENCY_SECONDS = 5.0
@@ -53,12 +54,21 @@ class LoadedVariant:
         self._accelerator_share = runtime.placement()
 
     def infer(self, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
-        answer, latency_ms = timed_answer(self._workload, _given(call, payload))
-        tensors, data = pack(answer.outputs if call.outputs else {})
+        inferred, parts = self._infer(call, _given(call, payload))
+        return inferred, b"".join(parts)
+
+    def infer_in_block(self, request: InferInBlock) -> tuple[Inferred, bytes]:
+        block, size = open_block(request.path), sum(tensor.size for tensor in request.call.tensors)
+        inferred, parts = self._infer(request.call, unpack(request.call.tensors, block[:size]))
+        return inferred, put(block[size:], parts)
+
+    def _infer(self, call: Infer, given: Input) -> tuple[Inferred, list[bytes | memoryview]]:
+        answer, latency_ms = timed_answer(self._workload, given)
+        tensors, parts = pack_apart(answer.outputs if call.outputs else {})
         version, variant = self._manifest.version, self._variant.name
         return Inferred(
             version=version, variant=variant, latency_ms=latency_ms, results=answer.results, tensors=tensors
-        ), data
+        ), parts
 
     def look(self, look: Look) -> Inferred:
         answer, latency_ms = self._timed_look(look)

@@ -31,6 +31,17 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
     pass
 
 
+class InferInBlock(Struct, frozen=True, kw_only=True, tag="infer-in-block"):
+    """The tensors lie at the start of a shared file. The outputs follow them there, unless the answer has a payload.
+
+    It names a path, so unlike `Infer` it never comes from outside the device. `Forbidden` says that the worker cannot
+    open the file.
+    """
+
+    call: Infer
+    path: str
+
+
 class Prove(Struct, frozen=True, kw_only=True, tag="prove"):
     pass
 
@@ -108,5 +119,5 @@ class Failed(Struct, frozen=True, kw_only=True, tag="failed"):
     failure: Failure
 
 
-Request = Load | Prove | Infer | Look | Measure | Time | Shadow
+Request = Load | Prove | Infer | InferInBlock | Look | Measure | Time | Shadow
 Answer = Loaded | Proved | Inferred | Measured | Timed | Shadowed | Failed

@@ -1,0 +1,45 @@
+"""Memory shared with the workers. A request's tensors go from the socket straight into it, and its outputs out of it.
+
+A pipe adds about 2 ms for each megabyte. A block is a memory file with no name, which a worker opens through /proc, so
+it exists only on Linux. Its pages are taken as they are first used.
+"""
+
+import mmap
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+BLOCK_BYTES = 16 * 1024 * 1024
+BLOCK_COUNT = 4
+
+
+@dataclass(frozen=True)
+class Block:
+    path: str
+    memory: memoryview
+
+
+class Blocks:
+    def __init__(self) -> None:
+        self._free: list[Block] = []
+        if sys.platform == "linux":
+            with suppress(OSError):
+                for _ in range(BLOCK_COUNT):
+                    file = os.memfd_create("edgeward-port")
+                    os.ftruncate(file, BLOCK_BYTES)
+                    self._free.append(Block(f"/proc/{os.getpid()}/fd/{file}", memoryview(mmap.mmap(file, 0))))
+
+    @contextmanager
+    def lend(self, size: int) -> Iterator[Block | None]:
+        """None if no block is free or large enough. The last one used goes first, so the others take no memory."""
+        try:
+            block = self._free.pop() if 0 < size <= BLOCK_BYTES else None
+        except IndexError:
+            block = None
+        try:
+            yield block
+        finally:
+            if block:
+                self._free.append(block)
