@@ -7,9 +7,9 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from edgeward_bundles.task import Task
-from edgeward_inference.dtypes import Array, dtype_named, is_integer
+from edgeward_inference.dtypes import Array
 from edgeward_inference.pipeline.ring import plane_pixels, yuv_planes
-from edgeward_inference.tasks.preparing import Framing, frame, layout_of
+from edgeward_inference.tasks.preparing import Framing, as_input, frame
 from edgeward_protocol.serving.tensors import TensorSpec
 from edgeward_protocol.serving.worker import RingFrame
 
@@ -74,7 +74,7 @@ def prepare_video(
             target *= _lane.gains[channel]
         if _lane.offsets[channel]:
             target -= _lane.offsets[channel]
-    return _as_input(_lane.planes, task, spec), framing
+    return as_input(_lane.planes, task, spec), framing
 
 
 def _kept_part(region: Region, framing: Framing, task: Task) -> Region:
@@ -91,14 +91,3 @@ def _cut(pixels: Array, source: RingFrame, region: Region) -> av.VideoFrame:
     cut = av.VideoFrame.from_numpy_buffer(pixels.reshape(-1, right - left), "yuv420p")
     cut.colorspace, cut.color_range = source.colour_space, source.colour_range
     return cut
-
-
-def _as_input(planes: Array, task: Task, spec: TensorSpec) -> Array:
-    if is_integer(spec.dtype):
-        limits = np.iinfo(spec.dtype)
-        planes = planes.round().clip(limits.min, limits.max)
-    tensor = planes if layout_of(spec, task.layout) == "NCHW" else planes.transpose(1, 2, 0)
-    if spec.shape is None or len(spec.shape) == 4:
-        batch = spec.shape[0] if spec.shape and isinstance(spec.shape[0], int) else 1
-        tensor = tensor[None] if batch == 1 else np.stack([tensor] * batch)
-    return np.ascontiguousarray(tensor, dtype_named(spec.dtype))

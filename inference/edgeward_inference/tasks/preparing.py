@@ -67,6 +67,10 @@ def prepare(picture: Image.Image, task: Task, spec: TensorSpec) -> tuple[Array, 
     )
     planes *= scale / deviation
     planes -= mean / deviation
+    return as_input(planes, task, spec), framing
+
+
+def as_input(planes: Array, task: Task, spec: TensorSpec) -> Array:
     if is_integer(spec.dtype):
         limits = np.iinfo(spec.dtype)
         planes = planes.round().clip(limits.min, limits.max)
@@ -74,7 +78,7 @@ def prepare(picture: Image.Image, task: Task, spec: TensorSpec) -> tuple[Array, 
     if spec.shape is None or len(spec.shape) == 4:
         batch = spec.shape[0] if spec.shape and isinstance(spec.shape[0], int) else 1
         tensor = tensor[None] if batch == 1 else np.stack([tensor] * batch)
-    return np.ascontiguousarray(tensor, dtype_named(spec.dtype)), framing
+    return np.ascontiguousarray(tensor, dtype_named(spec.dtype))
 
 
 def layout_of(spec: TensorSpec, otherwise: str) -> str:
