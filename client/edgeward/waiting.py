@@ -45,11 +45,12 @@ def verdict(status: Status, min_ready: str, total: int) -> str | None:
     if rollout and rollout.state in UNDONE_STATES:
         return f"the rollout was {rollout.state.value}: {rollout.reason}" if settled else None
     # A soak in the last wave can still undo it.
-    rolling = rollout is not None and rollout.state is RolloutState.ROLLING
-    soaking = rolling and rollout and rollout.policy.watches_health and ready == len(status.devices)
-    if ready >= needed and not (soaking and ready):
+    watched = rollout and rollout.state is RolloutState.ROLLING and rollout.policy.watches_health
+    if watched and 0 < ready == len(status.devices):
+        return None
+    if ready >= needed:
         return ""
-    if settled and not (soaking and ready):
+    if settled:
         taken = ", and a newer deployment took the others" if len(status.devices) < total else ""
         return f"{ready} of {total} devices run it{taken}" + (f", and {needed} must" if needed != total else "")
     return None

@@ -5,7 +5,14 @@ from pathlib import Path
 import click
 
 from edgeward.home import Home
-from edgeward_system.commandline import json_option, log_to_standard_error, print_json, say, stop_on_signals
+from edgeward_system.commandline import (
+    json_option,
+    log_to_standard_error,
+    print_json,
+    say,
+    stop_on_signals,
+    wait_for_stop,
+)
 
 _PORT = click.IntRange(0, 65535)
 
@@ -34,8 +41,7 @@ def serve(as_json: bool, **where: object) -> None:
         else:
             say(f"The controller is ready at https://{endpoints.api[0]}, with MQTT at {endpoints.mqtt[0]}.")
             say(f"Its home is {home.path}. Next: `edgeward sim up ryzen=3`, or `edgeward token create`.")
-        while not stop.wait(3600):
-            pass
+        wait_for_stop(stop)
 
 
 @click.command()

@@ -77,6 +77,11 @@ def log_to_standard_error(level: int = logging.INFO) -> None:
         logging.getLogger(package).setLevel(level)
 
 
+def wait_for_stop(stop: threading.Event) -> None:
+    while not stop.wait(3600):
+        pass
+
+
 def stop_on_signals() -> threading.Event:
     """The event is set by Ctrl-C or SIGTERM."""
     stop = threading.Event()

@@ -54,9 +54,11 @@ def _obstacle(host: Host, candidate: Candidate) -> Mismatch | None:
         with suppress(EdgewardError):
             if record.serving and candidate.logic.overlay:
                 theirs = candidate_of(host, record.serving).logic
-                if displaces(candidate.logic, theirs) and name != candidate.manifest.name:
+                if not displaces(candidate.logic, theirs):
+                    continue
+                if name != candidate.manifest.name:
                     return Mismatch("fpga", "it free", f'it in use by the workload "{name}"')
-                if displaces(candidate.logic, theirs) and theirs.overlay is None:
+                if theirs.overlay is None:
                     found = "one that the agent did not load, and could not put back; remove the workload first"
                     return Mismatch("fpga", "a design that can be restored", found)
     return None

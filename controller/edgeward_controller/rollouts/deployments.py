@@ -13,7 +13,14 @@ from edgeward_controller.rollouts.orders import cancel_older_work
 from edgeward_controller.rollouts.targets import History, point
 from edgeward_controller.rollouts.waves import plan_waves, wave_ends
 from edgeward_controller.rollouts.windows import parse_window
-from edgeward_protocol.api.deployments import Action, DeployRequest, Policy, RollbackRequest, RolloutState
+from edgeward_protocol.api.deployments import (
+    UNDER_WAY_STATES,
+    Action,
+    DeployRequest,
+    Policy,
+    RollbackRequest,
+    RolloutState,
+)
 from edgeward_protocol.errors import BadInput, Conflict, NotFound, TooLarge
 from edgeward_protocol.mqtt.reported import MAX_WORKLOADS
 from edgeward_protocol.selectors import parse_selector
@@ -21,7 +28,7 @@ from edgeward_protocol.selectors import parse_selector
 _STEERING = {
     "pause": (RolloutState.PAUSED, (RolloutState.ROLLING,)),
     "resume": (RolloutState.ROLLING, (RolloutState.PAUSED,)),
-    "abort": (RolloutState.ABORTED, (RolloutState.ROLLING, RolloutState.PAUSED)),
+    "abort": (RolloutState.ABORTED, UNDER_WAY_STATES),
 }
 
 

@@ -15,7 +15,7 @@ from edgeward_controller.rollouts.gates import Member, Phase, Progress, next_ste
 from edgeward_controller.rollouts.health import complaint
 from edgeward_controller.rollouts.orders import release, undo
 from edgeward_controller.rollouts.windows import parse_window
-from edgeward_protocol.api.deployments import Action, Policy, RolloutState
+from edgeward_protocol.api.deployments import UNDER_WAY_STATES, UNDONE_STATES, Action, Policy, RolloutState
 from edgeward_protocol.mqtt.reported import State
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def advance_all(change: Change) -> None:
         .join(DeviceRow)
         .where(DeviceRow.online, ~WorkloadRow.released, WorkloadRow.pin.is_(None))
     )
-    under_way = DeploymentRow.state.in_([RolloutState.ROLLING.value, RolloutState.PAUSED.value])
+    under_way = DeploymentRow.state.in_([state.value for state in UNDER_WAY_STATES])
     finished = (DeploymentRow.state == RolloutState.DONE.value) & DeploymentRow.id.in_(catching_up)
     for deployment in change.db.scalars(
         select(DeploymentRow).filter_by(action=Action.DEPLOY.value).where(under_way | finished)
@@ -88,7 +88,7 @@ def set_state(change: Change, deployment: DeploymentRow, state: RolloutState, re
     message = f"deployment {deployment.id} is {state.value}" + (f": {reason}" if reason else "")
     change.record("rollout", message, workload=deployment.name)
     log.info("%s: %s", deployment.name, message)
-    if state in (RolloutState.HALTED, RolloutState.ABORTED):
+    if state in UNDONE_STATES:
         for workload in members_of(change.db, deployment):
             undo(change, workload)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from edgeward_protocol.api.deployments import Policy, RolloutState
+from edgeward_protocol.api.deployments import UNDER_WAY_STATES, Policy, RolloutState
 
 DEFAULT_FAILURE_SHARE = 0.1
 DEFAULT_MAX_DOWNLOADS = 100
@@ -69,7 +69,7 @@ class Step:
 
 
 def next_step(progress: Progress, members: Sequence[Member], policy: Policy, *, now: float, window_open: bool) -> Step:
-    under_way = progress.state in (RolloutState.ROLLING, RolloutState.PAUSED)
+    under_way = progress.state in UNDER_WAY_STATES
     if under_way and (reason := _overspent(progress, members, policy)):
         return Step(replace(progress, state=RolloutState.HALTED, reason=reason))
     if progress.state not in (RolloutState.ROLLING, RolloutState.DONE):

@@ -9,7 +9,7 @@ from edgeward_controller.rollouts.health import Health
 from edgeward_protocol.api.deployments import Policy
 from edgeward_protocol.features import SHADOW
 from edgeward_protocol.mqtt.desired import DesiredWorkload, ShadowPolicy
-from edgeward_protocol.mqtt.reported import FAILED_STATES, State
+from edgeward_protocol.mqtt.reported import ENDED_STATES, FAILED_STATES
 
 
 def order(
@@ -62,7 +62,7 @@ def cancel_older_work(change: Change, workload: WorkloadRow) -> None:
         workload.desired
         and not workload.replaced_on_device
         and not workload.desired.remove
-        and not (answer and answer.state in (State.RUNNING, *FAILED_STATES))
+        and not (answer and answer.state in ENDED_STATES)
     ):
         order(change, workload, workload.serving or workload.fallback)
 

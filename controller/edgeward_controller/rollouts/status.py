@@ -23,9 +23,7 @@ from edgeward_protocol.api.deployments import (
     Status,
 )
 from edgeward_protocol.errors import NotFound
-from edgeward_protocol.mqtt.reported import FAILED_STATES, State
-
-_ENDS = (State.RUNNING, *FAILED_STATES)
+from edgeward_protocol.mqtt.reported import ENDED_STATES, FAILED_STATES, State
 
 Versions = Mapping[str | None, str]
 
@@ -124,13 +122,17 @@ def _standing(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool
     if workload.withheld and not answer:
         return State.PENDING, "it is ahead of the restored backup: deploy or roll back to decide", True
     if failure := workload.failure:
-        return failure.state, failure.reason, not workload.device.online or bool(answer and answer.state in _ENDS)
+        return (
+            failure.state,
+            failure.reason,
+            not workload.device.online or bool(answer and answer.state in ENDED_STATES),
+        )
     if deployment.state in UNDONE_STATES and not (answer and answer.manifest == workload.target):
         return _undone(workload, f"the rollout was {deployment.state}: {deployment.reason}")
     if answer and (workload.released or workload.pin):
         unhealthy = complaint(workload.health, deployment.policy) if answer.state == State.RUNNING else None
         reason = "; ".join(filter(None, ["" if workload.device.online else "offline", answer.reason, unhealthy]))
-        return answer.state, reason, answer.state in _ENDS
+        return answer.state, reason, answer.state in ENDED_STATES
     if workload.replaced_on_device and workload.released:
         return State.PENDING, "another version was installed on the device: deploy again to replace it", True
     return State.PENDING, _why_pending(workload, deployment), False

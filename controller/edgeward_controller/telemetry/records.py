@@ -4,7 +4,7 @@ from sqlalchemy import delete, func, select
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow, EventRow, ResultRow, SampleRow, StreamRow
-from edgeward_protocol.api.deployments import RolloutState
+from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Stored
@@ -89,10 +89,6 @@ def _add_health(change: Change, device: DeviceRow, sample: Sample, time: float) 
             and answer.serving.version == one.version
         ):
             deployment = workload.deployment
-            if (
-                deployment
-                and deployment.state in (RolloutState.ROLLING, RolloutState.PAUSED)
-                and time > deployment.time
-            ):
+            if deployment and deployment.state in UNDER_WAY_STATES and time > deployment.time:
                 workload.health = workload.health.after(one, sample.readings)
                 change.moves_rollouts = True

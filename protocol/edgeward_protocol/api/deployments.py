@@ -29,6 +29,7 @@ class RolloutState(str, Enum):
     """Newer deployments took all its devices before it was done."""
 
 
+UNDER_WAY_STATES = frozenset({RolloutState.ROLLING, RolloutState.PAUSED})
 UNDONE_STATES = frozenset({RolloutState.HALTED, RolloutState.ABORTED})
 
 

@@ -26,6 +26,7 @@ class State(str, Enum):
 
 
 FAILED_STATES = frozenset({State.REJECTED, State.ROLLED_BACK, State.INCOMPATIBLE})
+ENDED_STATES = FAILED_STATES | {State.RUNNING}
 
 
 class Session(Struct, frozen=True):

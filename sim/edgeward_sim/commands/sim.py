@@ -10,7 +10,7 @@ from edgeward.home import Home
 from edgeward_protocol.names import parse_labels
 from edgeward_sim.commands.bundle import bundle
 from edgeward_sim.commands.fault import fault
-from edgeward_system.commandline import json_option, print_json, say, stop_on_signals
+from edgeward_system.commandline import json_option, print_json, say, stop_on_signals, wait_for_stop
 
 
 @click.group()
@@ -53,8 +53,7 @@ def up(terms: tuple[str, ...], labels: tuple[str, ...], as_json: bool) -> None:
             print_json({"devices": names, "folder": str(fleet.folder)})
         else:
             say(f"Online, and simulated: {', '.join(names)}. Their logs are in {fleet.folder}. Ctrl-C stops them.")
-        while not stop.wait(3600):
-            pass
+        wait_for_stop(stop)
 
 
 @sim.command("kinds")

@@ -18,7 +18,7 @@ from edgeward_protocol.serving.calls import Result
 from edgeward_sim.demo.subject import Subject, own_subject, resnet_subject
 from edgeward_sim.fleet.fleet import Fleet
 from edgeward_sim.fleet.local_controller import LocalController
-from edgeward_system.commandline import print_json, say, stop_on_signals
+from edgeward_system.commandline import print_json, say, stop_on_signals, wait_for_stop
 from edgeward_system.durable import make_folder
 from edgeward_system.locks import exclusive
 
@@ -55,8 +55,7 @@ def run_demo(model: Path | None, task: str | None, labels: Path | None, *, headl
         if not headless:
             stop = stop_on_signals()
             _suggest(home, status, subject, aside=as_json)
-            while not stop.wait(3600):
-                pass
+            wait_for_stop(stop)
 
 
 @contextmanager
