@@ -19,13 +19,11 @@ from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.desired import JITTER_S_PER_DEVICE
 from edgeward_controller.fleet.ingest import Ingest
 from edgeward_controller.fleet.link import ControllerPeer
-from edgeward_controller.fleet.presence import sweep_silent
 from edgeward_controller.founding import found_fleet
 from edgeward_controller.inventory.devices import all_devices
 from edgeward_controller.inventory.tables import DeviceRow, FleetRow
 from edgeward_controller.listening import Listeners, listen, local_address
-from edgeward_controller.rollouts.engine import advance_all
-from edgeward_controller.telemetry.records import forget_old
+from edgeward_controller.rounds import Round, do_rounds
 from edgeward_protocol.addresses import DEFAULT_API_PORT, DEFAULT_MQTT_PORT, split_address
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.desired import Endpoints
@@ -136,29 +134,28 @@ def _prepare(controller: Controller, endpoints: Endpoints) -> TrustDocument:
 
 def _tend(controller: Controller, broker: EmbeddedBroker, stop: threading.Event) -> None:
     """Moves rollouts whenever something happened, and does the rounds once a second."""
-    next_round = next_clearing = 0.0
+    due: dict[Round, float] = {}
     warned = False
     while not stop.is_set():
         controller.rollouts_moved.clear()
         started = time.monotonic()
         try:
             broker.keep_running()
-            with controller.change() as change:
-                if started >= next_round:
-                    next_round = started + 1
-                    sweep_silent(change)
-                    if not warned and (
-                        warned := (change.db.scalar(select(func.count(DeviceRow.id))) or 0) > COMFORTABLE_DEVICES
-                    ):
-                        message = f"the embedded broker slows down beyond {COMFORTABLE_DEVICES} devices"
-                        change.record("broker", message)
-                        log.warning(message)
-                if started >= next_clearing:
-                    next_clearing = started + 10
-                    forget_old(change)
-                advance_all(change)
+            warned = warned or _warn_of_size(controller)
         except Exception:
-            log.exception("could not move the rollouts on, and will try again")
+            log.exception("could not look after the broker, and will try again")
+        do_rounds(controller, due, started)
         # However large the fleet, this loop leaves the write lock free for most of the time.
         stop.wait(2 * (time.monotonic() - started))
         controller.rollouts_moved.wait(1)
+
+
+def _warn_of_size(controller: Controller) -> bool:
+    with controller.inventory.read() as db:
+        if (db.scalar(select(func.count(DeviceRow.id))) or 0) <= COMFORTABLE_DEVICES:
+            return False
+    message = f"the embedded broker slows down beyond {COMFORTABLE_DEVICES} devices"
+    log.warning(message)
+    with controller.change() as change:
+        change.record("broker", message)
+    return True

@@ -1,6 +1,8 @@
 """Puts the routes together, and gives every error one shape."""
 
 import logging
+from importlib import import_module
+from pkgutil import walk_packages
 
 from litestar import Litestar, Response, Router
 from litestar.datastructures import State
@@ -10,7 +12,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from edgeward_controller.api import access, bundles, consumers, devices, for_devices, sources, workloads
+from edgeward_controller.api import routes
 from edgeward_controller.api.callers import AnyRequest, guard
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
@@ -25,10 +27,10 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 
 def create_app(controller: Controller) -> Litestar:
     calls = Calls(controller.publish)
-    groups = (access, devices, bundles, workloads, sources, consumers, for_devices)
-    routes = [route for group in groups for route in group.ROUTES]
+    modules = (found.name for found in walk_packages(routes.__path__, f"{routes.__name__}.") if not found.ispkg)
+    handlers = [route for module in modules for route in import_module(module).ROUTES]
     return Litestar(
-        route_handlers=[Router("/v1", route_handlers=routes)],
+        route_handlers=[Router("/v1", route_handlers=handlers)],
         guards=[guard],
         state=State({"controller": controller}),
         dependencies={

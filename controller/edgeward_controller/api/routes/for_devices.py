@@ -7,9 +7,9 @@ from litestar import Response, get, post
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
-from edgeward_controller.api.bundles import blob_response
 from edgeward_controller.api.callers import DEVICE, AnyRequest, calling_device
 from edgeward_controller.api.parts import TheCalls, TheController
+from edgeward_controller.api.routes.bundles import blob_response
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import manifest_of
 from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, WorkloadRow

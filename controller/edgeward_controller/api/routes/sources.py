@@ -8,7 +8,7 @@ from litestar.params import Parameter
 
 from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheCalls, TheController
-from edgeward_controller.api.workloads import serving_device
+from edgeward_controller.api.routes.workloads import serving_device
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
 from edgeward_controller.inventory.devices import select_devices

@@ -1,0 +1,37 @@
+"""What a controller does by itself, at intervals."""
+
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from edgeward_controller.controller import Controller
+from edgeward_controller.fleet.presence import sweep_silent
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.rollouts.engine import advance_all
+from edgeward_controller.telemetry.records import forget_old
+
+log = logging.getLogger(__name__)
+
+
+class Round(NamedTuple):
+    every_s: float
+    work: Callable[[Change], None]
+
+
+ROUNDS = (
+    Round(1, sweep_silent),
+    Round(10, forget_old),
+    Round(0, advance_all),
+)
+
+
+def do_rounds(controller: Controller, due: dict[Round, float], now: float) -> None:
+    """Each in a transaction of its own, so that one that fails holds up no other."""
+    for one in ROUNDS:
+        if now >= due.get(one, 0):
+            due[one] = now + one.every_s
+            try:
+                with controller.change() as change:
+                    one.work(change)
+            except Exception:
+                log.exception("%s failed, and will be tried again", one.work.__name__)

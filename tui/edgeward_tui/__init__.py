@@ -1,0 +1,1 @@
+"""`edgeward top`, the terminal UI."""
