@@ -14,7 +14,7 @@ from edgeward_protocol.names import check_word
 from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
 
 if TYPE_CHECKING:
-    from edgeward_bundles.manifest import File
+    from edgeward_bundles.manifest import File, Manifest
 
 KEY_VARIABLE = "EDGEWARD_BUNDLE_KEY"
 UPLOAD_TIMEOUT_S = 600.0
@@ -44,6 +44,11 @@ class Bundles:
 
     def pushed(self) -> list[PushedBundle]:
         return self._api.get(list[PushedBundle], "bundles")
+
+    def manifest(self, name: str, version: str) -> "Manifest":
+        from edgeward_bundles.manifest import parse_manifest
+
+        return parse_manifest(self._envelope(name, version).payload)
 
     @contextmanager
     def open(self, source: str, options: BuildOptions) -> Iterator[Release]:

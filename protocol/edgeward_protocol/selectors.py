@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import msgspec
@@ -12,6 +12,8 @@ from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.errors import BadInput
 
 MAX_SELECTOR_CHARACTERS = 4096
+MAX_LISTED_IDS = 50_000
+"""A selector that is only `id=A|B|...` may be longer than any other."""
 
 Facts = Mapping[str, Sequence[str]]
 
@@ -19,6 +21,7 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 _TERM = re.compile(
     r'\s*(?:(?P<key>[\w.-]+)\s*(?P<relation>!=|==|<=|>=|=|<|>)\s*)?(?:"(?P<quoted>[^"]*)"\s*|(?P<bare>[^,"]*))(?P<end>,|\Z)'
 )
+_ID_LIST = re.compile(r"id=[0-9a-f]{1,64}(?:\|[0-9a-f]{1,64})+")
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d+)?", re.ASCII)
 
 
@@ -27,9 +30,13 @@ class Term(Struct, frozen=True):
     relation: str
     values: tuple[str, ...]
     literal: bool = False
+    listed: frozenset[str] | None = None
+    """The values of a list of ids again, since each device is looked up in them."""
 
     def holds(self, facts: Facts) -> bool:
         found = facts.get(self.key, ())
+        if self.listed is not None:
+            return not self.listed.isdisjoint(found)
         if compare := _ORDERINGS.get(self.relation):
             return any(_NUMBER.fullmatch(fact) and compare(float(fact), float(self.values[0])) for fact in found)
         equal = any(self._equals(fact, value) for fact in found for value in self.values)
@@ -52,7 +59,20 @@ class Selector(Struct, frozen=True):
         return named and all(term.holds(facts) for term in self.terms)
 
 
+def selector_of_ids(ids: Collection[str]) -> str:
+    """Matches exactly these devices, whatever they are called later."""
+    return "id=" + "|".join(sorted(ids))
+
+
+def brief(selector: str) -> str:
+    """For a message or a table, which a list of ids would swamp."""
+    return f"{selector.count('|') + 1} chosen devices" if _ID_LIST.fullmatch(selector) else selector
+
+
 def parse_selector(text: str) -> Selector:
+    if text.count("|") < MAX_LISTED_IDS and _ID_LIST.fullmatch(text):
+        ids = tuple(text.removeprefix("id=").split("|"))
+        return Selector(terms=(Term("id", "=", ids, listed=frozenset(ids)),))
     if len(text) > MAX_SELECTOR_CHARACTERS:
         raise BadInput(f"the selector has {len(text)} characters: the limit is {MAX_SELECTOR_CHARACTERS}")
     names: list[Term] = []

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from edgeward_protocol.capabilities import Capabilities, Cpu
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.selectors import device_facts, parse_selector
+from edgeward_protocol.selectors import MAX_LISTED_IDS, brief, device_facts, parse_selector, selector_of_ids
 
 FACTS = device_facts(
     "ab" * 10,
@@ -43,6 +43,15 @@ def test_selector_matches_labels_names_and_capabilities(selector, matches):
 def test_malformed_selector_is_refused_and_never_means_all(selector):
     with pytest.raises(BadInput, match="is not valid"):
         parse_selector(selector)
+
+
+def test_list_of_ids_may_be_longer_than_other_selectors_but_not_endless():
+    others = [f"{number:020x}" for number in range(MAX_LISTED_IDS - 1)]
+    assert not parse_selector(selector_of_ids(others)).matches(FACTS)
+    assert parse_selector(selector_of_ids([*others, "ab" * 10])).matches(FACTS)
+    assert brief(selector_of_ids(others[:900])) == "900 chosen devices"
+    with pytest.raises(BadInput, match="the limit"):
+        parse_selector(selector_of_ids([*others, "a", "b"]))
 
 
 @given(st.text(alphabet='ab1=!<>,|*"[ .', max_size=20))
