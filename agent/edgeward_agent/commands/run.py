@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from edgeward_agent.agent import Agent
 from edgeward_agent.commands.options import state_option
 from edgeward_agent.host import Host
+from edgeward_agent.logs.keeping import keep_logs
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.uplink.joining import join
 from edgeward_protocol.errors import BadInput
@@ -71,6 +72,7 @@ def run(
     log_to_standard_error()
     make_folder(folder.path, private=True)
     with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
+        keep_logs(folder.logs)
         port = None
         if inference_port:
             from edgeward_agent.inference_port.port import InferencePort

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from edgeward_agent.logs.keeping import keep_output, lines_of
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.frames import pack_frame, read_frame
 from edgeward_protocol.serving.worker import WORKER_MODULE, Answer, Failed, Look
@@ -41,6 +42,8 @@ class Worker:
             )
         except OSError as error:
             raise EdgewardError(f"cannot start a worker with {python}: {error.strerror}") from None
+        self.workload: str | None = None
+        """Whose its log lines are."""
         self._turn = threading.Lock()
         self._ended = False
         self._said: deque[bytes] = deque(maxlen=20)
@@ -161,5 +164,6 @@ class Worker:
     def _listen(self) -> None:
         assert self._process.stderr is not None
         with self._process.stderr as pipe:
-            while line := pipe.readline(1000):
+            for line in lines_of(pipe):
                 self._said.append(line)
+                keep_output("worker", self.workload, line)

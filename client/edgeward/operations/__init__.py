@@ -1,0 +1,1 @@
+"""Looking after devices: logs, restarts, support archives and alerts."""

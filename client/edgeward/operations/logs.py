@@ -1,0 +1,46 @@
+"""The lines that a device keeps."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from edgeward.api import Api
+from edgeward_protocol.errors import Unreachable
+from edgeward_protocol.serving.logs import MAX_LINES, LogLine, LogPage
+
+FOLLOW_EVERY_S = 1.0
+
+
+class Logs:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def __call__(
+        self, device: str, *, workload: str | None = None, lines: int = 100, after: str | None = None
+    ) -> LogPage:
+        """The newest lines, or the first that follow the cursor `after`. Raises `Unreachable` if it is offline."""
+        return self._api.get(LogPage, "logs", device=device, workload=workload, lines=lines, after=after)
+
+    def follow(
+        self,
+        device: str,
+        *,
+        workload: str | None = None,
+        lines: int = 100,
+        note: Callable[[str], object] = lambda _: None,
+    ) -> Iterator[LogLine]:
+        """Never ends. Once it has begun it waits out a lost device or controller, which `note` hears of."""
+        page, is_lost = self(device, workload=workload, lines=lines), False
+        yield from page.lines
+        while True:
+            time.sleep(FOLLOW_EVERY_S)
+            try:
+                page = self(device, workload=workload, lines=MAX_LINES, after=page.cursor)
+            except Unreachable as error:
+                if not is_lost:
+                    note(f"waiting: {error}")
+                is_lost = True
+                continue
+            is_lost = False
+            if page.missed:
+                note("some lines are missing here: the device no longer has them")
+            yield from page.lines
