@@ -38,7 +38,7 @@ class Agent:
         self.workloads: dict[str, Workload] = {}
         self._cameras: Cameras | None = None
         self._making_cameras = threading.Lock()
-        self._calls = CallAnswerer(host.access, self.infer, lambda *call: self._with_cameras().fetch(*call))
+        self._calls = CallAnswerer(self)
         self._peer = DevicePeer(host, self._calls.ring)
         self._reporter = Reporter(host, self._peer)
         self._sampler = Sampler(host, lambda: self._cameras.standings.drain() if self._cameras else ())
@@ -55,7 +55,7 @@ class Agent:
         threading.Thread(target=self._wake_on, args=(stop,), daemon=True).start()
         self._peer.link.start()
         if self.host.folder.results.exists():
-            self._with_cameras()
+            self.with_cameras()
         try:
             while not stop.is_set():
                 self.host.wake.clear()
@@ -75,7 +75,7 @@ class Agent:
                 # An orderly stop is no sign that a version freezes the device.
                 self.host.state.change_record(name, partial(replace, proof_starts=0, overlay_starts=0))
 
-    def _with_cameras(self) -> "Cameras":
+    def with_cameras(self) -> "Cameras":
         from edgeward_agent.cameras.supervising import Cameras
 
         with self._making_cameras:
@@ -106,7 +106,7 @@ class Agent:
                 self.workloads[name] = Workload(host, name)
             self.workloads[name].reconcile()
         if state.sources or self._cameras:
-            self._with_cameras().reconcile()
+            self.with_cameras().reconcile()
         self._start_chores()
         sample_s = self._sampler.sample_if_due()
         records = host.state.now.workloads

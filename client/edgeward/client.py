@@ -14,6 +14,7 @@ from edgeward.cameras.watching import Watch
 from edgeward.credentials import Found, credentials_for, find_credentials
 from edgeward.home import Home
 from edgeward.inference import Inference, Input, infer
+from edgeward.operations.logs import Logs
 from edgeward.releases import BuildOptions
 from edgeward.waiting import Waiting, wait_for
 from edgeward_protocol.api.access import Caller, IssuedToken, TokenRequest
@@ -54,6 +55,7 @@ class Client:
         self.bundles = Bundles(self.api, found.bundle_key)
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)
+        self.logs = Logs(self.api)
 
     def __enter__(self) -> Self:
         return self

@@ -66,6 +66,10 @@ class StateFolder:
         return self.path / "results.sqlite"
 
     @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
     def watch(self) -> Path:
         """Tells applications on the device where to follow results."""
         return self.path / "watch.json"

@@ -58,6 +58,7 @@ def load(host: Host, worker: Worker, candidate: Candidate, *, afresh: bool = Fal
             host.releases.check_files(owner, candidate.logic.files)
         tenant = Tenant(candidate.manifest.name, candidate.logic, worker)
         host.tenancy.move_in(tenant, host.releases.folder(owner), host.capabilities, afresh=afresh)
+    worker.workload = candidate.manifest.name
     request = Load(
         release=str(folder.path),
         variant=choice.variant,

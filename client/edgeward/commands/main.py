@@ -33,6 +33,7 @@ COMMANDS = {
     "collect": (f"{_HERE}.results:collect", "Fetch the frames that devices kept for retraining."),
     "consumer": (f"{_HERE}.consumers:consumer", "Let applications read results over MQTT."),
     "metrics": (f"{_HERE}.telemetry:metrics", "Show latency, throughput, load and temperature."),
+    "logs": (f"{_HERE}.operations.logs:logs", "Show what a device's agent and workers wrote."),
     "events": (f"{_HERE}.telemetry:events", "Show what happened in the fleet."),
 }
 
