@@ -4,6 +4,7 @@ from sqlalchemy import delete, func, select
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow, EventRow, ResultRow, SampleRow, StreamRow
+from edgeward_controller.telemetry import tables as tables
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics

@@ -1,0 +1,53 @@
+"""Telemetry's tables. Samples wait in `samples` until they are rolled up."""
+
+from sqlalchemy import BigInteger, ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from edgeward_controller.inventory.columns import Json
+from edgeward_controller.inventory.tables import Row
+from edgeward_protocol.api.telemetry import Figures
+
+FLEET = ""
+"""In place of a device's id, on the roll-ups of all devices together."""
+
+
+class FiguresRow(Row):
+    """Read it through `latest_figures`."""
+
+    __tablename__ = "figures"
+
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    changed: Mapped[float]
+    figures: Mapped[Figures] = mapped_column(Json(Figures))
+    paced_until: Mapped[float]
+    """See `admission.pace`."""
+
+
+class RollUpRow(Row):
+    """One version on one device over one period. The bytes are those of a `tallies.Tally`."""
+
+    __tablename__ = "roll_ups"
+
+    step: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    start: Mapped[int] = mapped_column(BigInteger, primary_key=True, autoincrement=False)
+    device_id: Mapped[str] = mapped_column(primary_key=True)
+    workload: Mapped[str] = mapped_column(primary_key=True)
+    """Empty while the device ran none."""
+    version: Mapped[str] = mapped_column(primary_key=True)
+    variant: Mapped[str] = mapped_column(primary_key=True)
+    numbers: Mapped[bytes]
+    latency: Mapped[bytes]
+    details: Mapped[bytes]
+
+
+class BaselineRow(Row):
+    __tablename__ = "drift_baselines"
+
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    workload: Mapped[str] = mapped_column(primary_key=True)
+    source: Mapped[str] = mapped_column(primary_key=True)
+    time: Mapped[float]
+    """Of the newest sample in it."""
+    drift: Mapped[float | None]
+    baseline: Mapped[bytes]
+    """A `drift.Baseline`, as MessagePack."""
