@@ -16,6 +16,7 @@ from edgeward.home import Home
 from edgeward.inference import Inference, Input, infer
 from edgeward.operations.logs import Logs
 from edgeward.releases import BuildOptions
+from edgeward.telemetry import Telemetry
 from edgeward.waiting import Waiting, wait_for
 from edgeward_protocol.api.access import Caller, IssuedToken, TokenRequest
 from edgeward_protocol.api.deployments import (
@@ -56,6 +57,7 @@ class Client:
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)
         self.logs = Logs(self.api)
+        self.telemetry = Telemetry(self.api)
 
     def __enter__(self) -> Self:
         return self
@@ -90,10 +92,22 @@ class Client:
         return self.api.get(list[Metrics], "metrics", selector=selector, seconds=seconds)
 
     def events(
-        self, *, device: str | None = None, workload: str | None = None, after: int | None = None, limit: int = 100
+        self,
+        *,
+        device: str | None = None,
+        workload: str | None = None,
+        after: int | None = None,
+        limit: int = 100,
+        selector: str | None = None,
+        kind: str | None = None,
+        seconds: float | None = None,
+        containing: str | None = None,
     ) -> list[Event]:
-        """The newest ones, or the first whose ids follow `after`."""
-        return self.api.get(list[Event], "events", device=device, workload=workload, after=after, limit=limit)
+        """The newest ones, or the first whose ids follow `after`. `kind` may list several, with commas between."""
+        filters = {"selector": selector, "kind": kind, "seconds": seconds, "containing": containing}
+        return self.api.get(
+            list[Event], "events", device=device, workload=workload, after=after, limit=limit, **filters
+        )
 
     def deploy(
         self,
