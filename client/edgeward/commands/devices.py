@@ -17,7 +17,7 @@ def devices(selector: str, as_json: bool) -> None:
     """List the inventory, or the part that SELECTOR matches. --json adds all capabilities."""
     found = Client().devices(selector)
     if found or as_json:
-        _show(found, as_json)
+        show_devices(found, as_json)
     elif selector == "all":
         say("No device has enrolled yet. Start some with `edgeward sim up ryzen=3`, or see `edgeward token create`.")
     else:
@@ -33,7 +33,7 @@ def label(selector: str, pairs: tuple[str, ...], removed: tuple[str, ...], as_js
     """Set or remove labels. Devices then take the deployments that match them."""
     if not pairs and not removed:
         raise click.UsageError("give KEY=VALUE, or --remove KEY")
-    _show(Client().label(selector, {**dict.fromkeys(removed), **parse_labels(pairs)}), as_json)
+    show_devices(Client().label(selector, {**dict.fromkeys(removed), **parse_labels(pairs)}), as_json)
 
 
 @click.group()
@@ -47,7 +47,7 @@ def device() -> None:
 @json_option
 def rename(old: str, new: str, as_json: bool) -> None:
     """Give a device another name. Earlier deployments go on knowing it by the old one."""
-    _show(Client().change_devices(DeviceChange(selector=old, name=new)), as_json)
+    show_devices(Client().change_devices(DeviceChange(selector=old, name=new)), as_json)
 
 
 @device.command()
@@ -83,7 +83,7 @@ def intervals(
         print_table(("device", *keys), [(one.name, *(getattr(one.intervals, key) for key in keys)) for one in changed])
 
 
-def _show(found: list[Device], as_json: bool) -> None:
+def show_devices(found: list[Device], as_json: bool) -> None:
     if as_json:
         print_json(found)
         return

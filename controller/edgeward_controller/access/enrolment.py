@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sqlalchemy import select
 
 from edgeward_controller.access.certificates import DEVICE_LIFE, Authority, certificate_pem
+from edgeward_controller.access.revoking import refuse_revoked
 from edgeward_controller.access.tokens import check_token, find_token
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import free_name, name_is_taken
@@ -29,6 +30,7 @@ def enrol(change: Change, authority: Authority, enrolment: Enrolment) -> Enrolle
         raise Forbidden(f"the token's role is {token.role}: a device needs one from plain `edgeward token create`")
     key = requested_key(enrolment.request)
     device = change.db.scalar(select(DeviceRow).filter_by(public_key=_key_bytes(key)))
+    refuse_revoked(device)
     if device is None:
         token.uses_left = (check_token(token, change.now).uses_left or 1) - 1
         if enrolment.name is not None and name_is_taken(change.db, enrolment.name):
@@ -61,6 +63,7 @@ def renew(change: Change, authority: Authority, renewal: Renewal) -> Enrolled:
         key.verify(renewal.signature, message, ec.ECDSA(hashes.SHA256()))
     except (InvalidSignature, ValueError, TypeError, UnsupportedAlgorithm):
         raise Unauthenticated(f"the renewal is not signed by the enrolled key of device {renewal.id}") from None
+    refuse_revoked(device)
     device = device or adopt(change, renewal.id)
     change.record("renew", "got a new certificate", device=device)
     return _certify(change, authority, device, key)

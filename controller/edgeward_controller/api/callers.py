@@ -3,12 +3,17 @@
 import time
 from typing import Any
 
+from anyio import to_thread
 from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
+from sqlalchemy.orm import lazyload
 
+from edgeward_controller.access.revoking import refuse_revoked
 from edgeward_controller.access.tokens import check_token, find_token
 from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.scopes import SCOPE
+from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_protocol.api.access import Caller
 from edgeward_protocol.errors import BadInput, Forbidden, Unauthenticated
 from edgeward_protocol.mqtt.topics import is_device_id
@@ -17,6 +22,10 @@ from edgeward_protocol.tokens import parse_token
 AnyRequest = Request[Any, Any, Any]
 
 PUBLIC, DEVICE, VIEWER, OPERATOR = ({"role": role} for role in ("public", "device", "viewer", "operator"))
+SCOPED_VIEWER, SCOPED_OPERATOR, SCOPED_ADMIN = (
+    {"role": role, "scoped": True} for role in ("viewer", "operator", "admin")
+)
+"""For routes that keep to the caller's scope (see `inventory.scopes`). All others refuse a token that has one."""
 OPENAPI_PATH = "/v1/openapi.json"
 PEER = "peer"
 """The key in a request's state for the name in its client certificate."""
@@ -24,18 +33,27 @@ PEER = "peer"
 _RANKS = ("join", "viewer", "operator", "admin")
 
 
-def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """Runs in the request's own task, so that the route and its threads inherit the scope."""
+    # A request can inherit the context of the one before it on its connection.
+    SCOPE.set(None)
     needed = "public" if connection.scope["path"] == OPENAPI_PATH else handler.opt.get("role", "admin")
     if needed == "device":
         if not is_device_id(connection.state.get(PEER) or ""):
             raise Unauthenticated("this route is for devices, which show their certificate")
+        await to_thread.run_sync(_check_device, connection)
     elif needed != "public":
-        caller = connection.state.caller = _caller(connection)
+        caller = connection.state.caller = await to_thread.run_sync(current_caller, connection)
         if _RANKS.index(caller.role) < _RANKS.index(needed):
             raise Forbidden(
                 f"the token's role is {caller.role}, and this needs {needed}: "
                 f"ask an admin for `edgeward token create --role {needed}`"
             )
+        if caller.scope and not handler.opt.get("scoped"):
+            raise Forbidden(
+                f'the token\'s scope is "{caller.scope}", and this concerns the whole fleet: use a token with no scope'
+            )
+        SCOPE.set(caller.scope)
 
 
 def caller_name(request: AnyRequest) -> str:
@@ -46,7 +64,14 @@ def calling_device(request: AnyRequest) -> str:
     return str(request.state[PEER])
 
 
-def _caller(connection: ASGIConnection[Any, Any, Any, Any]) -> Caller:
+def _check_device(connection: ASGIConnection[Any, Any, Any, Any]) -> None:
+    controller: Controller = connection.app.state.controller
+    with controller.inventory.read() as db:
+        refuse_revoked(db.get(DeviceRow, connection.state[PEER], options=[lazyload("*")]))
+
+
+def current_caller(connection: ASGIConnection[Any, Any, Any, Any]) -> Caller:
+    """Raises once the token has expired or is revoked: a route that streams asks again every few seconds."""
     scheme, _, text = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated('send a token in the header "Authorization: Bearer TOKEN"')
@@ -57,4 +82,4 @@ def _caller(connection: ASGIConnection[Any, Any, Any, Any]) -> Caller:
     controller: Controller = connection.app.state.controller
     with controller.inventory.read() as db:
         row = check_token(find_token(db, token.secret), time.time())
-        return Caller(name=row.name, role=row.role, fleet=token.fleet)  # type: ignore[arg-type]
+        return Caller(name=row.name, role=row.role, fleet=token.fleet, scope=row.scope)  # type: ignore[arg-type]

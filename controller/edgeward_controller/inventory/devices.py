@@ -6,7 +6,9 @@ from itertools import count
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from edgeward_controller.access.tables import AwaitedRow
 from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.scopes import SCOPE, ids_in_scope, in_scope
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.sources.listing import describe_sources
 from edgeward_protocol.api.devices import Device
@@ -15,37 +17,61 @@ from edgeward_protocol.names import MAX_NAME_CHARACTERS
 from edgeward_protocol.selectors import Selector, parse_selector
 
 CLONE_WARNING_S = 3600
+IN_SERVICE = DeviceRow.revoked_at.is_(None) & DeviceRow.retired_at.is_(None)
 
 
-def all_devices(db: Session) -> Sequence[DeviceRow]:
-    return db.scalars(select(DeviceRow).order_by(DeviceRow.name)).all()
+def all_devices(db: Session, *, dismissed: bool = False) -> Sequence[DeviceRow]:
+    """Those in the caller's scope. With `dismissed`, also the revoked ones and those told to retire."""
+    query = select(DeviceRow).order_by(DeviceRow.name)
+    return [device for device in db.scalars(query if dismissed else query.where(IN_SERVICE)) if in_scope(device)]
 
 
-def select_devices(db: Session, text: str) -> list[DeviceRow]:
+def select_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
     selector = parse_selector(text)
-    return [device for device in all_devices(db) if selector == Selector() or selector.matches(device.facts)]
+    return [
+        one for one in all_devices(db, dismissed=dismissed) if selector == Selector() or selector.matches(one.facts)
+    ]
 
 
-def require_devices(db: Session, text: str) -> list[DeviceRow]:
-    if devices := select_devices(db, text):
+def require_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
+    if devices := select_devices(db, text, dismissed=dismissed):
         return devices
-    raise NotFound(f'selector "{text}" matches no device{_hint(parse_selector(text), all_devices(db))}')
+    if select_devices(db, text, dismissed=True):
+        raise NotFound(f'selector "{text}" matches only devices that are revoked or retired')
+    raise NotFound(f'selector "{text}" matches no device{_scope_note()}{_hint(parse_selector(text), all_devices(db))}')
 
 
 def find_device(db: Session, name: str) -> DeviceRow:
-    """By name or id."""
-    if device := db.scalar(select(DeviceRow).filter_by(name=name)) or db.get(DeviceRow, name):
-        return device
-    raise NotFound(f'there is no device "{name}"{suggest(name, db.scalars(select(DeviceRow.name)))}')
+    """By name or id. One outside the caller's scope is answered as one that does not exist."""
+    for device in (db.scalar(select(DeviceRow).filter_by(name=name)), db.get(DeviceRow, name)):
+        if device and in_scope(device):
+            return device
+    ids = ids_in_scope(db)
+    names = (one.name for one in db.execute(select(DeviceRow.id, DeviceRow.name)) if ids is None or one.id in ids)
+    raise NotFound(f'there is no device "{name}"{_scope_note()}{suggest(name, names)}')
+
+
+def list_inventory(db: Session, text: str, now: float) -> list[Device]:
+    return [describe_device(device, now) for device in select_devices(db, text, dismissed=True)]
+
+
+def standing_of(device: DeviceRow) -> str:
+    if device.revoked_at is not None:
+        return "revoked" if device.wiped_at is None else "retired"
+    return "enrolled" if device.retired_at is None else "retiring"
 
 
 def name_is_taken(db: Session, name: str) -> bool:
-    return db.scalar(select(DeviceRow.id).filter_by(name=name)) is not None
+    return any(db.scalar(select(table.name).filter_by(name=name)) for table in (DeviceRow, AwaitedRow))
 
 
 def free_name(db: Session, wanted: str) -> str:
     stem = wanted[: MAX_NAME_CHARACTERS - 8]
-    taken = set(db.scalars(select(DeviceRow.name).where(DeviceRow.name.startswith(stem, autoescape=True))))
+    taken = {
+        name
+        for table in (DeviceRow, AwaitedRow)
+        for name in db.scalars(select(table.name).where(table.name.startswith(stem, autoescape=True)))
+    }
     return wanted if wanted not in taken else next(name for n in count(2) if (name := f"{stem}-{n}") not in taken)
 
 
@@ -73,6 +99,10 @@ def describe_device(device: DeviceRow, now: float) -> Device:
         warnings=tuple(warnings),
         sources=tuple(describe_sources(device)),
     )
+
+
+def _scope_note() -> str:
+    return f' in the token\'s scope "{scope}"' if (scope := SCOPE.get()) else ""
 
 
 def _hint(selector: Selector, devices: Sequence[DeviceRow]) -> str:

@@ -33,6 +33,17 @@ class Caller(Struct, frozen=True, kw_only=True):
     name: str
     role: Role
     fleet: str
+    scope: str | None = None
+
+
+class Dismissal(Struct, frozen=True, kw_only=True):
+    """Asks to revoke or to retire devices."""
+
+    selector: str
+    reason: Line = ""
+    dry_run: bool = False
+    count: int | None = None
+    """Nothing happens unless just this many match."""
 
 
 class Enrolment(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,41 @@
+"""`edgeward revoke`."""
+
+import sys
+from collections.abc import Callable
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.confirming import confirm, count_devices
+from edgeward.commands.devices import show_devices
+from edgeward.commands.options import together
+from edgeward_protocol.api.devices import Device
+from edgeward_protocol.errors import BadInput
+from edgeward_system.commandline import json_option
+
+_dismissal_options = together(
+    click.argument("selector"),
+    click.option("--reason", default="", help="Stands in the events."),
+    click.option("--dry-run", is_flag=True, help="Only list the devices."),
+    click.option("--yes", is_flag=True, help="Do not ask. Without a terminal, more than one device needs it."),
+    json_option,
+)
+
+
+@click.command()
+@_dismissal_options
+def revoke(selector: str, reason: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Shut devices out for good, as when they are stolen. Their connections are cut."""
+    show_devices(_confirmed(Client().revoke, "Revoke", selector, reason, dry_run, yes), as_json)
+
+
+def _confirmed(
+    act: Callable[..., list[Device]], verb: str, selector: str, reason: str, dry_run: bool, yes: bool
+) -> list[Device]:
+    if dry_run or yes:
+        return act(selector, reason=reason, dry_run=dry_run)
+    names = [one.name for one in act(selector, dry_run=True)]
+    if len(names) > 1 and not sys.stdin.isatty():
+        raise BadInput(f'selector "{selector}" matches {count_devices(names)}, and this cannot be undone: add --yes')
+    confirm(verb, lambda: names, yes=False)
+    return act(selector, reason=reason, count=len(names))

@@ -1,0 +1,106 @@
+"""The devices that the caller's token may reach. The scope rides on the request's context, threads included.
+
+A session that only reads sees no device outside it, nor any row with such a `device_id`, in any ORM query. A session
+that writes must see all (a name is taken, a rollout has members), so there only `inventory.devices` narrows.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+
+from sqlalchemy import bindparam, event, null, select
+from sqlalchemy.orm import ORMExecuteState, Session, with_loader_criteria
+
+from edgeward_controller.inventory.tables import DeviceRow, Row
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.selectors import Facts, device_facts, parse_selector
+
+SCOPE: ContextVar[str | None] = ContextVar("scope", default=None)
+"""As `plain_scope` gives it. None for the whole fleet."""
+
+_parse = lru_cache(maxsize=256)(parse_selector)
+_UNPROBED = Capabilities()
+
+
+def plain_scope(text: str) -> str | None:
+    """Only terms, which must all hold: appended to any selector, they can only narrow it."""
+    selector = parse_selector(text)
+    if any(term.key == "online" for term in selector.terms):
+        raise BadInput(f'scope "{text}" uses "online", but a scope lasts: leave that out')
+    if any(term.literal for term in selector.names):
+        raise BadInput(f'scope "{text}" has a name in quotes: leave them out')
+    names = "|".join(value for term in selector.names for value in term.values)
+    terms = [
+        term.key + term.relation + (f'"{term.values[0]}"' if term.literal else "|".join(term.values))
+        for term in selector.terms
+    ]
+    return ",".join(dict.fromkeys([f"name={names}", *terms] if names else terms)) or None
+
+
+def narrowed(selector: str) -> str:
+    """For a selector that is stored, so that it never matches a later joiner outside the caller's scope."""
+    scope = SCOPE.get()
+    if scope is None or within_scope(selector):
+        return selector
+    return scope if selector.strip() == "all" else f"{selector},{scope}"
+
+
+def within_scope(selector: str | None) -> bool:
+    """Whether it can never match a device outside the caller's scope. None stands for the whole fleet."""
+    scope = SCOPE.get()
+    return scope is None or (selector is not None and set(_parse(scope).terms) <= set(parse_selector(selector).terms))
+
+
+def in_scope(device: DeviceRow) -> bool:
+    return SCOPE.get() is None or facts_in_scope(device.facts)
+
+
+def facts_in_scope(facts: Facts) -> bool:
+    scope = SCOPE.get()
+    return scope is None or _parse(scope).matches(facts)
+
+
+def ids_in_scope(db: Session) -> frozenset[str] | None:
+    """None for the whole fleet. Read once for each session."""
+    if (scope := SCOPE.get()) is None:
+        return None
+    if scope not in db.info:
+        probed = any(term.key.partition(".")[0] in Capabilities.__struct_fields__ for term in _parse(scope).terms)
+        query = select(DeviceRow.id, DeviceRow.name, DeviceRow.labels, DeviceRow.identity if probed else null())
+        db.info[scope] = frozenset(
+            device_id
+            for device_id, name, labels, identity in db.connection().execute(query)
+            if facts_in_scope(
+                device_facts(device_id, name, False, labels, identity.capabilities if identity else _UNPROBED)
+                if probed
+                else {**{key: [value] for key, value in labels.items()}, "id": [device_id], "name": [name]}
+            )
+        )
+    ids: frozenset[str] = db.info[scope]
+    return ids
+
+
+@contextmanager
+def scoped(scope: str | None) -> Iterator[None]:
+    """`scoped(None)` is for work that a request sets off, and that serves other callers too."""
+    mark = SCOPE.set(scope)
+    try:
+        yield
+    finally:
+        SCOPE.reset(mark)
+
+
+@event.listens_for(Session, "do_orm_execute")
+def _hide_others(state: ORMExecuteState) -> None:
+    if SCOPE.get() is None or not state.is_select or state.is_relationship_load or state.is_column_load:
+        return
+    if state.session.connection().get_execution_options().get("writes"):
+        return
+    # Written into the statement, since a fleet can have more ids than a database takes parameters.
+    ids = bindparam("scope", list(ids_in_scope(state.session) or ()), expanding=True, literal_execute=True)
+    columns = [DeviceRow.id, *(one.class_.device_id for one in Row.registry.mappers if "device_id" in one.columns)]
+    state.statement = state.statement.options(
+        *(with_loader_criteria(one.class_, one.in_(ids), include_aliases=True) for one in columns)
+    )
