@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
+from edgeward.access import AccessCalls
 from edgeward.api import Api
 from edgeward.bundles import Bundles
 from edgeward.cameras import pictures
@@ -18,7 +19,6 @@ from edgeward.operations.logs import Logs
 from edgeward.releases import BuildOptions
 from edgeward.telemetry import Telemetry
 from edgeward.waiting import Waiting, wait_for
-from edgeward_protocol.api.access import Caller, IssuedToken, TokenRequest
 from edgeward_protocol.api.deployments import (
     DeployRequest,
     HistoryEntry,
@@ -36,12 +36,11 @@ from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.pictures import Snapshot
 from edgeward_protocol.names import check_word
 from edgeward_protocol.quantities import parse_share
-from edgeward_protocol.tokens import Role
 
 Location = str | os.PathLike[str]
 
 
-class Client:
+class Client(AccessCalls):
     """With no arguments it finds the controller as the commands do. Safe to share between threads.
 
     Where a method takes `wait`, True or a `Waiting` makes it return when the devices run the version, and raise
@@ -67,16 +66,6 @@ class Client:
 
     def close(self) -> None:
         self.api.connection.close()
-
-    def whoami(self) -> Caller:
-        return self.api.get(Caller, "whoami")
-
-    def create_token(
-        self, role: Role = "join", *, name: str | None = None, uses: int | None = None, expires_s: float | None = None
-    ) -> IssuedToken:
-        if name is not None:
-            check_word(name, "token name")
-        return self.api.post(IssuedToken, TokenRequest(role=role, name=name, uses=uses, expires_s=expires_s), "tokens")
 
     def devices(self, selector: str = "all") -> list[Device]:
         return self.api.get(list[Device], "devices", selector=selector)

@@ -14,6 +14,7 @@ COMMANDS = {
     "devices": (f"{_HERE}.devices:devices", "List the inventory."),
     "label": (f"{_HERE}.devices:label", "Set or remove labels."),
     "device": (f"{_HERE}.devices:device", "Rename devices, and set their intervals."),
+    "revoke": (f"{_HERE}.lifecycle:revoke", "Shut devices out for good."),
     "inspect": (f"{_HERE}.inspect:inspect", "Say what a model or overlay file is and needs."),
     "compile": (f"{_HERE}.compile:compile_model", "Make variants for the silicon that devices have."),
     "bundle": (f"{_HERE}.bundles:bundle", "The steps of a release, one by one."),

@@ -36,6 +36,7 @@ def desired_messages(change: Change) -> Iterator[tuple[str, Desired]]:
                     trust_version=change.fleet.trust_version,
                     reconnect_jitter_s=max(0.5, size * JITTER_S_PER_DEVICE),
                     renew=needs_renewal(device, change.now),
+                    retire=device.retired_at is not None,
                     report=report,
                     sources=None if device.sources_withheld else device.sources,
                 ),

@@ -66,6 +66,10 @@ class TokenRow(Row):
     role: Mapped[str]
     uses_left: Mapped[int | None]
     expires: Mapped[float | None]
+    scope: Mapped[str | None]
+    listed_only: Mapped[bool] = mapped_column(default=False)
+    created_by: Mapped[str | None]
+    revoked_at: Mapped[float | None]
 
 
 class SourceRun(Struct, frozen=True):
@@ -87,6 +91,13 @@ class DeviceRow(Row):
     """Each with the newest deployment at the time that it was given up."""
     public_key: Mapped[bytes | None] = mapped_column(unique=True)
     certificate_expires: Mapped[float] = mapped_column(default=0.0)
+    authority: Mapped[str | None]
+    """The id of the CA that issued its certificate. None stands for the fleet's first."""
+    hardware_ids: Mapped[tuple[str, ...] | None] = mapped_column(Json(tuple[str, ...]))
+    revoked_at: Mapped[float | None]
+    retired_at: Mapped[float | None]
+    """When it was told to wipe itself."""
+    wiped_at: Mapped[float | None]
     labels: Mapped[dict[str, str]] = mapped_column(Json(dict[str, str]), default=dict)
     identity: Mapped[Identity | None] = mapped_column(Json(Identity))
     intervals: Mapped[Intervals] = mapped_column(Json(Intervals), default=Intervals())
@@ -159,6 +170,8 @@ class DeploymentRow(Row):
     selector: Mapped[str]
     policy: Mapped[Policy] = mapped_column(Json(Policy), default=Policy())
     by: Mapped[str]
+    scope: Mapped[str | None]
+    """Of the token that made it."""
     time: Mapped[float]
 
     state: Mapped[str] = mapped_column(index=True)
@@ -301,3 +314,5 @@ class ConsumerRow(Row):
     created_by: Mapped[str]
     created_at: Mapped[float]
     expires: Mapped[float]
+    authority: Mapped[str | None]
+    """As a device's."""

@@ -76,6 +76,8 @@ class Desired(Struct, frozen=True, kw_only=True):
     reconnect_jitter_s: Seconds = 1.0
     renew: bool = False
     """The device's certificate nears its end. The controller says so, since the device's clock may be wrong."""
+    retire: bool = False
+    """The device is to wipe itself, and never to run again."""
     report: bool = False
     """Asks for the device's whole state."""
     sources: Annotated[tuple[Source, ...], Meta(max_length=MAX_SOURCES)] | None = None

@@ -5,13 +5,16 @@ from typing import Annotated
 import anyio
 from litestar import Response, get, post
 from litestar.params import Parameter
+from msgspec.structs import replace
 
-from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
+from edgeward_controller.access.confining import confined
+from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.api.routes.workloads import serving_device
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
 from edgeward_controller.inventory.devices import select_devices
+from edgeward_controller.inventory.scopes import SCOPE
 from edgeward_controller.sources.changes import SourceEditor
 from edgeward_controller.sources.listing import describe_sources, describe_unmatched, unmatched_rules
 from edgeward_controller.sources.watching import read_results
@@ -22,36 +25,39 @@ from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import pack_frame
 
 
-@get("/sources", opt=VIEWER, sync_to_thread=True)
+@get("/sources", opt=SCOPED_VIEWER, sync_to_thread=True)
 def list_sources(controller: TheController, selector: str = "all", workload: str | None = None) -> list[SourceStatus]:
     with controller.inventory.read() as db:
         devices = select_devices(db, selector)
         found = [one for device in devices for one in describe_sources(device)]
-        if selector == "all":
+        if selector == "all" and SCOPE.get() is None:
             found += describe_unmatched(unmatched_rules(db, devices))
         return [one for one in found if workload in (None, one.workload)]
 
 
-@post("/sources", opt=OPERATOR, sync_to_thread=True)
+@post("/sources", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def add_sources(controller: TheController, request: AnyRequest, data: SourceAdditions) -> list[SourceStatus]:
-    selector = data.sources[0].selector if len(data.sources) == 1 else "all"
     with controller.change() as change:
+        data = replace(data, sources=tuple(confined(change.db, one) for one in data.sources))
+        selector = data.sources[0].selector if len(data.sources) == 1 else "all"
         return SourceEditor(change, caller_name(request), selector).add(data)
 
 
-@post("/sources/changes", opt=OPERATOR, status_code=200, sync_to_thread=True)
+@post("/sources/changes", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def change_sources(controller: TheController, request: AnyRequest, data: SourceChange) -> list[SourceStatus]:
     with controller.change() as change:
+        data = confined(change.db, data)
         return SourceEditor(change, caller_name(request), data.selector).change(data)
 
 
-@post("/sources/removals", opt=OPERATOR, status_code=200, sync_to_thread=True)
+@post("/sources/removals", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def remove_sources(controller: TheController, request: AnyRequest, data: SourceSelection) -> list[SourceStatus]:
     with controller.change() as change:
+        data = confined(change.db, data)
         return SourceEditor(change, caller_name(request), data.selector).remove(data)
 
 
-@get("/workloads/{name:str}/results", opt=VIEWER, sync_to_thread=True)
+@get("/workloads/{name:str}/results", opt=SCOPED_VIEWER, sync_to_thread=True)
 def get_results(
     controller: TheController,
     name: str,
@@ -65,7 +71,7 @@ def get_results(
         return read_results(db, name, device, source, None if after < 0 else after, None if began < 0 else began)
 
 
-@post("/workloads/{name:str}/snapshots", opt=OPERATOR, status_code=200)
+@post("/workloads/{name:str}/snapshots", opt=SCOPED_OPERATOR, status_code=200)
 async def snapshot(
     controller: TheController, calls: TheCalls, name: str, device: str, data: Snapshot
 ) -> Response[bytes]:
@@ -73,7 +79,7 @@ async def snapshot(
     return await _ask(controller, calls, name, device, data)
 
 
-@post("/workloads/{name:str}/collections", opt=OPERATOR, status_code=200)
+@post("/workloads/{name:str}/collections", opt=SCOPED_OPERATOR, status_code=200)
 async def collect(controller: TheController, calls: TheCalls, name: str, device: str, data: Collect) -> Response[bytes]:
     """The answer is a frame, as of a call: the kept frames as its header, and their JPEG files back to back."""
     return await _ask(controller, calls, name, device, data)
