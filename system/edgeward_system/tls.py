@@ -55,6 +55,18 @@ def trust_chain_context() -> ssl.SSLContext:
     return context
 
 
+def camera_context(ca: str | None, *, verify: bool) -> ssl.SSLContext:
+    """Trusts `ca`, in PEM, or else the system's CAs. Without `verify`, the caller must judge the certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if verify else trust_chain_context()
+    # An operator may name the CA that issued it, without the root above that.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if ca:
+        context.load_verify_locations(cadata=ca)
+    elif verify:
+        context.load_default_certs()
+    return context
+
+
 def peer_name(connection: ssl.SSLObject | None) -> str | None:
     """The common name in the other side's verified certificate."""
     certificate: Any = connection.getpeercert() if connection else None
