@@ -30,7 +30,7 @@ class Api:
         context = client_context(parse_token(credentials.token).fleet, credentials.cas)
         self.connection = Connection(credentials.addresses, context, token=credentials.token)
 
-    def get(self, kind: type[T], *parts: str, **query: object) -> T:
+    def get(self, kind: type[T], /, *parts: str, **query: object) -> T:
         return self.connection.call("GET", route(*parts, **query), None, kind)
 
     def post(self, kind: type[T], body: object, *parts: str) -> T:

@@ -1,10 +1,15 @@
 """Plain columns. What devices and users wrote is shown as text, never obeyed."""
 
+import csv
+import io
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from edgeward_system.commandline import say
 from edgeward_system.redaction import printable
+
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -20,6 +25,14 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         say("  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
+def print_csv(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers stay numbers."""
+    for row in (titles, *rows):
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(map(_csv_cell, row))
+        say(line.getvalue())
+
+
 def kind_of(kind: str, simulated: bool) -> str:
     return f"{kind} (simulated)" if simulated else kind
 
@@ -32,3 +45,12 @@ def _text(value: object) -> str:
 
 def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(one) else 1 + (unicodedata.east_asian_width(one) in "WF") for one in text)
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell at one.
+    return _FORMULA.sub(r"\1'", printable(value))

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from edgeward_protocol.api.sources import SourceStatus
+from edgeward_protocol.api.telemetry import Refused
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.mqtt.desired import Intervals, KeepAlive, Seconds
 
@@ -26,6 +27,9 @@ class Device(Struct, frozen=True, kw_only=True):
     intervals: Intervals
     warnings: tuple[str, ...] = ()
     sources: tuple[SourceStatus, ...] = ()
+    standing: str = "enrolled"
+    """Or `awaited`, `retiring`, `retired` or `revoked`."""
+    hardware_ids: tuple[str, ...] = ()
 
 
 class DeviceChange(Struct, frozen=True, kw_only=True):
@@ -53,6 +57,9 @@ class WorkloadMetrics(Struct, frozen=True, kw_only=True):
     p99_ms: float | None
     cpu_percent: float | None
     memory_bytes: int | None
+    dropped: int = 0
+    """Frames of its sources."""
+    joules_per_inference: float | None = None
 
 
 class SourceMetrics(Struct, frozen=True, kw_only=True):
@@ -79,6 +86,8 @@ class Metrics(Struct, frozen=True, kw_only=True):
     readings: Readings
     workloads: tuple[WorkloadMetrics, ...]
     sources: tuple[SourceMetrics, ...] = ()
+    drift: float | None = None
+    refused: Refused = Refused()
 
 
 class Event(Struct, frozen=True, kw_only=True):
