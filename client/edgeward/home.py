@@ -46,10 +46,15 @@ class ControllerFolder:
         return self.path / "operator.json"
 
     @property
-    def grants(self) -> Path:
-        """What each consumer may read. The controller writes it from the inventory, for the broker."""
-        return self.path / "consumers.json"
+    def admission(self) -> Path:
+        """Whom the embedded broker admits. The controller writes it from the inventory."""
+        return self.path / "admission.json"
+
+    @property
+    def back_ends(self) -> Path:
+        """The URLs of the database and the store, with their passwords."""
+        return self.path / "back-ends.json"
 
     def key(self, name: str) -> Path:
-        """`root`, `bundle`, `agent-update`, `ca`, `server` or `controller`."""
+        """`root`, `bundle`, `agent-update`, `ca` or `server`."""
         return self.path / "keys" / f"{name}.pem"

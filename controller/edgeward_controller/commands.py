@@ -22,6 +22,14 @@ _PORT = click.IntRange(0, 65535)
 @click.option("--port", type=_PORT, help="HTTPS port: 8443 at first; 0 takes a free one.")
 @click.option("--mqtt-port", type=_PORT, help="MQTT port: 8883 at first; 0 takes a free one.")
 @click.option("--advertise", multiple=True, metavar="HOST", help="The address put in tokens. Repeat it for several.")
+@click.option(
+    "--broker",
+    multiple=True,
+    envvar="EDGEWARD_BROKER",
+    show_envvar=True,
+    metavar="URL",
+    help="embedded (at first), mosquitto, or mqtts://HOST,HOST. During a move, give the new one and then the old.",
+)
 @json_option
 def serve(as_json: bool, **where: object) -> None:
     """Run the controller until stopped.

@@ -7,10 +7,8 @@ from contextlib import contextmanager
 
 from edgeward.home import ControllerFolder
 from edgeward_controller.access.certificates import Authority
-from edgeward_controller.access.consumers import grants_of
 from edgeward_controller.blobs.deltas import Deltas
 from edgeward_controller.blobs.store import BlobStore
-from edgeward_controller.brokers.consumers import write_grants
 from edgeward_controller.fleet.desired import desired_messages
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
@@ -25,9 +23,19 @@ class Controller:
         self.inventory.migrate()
         self.blobs = BlobStore(folder.blobs)
         self.deltas = Deltas(self.blobs, folder.blobs / "deltas")
-        self.authority = Authority.load(folder.key("ca"))
+        self._authority: tuple[bytes, Authority] | None = None
+        self.tend_brokers: Callable[[], None] = lambda: None
         self.expected: dict[str, float] = {}
         self.rollouts_moved = threading.Event()
+
+    @property
+    def authority(self) -> Authority:
+        """Follows its file, so a new CA signs from the moment that it is put there."""
+        path = self.folder.key("ca")
+        text = path.read_bytes()
+        if self._authority is None or self._authority[0] != text:
+            self._authority = text, Authority.load(path)
+        return self._authority[1]
 
     @contextmanager
     def change(self) -> Iterator[Change]:
@@ -42,6 +50,5 @@ class Controller:
             self.rollouts_moved.set()
 
     def write_grants(self) -> None:
-        """Under the write lock, so that an older list never lands on a newer one."""
-        with self.inventory.write() as db:
-            write_grants(self.folder.grants, grants_of(db))
+        """Puts new consumers and revocations in force now. They would be within a second anyway."""
+        self.tend_brokers()

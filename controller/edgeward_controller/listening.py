@@ -3,37 +3,42 @@
 import errno
 import ipaddress
 import socket
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from edgeward_protocol.addresses import join_address, split_address
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.desired import Endpoints
 
+WANTED_FILES = 1024 * 1024
+
 
 @dataclass(frozen=True)
 class Listeners:
     api: socket.socket
-    mqtt: socket.socket
+    mqtt: socket.socket | None
+    """None if the controller runs no broker."""
 
     @property
     def is_loopback(self) -> bool:
         return ipaddress.ip_address(self.api.getsockname()[0]).is_loopback
 
-    def endpoints(self, advertised: tuple[str, ...]) -> Endpoints:
+    def endpoints(self, advertised: tuple[str, ...], outside: tuple[str, ...]) -> Endpoints:
         """An advertised `HOST:PORT` gives the API's port as seen from outside, as behind a port forward."""
         host, api_port = self.api.getsockname()[:2]
         unspecified = ipaddress.ip_address(host).is_unspecified
         places = [_place(one, api_port) for one in advertised] or [
             (socket.gethostname() if unspecified else host, api_port)
         ]
+        own = [join_address(name, self.mqtt.getsockname()[1]) for name, _ in places] if self.mqtt else []
         return Endpoints(
             api=tuple(join_address(*place) for place in places),
-            mqtt=tuple(join_address(name, self.mqtt.getsockname()[1]) for name, _ in places),
+            mqtt=outside or tuple(own),
         )
 
 
-def local_address(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
+def local_address(host: str, port: int) -> str:
     return join_address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
 
 
@@ -52,6 +57,23 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
     # Accepted sockets inherit this. asyncio sets it only on those whose listener named its protocol.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def raise_file_limit() -> int | None:
+    """Each connection is an open file, and the usual soft limit is 1024. Brokers inherit the new one."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY:
+        # macOS calls the hard limit infinite, and may refuse more than its OPEN_MAX.
+        for wanted in (10240, WANTED_FILES if hard == resource.RLIM_INFINITY else min(hard, WANTED_FILES)):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+                soft = max(soft, wanted)
+        return soft
+    return None
 
 
 def _place(advertised: str, port: int) -> tuple[str, int]:

@@ -32,7 +32,7 @@ class Dial:
     address: str
     context: ssl.SSLContext
     client_id: str
-    subscription: str
+    subscription: str | tuple[str, ...]
     keep_alive_s: int = 60
     will: tuple[str, bytes] | None = None
     jitter_s: float = 0.0
@@ -130,7 +130,7 @@ class Link:
 
     def _new_client(self, dial: Dial) -> Client:
         def subscribed(client: Client, _data: object, _id: int, codes: list[Any], _properties: object) -> None:
-            if codes[0].is_failure:
+            if any(code.is_failure for code in codes):
                 self._hang_up = True
             else:
                 self._client = client
@@ -146,7 +146,8 @@ class Link:
         client.tls_set_context(dial.context)
         if dial.will:
             client.will_set(*dial.will)
-        client.on_connect = lambda *_: client.subscribe(dial.subscription)  # type: ignore[assignment]
+        filters = [dial.subscription] if isinstance(dial.subscription, str) else dial.subscription
+        client.on_connect = lambda *_: client.subscribe([(one, 0) for one in filters])  # type: ignore[assignment]
         client.on_subscribe = subscribed
         client.on_message = received
         # With this callback set, paho leaves all writing to the link's thread.

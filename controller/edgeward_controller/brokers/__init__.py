@@ -1,1 +1,1 @@
-"""The embedded MQTT broker, and who may say what on it."""
+"""The MQTT brokers, and who may say what on them."""

@@ -67,7 +67,9 @@ class Ingest:
         try:
             with self._controller.change() as change:
                 for sender, take, message in messages:
-                    take(change, change.db.get(DeviceRow, sender) or adopt(change, sender), message)
+                    device = change.db.get(DeviceRow, sender) or adopt(change, sender)
+                    if device.revoked_at is None:
+                        take(change, device, message)
         except Exception:
             if len(messages) == 1:
                 log.exception("could not store a message from device %s", messages[0][0])

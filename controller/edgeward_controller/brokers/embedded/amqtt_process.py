@@ -15,9 +15,9 @@ from amqtt.broker import Broker
 from amqtt.contexts import Action
 from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
 
-from edgeward_controller.brokers.consumer_gate import ConsumerGate
-from edgeward_controller.brokers.gate import Gate
-from edgeward_controller.brokers.rules import may_publish, may_subscribe
+from edgeward_controller.brokers.embedded.admission_file import AdmissionFile
+from edgeward_controller.brokers.embedded.gate import Gate
+from edgeward_controller.brokers.embedded.rules import may_publish, may_subscribe
 from edgeward_system.tls import server_context
 
 MAX_FILTERS = 64
@@ -50,12 +50,12 @@ class LeanBroker(Broker):  # type: ignore[misc]
         return code
 
 
-def run_broker(listener: socket.socket, identity: Path, cas: tuple[str, ...], grants: Path) -> None:
+def run_broker(listener: socket.socket, identity: Path, cas: tuple[str, ...], admission: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # aMQTT logs every dropped connection as an error, with a traceback.
     logging.disable(logging.ERROR)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    sys.exit(asyncio.run(_serve(listener, identity, cas, grants)))
+    sys.exit(asyncio.run(_serve(listener, identity, cas, admission)))
 
 
 def _end_with_parent() -> None:
@@ -65,13 +65,11 @@ def _end_with_parent() -> None:
     _exit(0)
 
 
-async def _serve(listener: socket.socket, identity: Path, cas: tuple[str, ...], grants: Path) -> None:
+async def _serve(listener: socket.socket, identity: Path, cas: tuple[str, ...], admission: Path) -> None:
     plugins: dict[str, Any] = {f"{__name__}.{plugin.__name__}": {} for plugin in (Admitted, OwnTopics)}
     broker = LeanBroker({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
     await broker.start()
     context = server_context(identity, cas, insist=True)
-    consumers = ConsumerGate(broker, grants)
-    server = await asyncio.start_server(
-        Gate(broker, consumers).admit, sock=listener, ssl=context, ssl_handshake_timeout=20, backlog=1024
-    )
-    await asyncio.gather(server.serve_forever(), consumers.cut_off_removed())
+    gate = Gate(broker, AdmissionFile(admission))
+    server = await asyncio.start_server(gate.admit, sock=listener, ssl=context, ssl_handshake_timeout=20, backlog=1024)
+    await asyncio.gather(server.serve_forever(), gate.keep_cutting_off())

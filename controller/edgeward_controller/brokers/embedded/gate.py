@@ -12,17 +12,20 @@ from amqtt.broker import Broker
 from amqtt.errors import AMQTTError, MQTTError, NoDataError
 from amqtt.mqtt.connect import ConnectPacket
 
-from edgeward_controller.brokers.consumer_gate import ConsumerGate
 from edgeward_controller.brokers.consumers import is_consumer_id
-from edgeward_controller.brokers.packets import PacketReader
-from edgeward_controller.brokers.rules import may_publish
+from edgeward_controller.brokers.embedded.admission_file import AdmissionFile
+from edgeward_controller.brokers.embedded.consumer_gate import ConsumerGate
+from edgeward_controller.brokers.embedded.packets import PacketReader
+from edgeward_controller.brokers.embedded.rules import may_publish
 from edgeward_protocol.mqtt.topics import CONTROLLER
 from edgeward_system.tls import peer_name
 
+CHECK_EVERY_S = 0.25
+
 
 class Gate:
-    def __init__(self, broker: Broker, consumers: ConsumerGate) -> None:
-        self._broker, self._consumers = broker, consumers
+    def __init__(self, broker: Broker, admission: AdmissionFile) -> None:
+        self._broker, self._consumers, self._admission = broker, ConsumerGate(broker), admission
         self._open: dict[str, tuple[asyncio.StreamWriter, asyncio.Event]] = {}
 
     async def admit(self, stream: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -32,12 +35,21 @@ class Gate:
             with suppress(AMQTTError, MQTTError, NoDataError, OSError, ValueError):
                 connect = await ConnectPacket.from_stream(BufferReader(await reader.fill()))
                 reader.silence_s = 1.5 * connect.keep_alive or None
+                admission = self._admission.read()
                 if is_consumer_id(client):
-                    await self._consumers.serve(client, connect, reader, writer)
-                elif _is_acceptable(client, connect):
+                    await self._consumers.serve(client, admission.grants.get(client), connect, reader, writer)
+                elif client not in admission.revoked and _is_acceptable(client, connect):
                     await self._serve(client, reader, writer)
         finally:
             writer.transport.abort()
+
+    async def keep_cutting_off(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK_EVERY_S)
+            admission = self._admission.read()
+            self._consumers.cut_off_removed(admission.grants)
+            for client in admission.revoked.intersection(self._open):
+                self._open[client][0].transport.abort()
 
     async def _serve(self, client: str, reader: PacketReader, writer: asyncio.StreamWriter) -> None:
         while earlier := self._open.get(client):

@@ -4,10 +4,9 @@ import asyncio
 import io
 import time
 
-from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES
+from edgeward_controller.brokers.seam import MAX_PACKET_BYTES
 
 CONNECT_TIMEOUT_S = 10.0
-MAX_PACKET_BYTES = MAX_MESSAGE_BYTES + 1024
 PACKETS_PER_S = 100
 """For one device. Beyond a burst of as many, it is read more slowly."""
 

@@ -1,20 +1,18 @@
 """Lets applications in with whatever a stock client sends, and keeps them from costing anyone else."""
 
 import asyncio
-from pathlib import Path
 
 from amqtt.adapters import StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.mqtt.connect import ConnectPacket
 
-from edgeward_controller.brokers.consumers import read_grants
-from edgeward_controller.brokers.packets import PacketReader
-from edgeward_controller.brokers.rules import consumer_client
+from edgeward_controller.brokers.consumers import Grants
+from edgeward_controller.brokers.embedded.packets import PacketReader
+from edgeward_controller.brokers.embedded.rules import consumer_client
 
 MAX_CONNECTIONS = 16
 """Of one consumer."""
 MAX_BACKLOG_BYTES = 4 * 1024 * 1024
-CHECK_EVERY_S = 0.25
 
 
 class ImpatientWriter(StreamWriterAdapter):  # type: ignore[misc]
@@ -35,15 +33,19 @@ class ImpatientWriter(StreamWriterAdapter):  # type: ignore[misc]
 
 
 class ConsumerGate:
-    def __init__(self, broker: Broker, grants: Path) -> None:
-        self._broker, self._grants = broker, grants
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
         self._open: dict[str, tuple[str, asyncio.StreamWriter]] = {}
 
     async def serve(
-        self, consumer: str, connect: ConnectPacket, reader: PacketReader, writer: asyncio.StreamWriter
+        self,
+        consumer: str,
+        granted: str | None,
+        connect: ConnectPacket,
+        reader: PacketReader,
+        writer: asyncio.StreamWriter,
     ) -> None:
         """The client id that aMQTT sees is ours: it holds the grant, and can never take over another's session."""
-        granted = read_grants(self._grants).get(consumer)
         if granted is None or connect.will_flag:
             return
         places = (consumer_client(consumer, place, granted) for place in range(MAX_CONNECTIONS))
@@ -58,10 +60,7 @@ class ConsumerGate:
         finally:
             del self._open[client]
 
-    async def cut_off_removed(self) -> None:
-        while True:
-            await asyncio.sleep(CHECK_EVERY_S)
-            grants = read_grants(self._grants) if self._open else {}
-            for consumer, writer in self._open.values():
-                if consumer not in grants:
-                    writer.transport.abort()
+    def cut_off_removed(self, grants: Grants) -> None:
+        for consumer, writer in self._open.values():
+            if consumer not in grants:
+                writer.transport.abort()

@@ -1,0 +1,59 @@
+"""What `--broker` may say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgeward_protocol.addresses import DEFAULT_MQTT_PORT, join_address, split_address
+from edgeward_protocol.errors import BadInput, suggest
+from edgeward_system.redaction import redact
+
+EMBEDDED, MOSQUITTO = "embedded", "mosquitto"
+OWN_BROKERS = (EMBEDDED, MOSQUITTO)
+"""Those that the controller runs, on its `--mqtt-port`."""
+_FORM = "mqtts://HOST[:PORT][,HOST[:PORT]...]"
+
+
+@dataclass(frozen=True)
+class Outside:
+    nodes: tuple[str, ...]
+
+
+Choice = str | Outside
+
+
+def parse_brokers(texts: Sequence[str]) -> list[Choice]:
+    choices = list(dict.fromkeys(_parse(text.strip()) for text in texts))
+    if sum(choice in OWN_BROKERS for choice in choices) > 1:
+        raise BadInput("--broker: embedded and mosquitto would share one port: give one, and the devices will follow")
+    return choices
+
+
+def check_move(before: Sequence[Choice], after: Sequence[Choice]) -> None:
+    """Devices hear of a new broker only through one that they know."""
+    if not _places(before) & _places(after):
+        old = before[0] if isinstance(before[0], str) else f"mqtts://{','.join(before[0].nodes)}"
+        raise BadInput(
+            f"the devices know only the old broker, and would be stranded: add `--broker {old}` after the new one, "
+            "and leave it out once they have all connected"
+        )
+
+
+def _places(choices: Sequence[Choice]) -> set[str]:
+    return {place for one in choices for place in (one.nodes if isinstance(one, Outside) else ["own"])}
+
+
+def _parse(text: str) -> Choice:
+    if text.lower() in OWN_BROKERS:
+        return text.lower()
+    scheme, separator, rest = text.partition("://")
+    if not separator:
+        raise BadInput(f'--broker "{text.rpartition("@")[2]}" is neither known nor {_FORM}{suggest(text, OWN_BROKERS)}')
+    if "@" in rest:
+        raise BadInput("--broker takes no user or password: the controller shows a certificate, as devices do")
+    if scheme.lower() != "mqtts":
+        raise BadInput(f'--broker "{redact(text)}" must start with mqtts://: there is no MQTT without TLS')
+    try:
+        nodes = tuple(join_address(*split_address(one, DEFAULT_MQTT_PORT)) for one in rest.rstrip("/").split(","))
+    except BadInput:
+        raise BadInput(f'--broker "{redact(text)}" is not {_FORM}') from None
+    return Outside(nodes)

@@ -1,0 +1,1 @@
+"""aMQTT, which needs nothing installed."""

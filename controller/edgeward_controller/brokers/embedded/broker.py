@@ -1,0 +1,52 @@
+"""Keeps the embedded broker running, in a process of its own so that it has a core of its own."""
+
+import logging
+import multiprocessing
+import socket
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from edgeward.home import ControllerFolder
+from edgeward_controller.brokers.embedded.admission_file import AdmissionFile
+from edgeward_controller.brokers.seam import Admission
+from edgeward_controller.listening import local_address
+
+log = logging.getLogger(__name__)
+
+COMFORTABLE_DEVICES = 300
+"""aMQTT scans every subscription for every message, so its cost grows with the square of the fleet."""
+
+
+class EmbeddedBroker:
+    def __init__(self, folder: ControllerFolder, listener: socket.socket) -> None:
+        self.addresses: tuple[str, ...] = (local_address(*listener.getsockname()[:2]),)
+        self._folder, self._listener = folder, listener
+        self._admission = AdmissionFile(folder.admission)
+        self._cas: tuple[str, ...] = ()
+        self._process: BaseProcess | None = None
+
+    def trust(self, cas: tuple[str, ...]) -> None:
+        self._cas = cas
+        self.stop()
+
+    def tend(self, admission: Admission) -> None:
+        self._admission.write(admission)
+        if self._process and self._process.is_alive():
+            return
+        if self._process:
+            log.warning("the broker ended with status %s, and starts again", self._process.exitcode)
+        arguments = self._listener, self._folder.key("server"), self._cas, self._folder.admission
+        self._process = multiprocessing.get_context("spawn").Process(target=_run, args=arguments, daemon=True)
+        self._process.start()
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.join()
+            self._process = None
+
+
+def _run(listener: socket.socket, identity: Path, cas: tuple[str, ...], admission: Path) -> None:
+    from edgeward_controller.brokers.embedded.amqtt_process import run_broker
+
+    run_broker(listener, identity, cas, admission)

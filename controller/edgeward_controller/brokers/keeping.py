@@ -1,0 +1,96 @@
+"""Starts the chosen brokers, and keeps them running and in step with the inventory."""
+
+import logging
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+from edgeward_controller.brokers.admission import read_admission
+from edgeward_controller.brokers.choices import MOSQUITTO, Choice, Outside
+from edgeward_controller.brokers.embedded.broker import EmbeddedBroker
+from edgeward_controller.brokers.mosquitto.broker import Mosquitto
+from edgeward_controller.brokers.seam import Admission, Broker
+from edgeward_controller.controller import Controller
+from edgeward_controller.identities import Identities
+from edgeward_controller.inventory.scopes import scoped
+from edgeward_protocol.errors import Unreachable
+
+log = logging.getLogger(__name__)
+
+EVERY_S = 0.5
+POSING_LIFE = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class Untended:
+    """A broker that somebody else looks after, such as another replica's Mosquitto."""
+
+    addresses: tuple[str, ...]
+
+    def tend(self, admission: Admission) -> None:
+        pass
+
+    def trust(self, cas: tuple[str, ...]) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+
+class Keeper:
+    def __init__(
+        self, controller: Controller, identities: Identities, choices: Sequence[Choice], listener: socket.socket | None
+    ) -> None:
+        self._controller, self._identities = controller, identities
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._admission = self._read()
+        self.brokers = [self._open(choice, listener) for choice in choices]
+        self._pass_on_trust()
+
+    def tend(self) -> None:
+        """Under a lock, so that older rules never land on newer ones. With the database away, the last ones hold."""
+        with self._lock:
+            if self._stopped:
+                return
+            with suppress(Unreachable):
+                self._admission = self._read()
+                if self._identities.refresh():
+                    self._pass_on_trust()
+            for broker in self.brokers:
+                broker.tend(self._admission)
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.wait(EVERY_S):
+            try:
+                self.tend()
+            except Exception:
+                log.exception("could not look after the broker, and will try again")
+
+    def close(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for broker in self.brokers:
+                broker.stop()
+
+    def _read(self) -> Admission:
+        with scoped(None), self._controller.inventory.read() as db:
+            return read_admission(db)
+
+    def _pass_on_trust(self) -> None:
+        for broker in self.brokers:
+            broker.trust(self._identities.trust.cas)
+
+    def _open(self, choice: Choice, listener: socket.socket | None) -> Broker:
+        if isinstance(choice, Outside):
+            return Untended(choice.nodes)
+        assert listener is not None
+        if choice != MOSQUITTO:
+            return EmbeddedBroker(self._controller.folder, listener)
+        host, port = listener.getsockname()[:2]
+        listener.close()
+        return Mosquitto(self._controller.folder, host, port, partial(self._identities.context_for, life=POSING_LIFE))

@@ -1,0 +1,1 @@
+"""An installed Mosquitto, configured and run by the controller."""

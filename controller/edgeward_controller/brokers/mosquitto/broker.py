@@ -1,0 +1,111 @@
+"""Keeps Mosquitto running under the fleet's rules."""
+
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from ssl import SSLContext
+
+from edgeward.home import ControllerFolder
+from edgeward_controller.brokers.consumers import is_consumer_id
+from edgeward_controller.brokers.eviction import KEEP_ALIVE_S, Evictor
+from edgeward_controller.brokers.mosquitto.configuration import ACL_FILE, CA_FILE, access_rules, configuration
+from edgeward_controller.brokers.seam import Admission
+from edgeward_controller.listening import local_address
+from edgeward_protocol.errors import BadInput
+from edgeward_system.durable import write_durably
+
+log = logging.getLogger(__name__)
+
+# Becomes Mosquitto, and ends it when standard input closes, which happens however the controller dies.
+_TETHER = 'exec 3<&0; (read -r line <&3; kill $$) >/dev/null 2>&1 & exec "$@"'
+_CONNECTED = re.compile(r"New client connected from \S+ as (\S+) \(p\d, c\d, k(\d+)")
+_PROBLEM = re.compile(r"Error|Warning|Unable|Too many|Out of memory")
+
+
+def find_mosquitto() -> str:
+    if sys.platform == "win32":
+        raise BadInput("--broker mosquitto needs Linux or macOS: use --broker embedded, or mqtts://HOST")
+    places = [os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin"]
+    if program := shutil.which("mosquitto", path=os.pathsep.join(places)):
+        return program
+    raise BadInput("--broker mosquitto needs Mosquitto 2, which is not on the PATH: `apt install mosquitto`")
+
+
+class Mosquitto:
+    def __init__(self, folder: ControllerFolder, host: str, port: int, pose_as: Callable[[str], SSLContext]) -> None:
+        self.addresses: tuple[str, ...] = (local_address(host, port),)
+        self._program, self._folder = find_mosquitto(), folder.path / "mosquitto"
+        identity = os.path.relpath(folder.key("server"), self._folder)
+        write_durably(self._folder / "mosquitto.conf", configuration(host, port, identity).encode())
+        self._evictor = Evictor(self.addresses, pose_as)
+        self._admission: Admission | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._connected: set[str] = set()
+        """Whoever has connected to this process. Not all of them still are."""
+
+    def trust(self, cas: tuple[str, ...]) -> None:
+        """A reload would take new certificates, but not new CAs."""
+        write_durably(self._folder / CA_FILE, "".join(cas).encode())
+        self._end()
+
+    def tend(self, admission: Admission) -> None:
+        if self._process and self._process.poll() is not None:
+            log.warning("the broker ended with status %s, and starts again", self._process.returncode)
+            self._process = None
+        if admission != self._admission:
+            write_durably(self._folder / ACL_FILE, access_rules(admission).encode())
+            self._admission = admission
+            if self._process and sys.platform != "win32":
+                self._process.send_signal(signal.SIGHUP)
+                for client in list(self._connected):
+                    self._check(client)
+        if self._process is None:
+            self._start()
+
+    def stop(self) -> None:
+        self._end()
+        self._evictor.close()
+
+    def _start(self) -> None:
+        self._connected = set()
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _TETHER, "sh", self._program, "-c", "mosquitto.conf"],
+            cwd=self._folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._follow, args=[self._process], name="mosquitto", daemon=True).start()
+
+    def _end(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def _follow(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin is not None
+        assert process.stderr is not None
+        with process.stdin, process.stderr:
+            for raw in process.stderr:
+                line = raw.decode(errors="replace").rstrip()
+                if match := _CONNECTED.match(line):
+                    if int(match[2]) != KEEP_ALIVE_S:
+                        self._connected.add(match[1])
+                        self._check(match[1])
+                elif _PROBLEM.match(line):
+                    log.warning("mosquitto: %s", line)
+
+    def _check(self, client: str) -> None:
+        """Mosquitto can refuse a certificate only by its serial number, so one that has no rights is thrown out."""
+        assert self._admission is not None
+        if client in self._admission.revoked or (is_consumer_id(client) and client not in self._admission.grants):
+            self._connected.discard(client)
+            self._evictor.evict(client)

@@ -1,0 +1,44 @@
+"""What a controller asks of a broker, and what it tells one."""
+
+import re
+from typing import Protocol
+
+from msgspec import Struct
+
+from edgeward_controller.brokers.consumers import Grants
+from edgeward_protocol.mqtt.topics import CONTROLLER, MAX_MESSAGE_BYTES
+
+MAX_PACKET_BYTES = MAX_MESSAGE_BYTES + 1024
+MAX_REPLICAS = 32
+
+
+class Admission(Struct, frozen=True):
+    """All that a broker must know of the inventory."""
+
+    grants: Grants
+    revoked: frozenset[str]
+
+
+class Broker(Protocol):
+    """Called by one thread at a time."""
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """Where the controller reaches it."""
+
+    def tend(self, admission: Admission) -> None:
+        """Starts what is not running, and puts `admission` in force, also for open connections."""
+
+    def trust(self, cas: tuple[str, ...]) -> None:
+        """Comes first, and again whenever the fleet's CAs or the controller's certificates have changed."""
+
+    def stop(self) -> None: ...
+
+
+def controller_name(slot: int) -> str:
+    """In a replica's certificate, and its client id."""
+    return f"{CONTROLLER}-{slot}" if slot else CONTROLLER
+
+
+def is_controller(name: str) -> bool:
+    return re.fullmatch(rf"{CONTROLLER}(-\d+)?", name) is not None
