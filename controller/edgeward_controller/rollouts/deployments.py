@@ -23,7 +23,7 @@ from edgeward_protocol.api.deployments import (
 )
 from edgeward_protocol.errors import BadInput, Conflict, NotFound, TooLarge
 from edgeward_protocol.mqtt.reported import MAX_WORKLOADS
-from edgeward_protocol.selectors import parse_selector
+from edgeward_protocol.selectors import brief, parse_selector
 
 _STEERING = {
     "pause": (RolloutState.PAUSED, (RolloutState.ROLLING,)),
@@ -66,7 +66,7 @@ def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
     workloads = [point(change, device, history.aim_of(device), waves[device.id]) for device in devices]
     advance(change, deployment)
     for workload in workloads:
-        if not (workload.released or workload.pin):
+        if not (workload.released or workload.pin or workload.device.set_aside):
             cancel_older_work(change, workload)
     return deployment
 
@@ -142,5 +142,5 @@ def _append(
     change.db.flush()
     history.deployments.append(deployment)
     what = f"{history.name}:{bundle.version}" if bundle else history.name
-    change.record(action.value, f"{by}: {action.value} {what} on {selector}", workload=history.name)
+    change.record(action.value, f"{by}: {action.value} {what} on {brief(selector)}", workload=history.name)
     return deployment

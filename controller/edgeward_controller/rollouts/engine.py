@@ -44,6 +44,7 @@ def advance_all(change: Change) -> None:
         select(WorkloadRow.deployment_id)
         .join(DeviceRow)
         .where(DeviceRow.online, ~WorkloadRow.released, WorkloadRow.pin.is_(None))
+        .where(DeviceRow.quarantine.is_(None), DeviceRow.loan.is_(None))
     )
     under_way = DeploymentRow.state.in_([state.value for state in UNDER_WAY_STATES])
     finished = (DeploymentRow.state == RolloutState.DONE.value) & DeploymentRow.id.in_(catching_up)
@@ -90,7 +91,8 @@ def set_state(change: Change, deployment: DeploymentRow, state: RolloutState, re
     log.info("%s: %s", deployment.name, message)
     if state in UNDONE_STATES:
         for workload in members_of(change.db, deployment):
-            undo(change, workload)
+            if not workload.device.set_aside:
+                undo(change, workload)
 
 
 def _member(change: Change, workload: WorkloadRow, manifest: Manifest, policy: Policy) -> Member:
@@ -105,7 +107,7 @@ def _member(change: Change, workload: WorkloadRow, manifest: Manifest, policy: P
 
 
 def _phase(workload: WorkloadRow, policy: Policy) -> tuple[Phase, str]:
-    if workload.pin or workload.withheld:
+    if workload.pin or workload.withheld or workload.device.set_aside:
         return Phase.ASIDE, ""
     if not workload.released:
         return Phase.WAITING, ""

@@ -1,14 +1,17 @@
-"""Single devices that are to be treated apart: pins, and overridden holds."""
+"""Single devices that are to be treated apart: pins, overridden holds, and those that were set aside."""
+
+from collections.abc import Iterable
 
 from msgspec import structs
 
 from edgeward_controller.inventory.bundles import find_bundle
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import require_devices
-from edgeward_controller.inventory.tables import BundleRow, WorkloadRow
-from edgeward_controller.rollouts.orders import order
-from edgeward_controller.rollouts.targets import History, point
-from edgeward_protocol.api.deployments import PinRequest
+from edgeward_controller.inventory.tables import BundleRow, DeviceRow, WorkloadRow
+from edgeward_controller.rollouts.engine import advance
+from edgeward_controller.rollouts.orders import order, undo
+from edgeward_controller.rollouts.targets import History, point, start
+from edgeward_protocol.api.deployments import UNDONE_STATES, Action, PinRequest
 from edgeward_protocol.errors import Conflict, NotFound
 
 
@@ -42,10 +45,29 @@ def override_holds(change: Change, name: str, selector: str, by: str) -> None:
         change.record("hold", f"{by}: overrode the hold", device=workload.device, workload=name)
 
 
+def catch_up(change: Change, devices: Iterable[DeviceRow]) -> None:
+    """For devices that were set aside: what rollbacks, removals, halts and rollouts would have done meanwhile."""
+    rollouts = set()
+    for workload in (workload for device in devices if not device.set_aside for workload in device.workloads):
+        if (deployment := workload.deployment) is None or workload.pin or workload.withheld:
+            continue
+        if not workload.released:
+            start(change, workload, deployment)
+            if deployment.action == Action.DEPLOY:
+                rollouts.add(deployment)
+        elif deployment.state in UNDONE_STATES and workload.desired and workload.desired.manifest != workload.fallback:
+            undo(change, workload)
+    for deployment in rollouts:
+        advance(change, deployment)
+    change.moves_rollouts = True
+
+
 def _workloads(change: Change, name: str, selector: str) -> list[WorkloadRow]:
     workloads = [workload for device in require_devices(change.db, selector) if (workload := device.workload(name))]
     if not workloads:
         raise NotFound(f'"{name}" is deployed to no device that "{selector}" matches')
+    if leased := next((workload.device for workload in workloads if workload.device.loan), None):
+        raise Conflict(f'device "{leased.name}" is leased: leave it out of the selector, or wait for the lease to end')
     return workloads
 
 

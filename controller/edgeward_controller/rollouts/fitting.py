@@ -27,4 +27,4 @@ def prospect(manifest: Manifest, device: DeviceRow) -> Prospect:
 def candidate(manifest: Manifest, device: DeviceRow) -> Candidate:
     variants = prospect(manifest, device).variants
     hardware = " ".join((device.capabilities.kind, *variants)) if variants else None
-    return Candidate(device.id, hardware, device.online)
+    return Candidate(device.id, hardware, device.online and not device.set_aside)

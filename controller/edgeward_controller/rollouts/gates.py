@@ -25,7 +25,7 @@ class Phase(Enum):
     STALLED = auto()
     """Held, stuck, or in a state that this release does not know. It has the order, and may act on it any time."""
     ASIDE = auto()
-    """Incompatible or pinned."""
+    """Incompatible, pinned, leased or quarantined."""
 
 
 _BUSY = (Phase.DOWNLOADING, Phase.PROVING)

@@ -48,6 +48,8 @@ def release(change: Change, workload: WorkloadRow, policy: Policy, *, retreat: b
 
 def keep_sighted(change: Change, workload: WorkloadRow) -> None:
     """A device that failed its target and has nothing that works is given what last worked, with its files."""
+    if workload.device.loan:
+        return
     answer, other = workload.answer, workload.serving or workload.fallback
     failed = answer and answer.manifest == workload.target and answer.state in FAILED_STATES
     if answer and failed and (answer.down or not answer.serving) and other not in (None, workload.target):

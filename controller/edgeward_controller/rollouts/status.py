@@ -74,6 +74,8 @@ def preview(db: Session, request: PreviewRequest) -> Status:
             reasons.insert(0, f"takes the fastest of {', '.join(fit.variants)} that passes")
         if (workload := device.workload(manifest.name)) and workload.pin:
             reasons.insert(0, "pinned")
+        if device.set_aside:
+            reasons.insert(0, device.set_aside)
         state = State.PENDING if fit.variants or device.identity is None else State.INCOMPATIBLE
         row = _row(device, workload, state, "; ".join(reasons if device.online else ["offline", *reasons]))
         variant = fit.variants[0] if fit.variants else None
@@ -113,6 +115,18 @@ def _device_status(workload: WorkloadRow, versions: Versions) -> DeviceStatus:
 
 def _standing(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool]:
     """The state, its reason, and whether it is settled."""
+    device = workload.device
+    if device.loan and workload.name in device.loan.changed:
+        return State.PENDING, device.set_aside, device.quarantine is not None
+    deployment = workload.deployment
+    if deployment and device.set_aside and not workload.pin:
+        undone = deployment.state in UNDONE_STATES
+        if not workload.released or (undone and workload.serving != workload.fallback):
+            return State.PENDING, device.set_aside, undone or device.quarantine is not None
+    return _standing_in_rollout(workload, versions)
+
+
+def _standing_in_rollout(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool]:
     deployment, report, answer = workload.deployment, workload.report, workload.answer
     if deployment is None:
         assert report is not None

@@ -117,8 +117,13 @@ def point(change: Change, device: DeviceRow, aim: Aim, wave: int) -> WorkloadRow
     change.moves_rollouts = True
     if deployment.action == Action.REMOVE:
         workload.pin = None
-    if workload.pin or workload.withheld:
-        return workload
+    if not (workload.pin or workload.withheld or device.set_aside):
+        start(change, workload, deployment)
+    return workload
+
+
+def start(change: Change, workload: WorkloadRow, deployment: DeploymentRow) -> None:
+    """What a device that a deployment has just come to count for does without waiting for its wave."""
     if deployment.action != Action.DEPLOY:
         release(change, workload, deployment.policy, retreat=True)
     elif deployment.state in UNDONE_STATES and workload.fallback and not workload.serving:
@@ -126,7 +131,6 @@ def point(change: Change, device: DeviceRow, aim: Aim, wave: int) -> WorkloadRow
     elif deployment.state == RolloutState.SUPERSEDED:
         # It counts for a device again, so it takes up its rollout where it was left.
         deployment.state, deployment.reason = RolloutState.ROLLING.value, ""
-    return workload
 
 
 def converge(change: Change, devices: Sequence[DeviceRow]) -> None:

@@ -20,7 +20,10 @@ STOP_GRACE_S = 10.0
 # Runs a module, and stops it when standard input closes, which happens however the parent dies.
 _TETHER = """
 import os, runpy, signal, sys, threading
-line = os.dup(0)
+kept = f"EDGEWARD_TETHER_{os.getpid()}"  # a program that executes itself anew finds the line again
+line = int(os.environ.get(kept) or os.dup(0))
+os.environ[kept] = str(line)
+os.set_inheritable(line, True)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 threading.Thread(target=lambda: os.read(line, 1) or os.kill(os.getpid(), signal.SIGTERM), daemon=True).start()
 runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

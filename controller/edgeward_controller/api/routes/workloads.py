@@ -9,6 +9,7 @@ from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import versions_of
 from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.devices import find_device
+from edgeward_controller.leases.checking import check_lease, lease_of
 from edgeward_controller.rollouts import deployments, exceptions
 from edgeward_controller.rollouts.status import preview, status
 from edgeward_controller.rollouts.targets import History, deployed_names
@@ -111,13 +112,16 @@ async def infer(
     """The body and the answer are frames: two little-endian lengths (u32, u64), a JSON header and the data."""
     frame = await request.body()
     unpack_frame(frame)
-    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name)
+    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name, None, lease_of(request))
     return Response(await calls.place(device_id, device, name, frame), media_type=FRAME_MEDIA_TYPE)
 
 
-def serving_device(controller: Controller, device_name: str, name: str, feature: str | None = None) -> str:
+def serving_device(
+    controller: Controller, device_name: str, name: str, feature: str | None = None, lease: str | None = None
+) -> str:
     with controller.inventory.read() as db:
         device = find_device(db, device_name)
+        check_lease(device, lease)
         workload = device.workload(name)
         if workload is None or not (workload.report or workload.target):
             others = [row.name for row in device.workloads if row.report]

@@ -1,0 +1,1 @@
+"""Devices that are set aside from rollouts: leases, and quarantine."""

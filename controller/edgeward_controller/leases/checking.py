@@ -1,0 +1,46 @@
+"""Keeps everyone but its holder away from a leased device, and a former holder away from any."""
+
+from typing import Any
+
+from litestar.connection import ASGIConnection
+from sqlalchemy.orm import Session, object_session
+
+from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.leases.tables import LeaseRow
+from edgeward_protocol.api.leases import LEASE_HEADER, LeaseState
+from edgeward_protocol.errors import Conflict, NotFound
+
+
+def lease_of(request: ASGIConnection[Any, Any, Any, Any]) -> str | None:
+    return request.headers.get(LEASE_HEADER) or None
+
+
+def check_lease(device: DeviceRow, lease_id: str | None) -> None:
+    """For every route that acts on a device. `lease_id` is `lease_of(request)`."""
+    loan = device.loan
+    if lease_id is None:
+        if loan:
+            raise Conflict(
+                f'device "{device.name}" is leased to {loan.holder}: wait for it with `edgeward lease acquire '
+                f"{device.name}`, or set EDGEWARD_LEASE if the lease is yours"
+            )
+    elif loan is None or loan.lease != lease_id or loan.returning:
+        db = object_session(device)
+        assert db is not None
+        held_lease(db, lease_id)
+        raise Conflict(f'lease {lease_id} does not hold device "{device.name}": see `edgeward lease list`')
+
+
+def find_lease(db: Session, lease_id: str) -> LeaseRow:
+    if lease_id.isalnum() and (lease := db.get(LeaseRow, lease_id)):
+        return lease
+    raise NotFound(f'there is no lease "{lease_id[:80]}": see `edgeward lease list`')
+
+
+def held_lease(db: Session, lease_id: str) -> LeaseRow:
+    lease = find_lease(db, lease_id)
+    if lease.state == LeaseState.WAITING:
+        raise Conflict(f"lease {lease.id} holds no device yet: it {lease.reason}")
+    if lease.state != LeaseState.HELD:
+        raise Conflict(f"lease {lease.id} is over ({lease.reason}): acquire another")
+    return lease

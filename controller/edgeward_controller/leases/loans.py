@@ -1,0 +1,22 @@
+"""What a leased device's row remembers, so that it can be put back."""
+
+from msgspec import Struct
+
+from edgeward_controller.rollouts.health import Health
+
+
+class Before(Struct, frozen=True, kw_only=True):
+    """One workload as the holder found it."""
+
+    serving: str | None = None
+    outcomes: dict[str, bool] = {}
+    health: Health = Health()
+
+
+class Loan(Struct, frozen=True, kw_only=True):
+    lease: str
+    holder: str
+    before: dict[str, Before] = {}
+    changed: tuple[str, ...] = ()
+    """The workloads that the holder deployed or removed."""
+    returning: bool = False
