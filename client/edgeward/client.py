@@ -1,5 +1,6 @@
 """One controller, from Python."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -31,6 +32,7 @@ from edgeward_protocol.api.deployments import (
     Steering,
 )
 from edgeward_protocol.api.devices import Device, DeviceChange, Event, Metrics
+from edgeward_protocol.api.leases import LEASE_HEADER, Quarantined, QuarantineRequest
 from edgeward_protocol.api.sources import Watched
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.pictures import Snapshot
@@ -47,11 +49,24 @@ class Client(AccessCalls):
     `DeploymentFailed` if they do not.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, home: Location | None = None) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        home: Location | None = None,
+        lease: str | None = None,
+    ) -> None:
         found = (
             Found(credentials_for(token, url)) if token else find_credentials(Home(Path(home)) if home else None, url)
         )
+        self._connect(found, lease or (None if home or token else os.environ.get("EDGEWARD_LEASE")))
+
+    def _connect(self, found: Found, lease: str | None) -> None:
+        self._found = found
         self.api = Api(found.credentials)
+        if lease:
+            self.api.connection.headers[LEASE_HEADER] = check_word(lease, "lease")
         self.bundles = Bundles(self.api, found.bundle_key)
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)
@@ -67,6 +82,12 @@ class Client(AccessCalls):
     def close(self) -> None:
         self.api.connection.close()
 
+    def under(self, lease: str | None) -> Self:
+        """Another client, whose every call carries that lease's id."""
+        other = copy.copy(self)
+        other._connect(self._found, lease)
+        return other
+
     def devices(self, selector: str = "all") -> list[Device]:
         return self.api.get(list[Device], "devices", selector=selector)
 
@@ -76,6 +97,17 @@ class Client(AccessCalls):
     def label(self, selector: str, labels: Mapping[str, str | None]) -> list[Device]:
         """A value of None removes that label."""
         return self.change_devices(DeviceChange(selector=selector, labels=dict(labels)))
+
+    def quarantine(self, selector: str, *, reason: str = "", dry_run: bool = False) -> list[Quarantined]:
+        request = QuarantineRequest(selector=selector, reason=reason, dry_run=dry_run)
+        return self.api.post(list[Quarantined], request, "quarantine")
+
+    def unquarantine(self, selector: str, *, dry_run: bool = False) -> list[Quarantined]:
+        request = QuarantineRequest(selector=selector, quarantined=False, dry_run=dry_run)
+        return self.api.post(list[Quarantined], request, "quarantine")
+
+    def quarantined(self) -> list[Quarantined]:
+        return self.api.get(list[Quarantined], "quarantine")
 
     def metrics(self, selector: str = "all", *, seconds: float = 300) -> list[Metrics]:
         return self.api.get(list[Metrics], "metrics", selector=selector, seconds=seconds)

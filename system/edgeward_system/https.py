@@ -42,7 +42,7 @@ class Connection:
     def __init__(self, addresses: Sequence[str], context: ssl.SSLContext, *, token: str | None = None) -> None:
         self.address = addresses[0]
         self._addresses, self._context = tuple(addresses), context
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._idle: deque[tuple[HTTPSConnection, float]] = deque()
 
     def close(self) -> None:
@@ -89,7 +89,7 @@ class Connection:
                 line.sock.settimeout(timeout_s)
                 # The controller may refuse a long body before its end, and has then said why.
                 with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                    line.request(method, path, body, {**self._headers, **(headers or {})})
+                    line.request(method, path, body, {**self.headers, **(headers or {})})
                 response = line.getresponse()
                 if response.status >= 300:
                     raise self._error(response.status, response.read(64 * 1024))

@@ -27,6 +27,8 @@ COMMANDS = {
     "remove": (f"{_HERE}.rollouts:remove", "Take a workload off devices."),
     "pin": (f"{_HERE}.rollouts:pin", "Keep devices on one version."),
     "unpin": (f"{_HERE}.rollouts:unpin", "Let pinned devices follow deployments again."),
+    "quarantine": (f"{_HERE}.quarantine:quarantine", "Keep suspect devices out of rollouts and leases."),
+    "unquarantine": (f"{_HERE}.quarantine:unquarantine", "Let them back in."),
     "infer": (f"{_HERE}.infer:infer", "Run one input on a device."),
     "source": (f"{_HERE}.sources:source", "Feed workloads from cameras, videos and folders."),
     "watch": (f"{_HERE}.results:watch", "Follow what a workload sees."),

@@ -23,6 +23,7 @@ def hear(change: Change, device: DeviceRow, heartbeat: Heartbeat) -> bool:
     if arrival is not Arrival.CURRENT:
         device.sessions, device.revision = remember(device.sessions, heartbeat.session), None
     device.last_seen, device.nonce = change.now, heartbeat.nonce
+    device.heard_generation = heartbeat.position.generation
     change.expected.pop(device.id, None)
     _set_online(change, device, True, "connected")
     _check_ahead(change, device, heartbeat.position)

@@ -8,8 +8,10 @@ from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, MetaData,
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from edgeward_controller.inventory.columns import Json
+from edgeward_controller.leases.loans import Loan
 from edgeward_controller.rollouts.health import Health
 from edgeward_protocol.api.deployments import Policy
+from edgeward_protocol.api.leases import Quarantine
 from edgeward_protocol.api.sources import SettingsChange
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals
@@ -105,6 +107,8 @@ class DeviceRow(Row):
 
     generation: Mapped[int] = mapped_column(BigInteger, default=1)
     """Counts on across epochs."""
+    heard_generation: Mapped[int | None] = mapped_column(BigInteger)
+    """The one that the device last said it has."""
     restored_generation: Mapped[int | None] = mapped_column(BigInteger)
     """What the backup held, until the device has been heard."""
     withheld_through: Mapped[int] = mapped_column(default=0)
@@ -125,6 +129,9 @@ class DeviceRow(Row):
     source_reports: Mapped[tuple[SourceReport, ...] | None] = mapped_column(Json(tuple[SourceReport, ...]))
     source_runs: Mapped[tuple[SourceRun, ...] | None] = mapped_column(Json(tuple[SourceRun, ...]))
 
+    quarantine: Mapped[Quarantine | None] = mapped_column(Json(Quarantine))
+    loan: Mapped[Loan | None] = mapped_column(Json(Loan))
+
     workloads: Mapped[list["WorkloadRow"]] = relationship(back_populates="device", lazy="selectin")
 
     @property
@@ -134,6 +141,13 @@ class DeviceRow(Row):
     @property
     def facts(self) -> Facts:
         return device_facts(self.id, self.name, self.online, self.labels, self.capabilities)
+
+    @property
+    def set_aside(self) -> str:
+        """Why rollouts leave it alone, if they do."""
+        if self.quarantine:
+            return f"quarantined by {self.quarantine.by}: {self.quarantine.reason}".removesuffix(": ")
+        return f"leased to {self.loan.holder}" if self.loan else ""
 
     def workload(self, name: str) -> "WorkloadRow | None":
         return next((workload for workload in self.workloads if workload.name == name), None)
