@@ -49,6 +49,7 @@ class Stage:
 
     def reset(self):
         self.seen, self.reports, self.counts, self.all_reports = [], {}, Counter(), []
+        self.classes, self.tenths = Counter(), Counter()
 
     def run(self, *sources):
         self.pipeline.conversation.tell(Configure(sources=sources, serving=frozenset(self.workers)))
@@ -75,6 +76,8 @@ class Stage:
         for sample in message.samples:
             self.counts.update({key: getattr(sample, key) for key in ("frames", "dropped", "still", "errors")})
             self.counts["reconnects"] += sample.reconnects
+            self.classes.update(sample.classes)
+            self.tenths += Counter(dict(enumerate(sample.confidence)))
         self.reports = {report.name: report for report in message.reports}
         self.all_reports.append(message.reports)
 

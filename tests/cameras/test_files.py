@@ -11,8 +11,10 @@ import psutil
 import pytest
 from PIL import Image
 
+from edgeward_inference.pipeline.view import verdicts
 from edgeward_protocol.errors import BadInput, NotFound
 from edgeward_protocol.mqtt.pictures import Collect, Collected, Snapped, Snapshot
+from edgeward_protocol.mqtt.results import Sighting
 from edgeward_protocol.mqtt.sources import Crops, Keep, Zone
 from tests.cameras.footage import COLOURS, colour_of, plain, write_video
 from tests.cameras.stage import source
@@ -222,3 +224,12 @@ def test_ring_is_reserved_at_the_start_or_refused_with_its_size_and_a_kill_leave
     workers = psutil.Process().children()
     until(lambda: not any("edgeward-ring" in Path(f"/proc/{one.pid}/maps").read_text() for one in workers))
     assert not any(map(slots, workers))
+
+
+def test_samples_count_each_object_and_only_the_best_guess_of_a_classifier(stage, tmp_path):
+    video = write_video(tmp_path / "video.mp4", 4)
+    stage.play(source(video, "halves", threshold=0.1))
+    assert (stage.classes, stage.tenths) == ({"left": 4, "right": 4}, {2: 4, 9: 4})
+    guesses = [Sighting(label=label, score=score, index=0) for label, score in (("cat", 0.7), ("dog", 0.3))]
+    crops = [Sighting(label=each.label, score=each.score, index=0, within=guesses[0]) for each in guesses]
+    assert [each.label for each in verdicts(guesses + crops)] == ["cat", "cat"]

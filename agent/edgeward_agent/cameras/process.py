@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from edgeward_agent.host import Host
+from edgeward_agent.logs.keeping import keep_output, lines_of
 from edgeward_agent.probes.environment import worker_environment, worker_python
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.pipeline import PIPELINE_MODULE, Message
@@ -85,5 +86,6 @@ class PipelineProcess:
     def _listen(self) -> None:
         assert self._process.stderr is not None
         with self._process.stderr as pipe:
-            while line := pipe.readline(1000):
+            for line in lines_of(pipe):
                 self._said.append(line)
+                keep_output("pipeline", None, line)

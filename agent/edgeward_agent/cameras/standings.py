@@ -1,12 +1,14 @@
 """How each source stands, for reports, samples and events."""
 
 import threading
+from collections import Counter
+from itertools import zip_longest
 
 from msgspec.structs import replace
 
 from edgeward_agent.host import Host
 from edgeward_protocol.histogram import Histogram
-from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceSample, SourceState
+from edgeward_protocol.mqtt.sources import SAMPLED_CLASSES, Source, SourceReport, SourceSample, SourceState
 from edgeward_protocol.serving.pipeline import Status
 from edgeward_protocol.source_urls import shown
 
@@ -45,7 +47,9 @@ class Standings:
     def drain(self) -> tuple[SourceSample, ...]:
         with self._lock:
             samples, self._samples = self._samples, {}
-        return tuple(samples.values())
+        return tuple(
+            replace(one, classes=dict(Counter(one.classes).most_common(SAMPLED_CLASSES))) for one in samples.values()
+        )
 
     def _change(self, reports: tuple[SourceReport, ...]) -> None:
         before, self._reports = self._reports, {(each.workload, each.name): each for each in reports}
@@ -67,4 +71,10 @@ def _bare(source: Source, state: SourceState, reason: str = "") -> SourceReport:
 
 def _sum(one: SourceSample, other: SourceSample) -> SourceSample:
     counts = {name: getattr(one, name) + getattr(other, name) for name in _COUNTS}
-    return replace(one, latency=Histogram.merged((one.latency, other.latency)), **counts)
+    return replace(
+        one,
+        latency=Histogram.merged((one.latency, other.latency)),
+        classes=dict(Counter(one.classes) + Counter(other.classes)),
+        confidence=tuple(map(sum, zip_longest(one.confidence, other.confidence, fillvalue=0))),
+        **counts,
+    )

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +17,16 @@ from edgeward_inference.scenes import Scene, SceneState
 from edgeward_inference.sources.frames import Frame
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.histogram import Histogram, bucket_of
-from edgeward_protocol.mqtt.results import MAX_FRAME_RESULTS_BYTES, FrameResults
-from edgeward_protocol.mqtt.sources import Source, SourceSample
+from edgeward_protocol.mqtt.results import MAX_FRAME_RESULTS_BYTES, FrameResults, Sighting
+from edgeward_protocol.mqtt.sources import SAMPLED_CLASSES, Source, SourceSample
 from edgeward_protocol.serving.calls import Inferred
 from edgeward_protocol.source_urls import shown
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.durable import write_durably
 
 log = logging.getLogger(__name__)
+
+_LABEL_CHARACTERS = 256
 
 SAVE_EVERY_S = 10.0
 PICTURE_S = 0.1
@@ -66,6 +68,8 @@ class View:
         self.kept_s = -float("inf")
         self._counts: Counter[str] = Counter()
         self._latencies: Counter[int] = Counter()
+        self._classes: Counter[str] = Counter()
+        self._tenths: Counter[int] = Counter()
 
     def count(self, what: str) -> None:
         """`what` is a field of `SourceSample`."""
@@ -74,11 +78,17 @@ class View:
 
     def drain(self) -> SourceSample:
         with self.lock:
-            counts, latencies = self._counts, self._latencies
-            self._counts, self._latencies = Counter(), Counter()
-        return SourceSample(
-            name=self.source.name, workload=self.source.workload, latency=Histogram.of(latencies), **counts
-        )
+            sample = SourceSample(
+                name=self.source.name,
+                workload=self.source.workload,
+                latency=Histogram.of(self._latencies),
+                classes=dict(self._classes.most_common(SAMPLED_CLASSES)),
+                confidence=tuple(self._tenths[tenth] for tenth in range(10)) if self._tenths else (),
+                **self._counts,
+            )
+            for counter in (self._counts, self._latencies, self._classes, self._tenths):
+                counter.clear()
+        return sample
 
     def see(self, item: Numbered, answer: Inferred | None) -> FrameResults | None:
         """Frames come in order. One that a file gives again, for the sake of another view, is passed over."""
@@ -93,6 +103,9 @@ class View:
             self.latest = item.frame, results
             self._counts["frames"] += 1
             self._latencies[bucket_of(results.latency_ms)] += 1
+            for each in verdicts(results.results):
+                self._classes[each.label[:_LABEL_CHARACTERS]] += 1
+                self._tenths[min(9, max(0, int(each.score * 10)))] += 1
             sent = results
             while len(text := encode(sent)) > MAX_FRAME_RESULTS_BYTES:
                 sent = replace(sent, results=sent.results[: len(sent.results) // 2])
@@ -134,3 +147,9 @@ class View:
             zones=seen.zones,
             lines=seen.lines,
         )
+
+
+def verdicts(results: Sequence[Sighting]) -> list[Sighting]:
+    """Every object, and of a classifier's guesses the best for the frame or for each crop."""
+    best = {each.within: each for each in reversed(results) if each.box is None}
+    return [*(each for each in results if each.box), *best.values()]

@@ -9,7 +9,10 @@ from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.names import Count, Line, Word
 
 MAX_SOURCES = 64
+SAMPLED_CLASSES = 32
 MAX_URL_CHARACTERS = 2048
+MAX_CERTIFICATE_CHARACTERS = 16_384
+PIN_PREFIX, UNCHECKED = "sha256:", "unchecked"
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Point = tuple[Share, Share]
@@ -57,7 +60,7 @@ class Keep(Struct, frozen=True, kw_only=True):
 
 
 class SourceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """They change without a release, and without reopening the camera."""
+    """They change without a release, and but for `certificate` without reopening the camera."""
 
     threshold: Share | None = None
     """The least score, in place of the bundle's; it may be lower."""
@@ -74,6 +77,11 @@ class SourceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A file or folder starts again at its end."""
     crops: Crops | None = None
     keep: Keep | None = None
+    certificate: Annotated[str, Meta(max_length=MAX_CERTIFICATE_CHARACTERS)] | None = None
+    """What an rtsps camera's is checked against, in place of the device's own CAs.
+
+    CAs in PEM; `sha256:` and the lower-case hexadecimal digest of the one certificate to accept; or `unchecked`.
+    """
 
 
 class Source(Struct, frozen=True, kw_only=True):
@@ -130,3 +138,7 @@ class SourceSample(Struct, frozen=True, kw_only=True):
     reconnects: Count = 0
     latency: Histogram = Histogram()
     """From the decoded frame to its results."""
+    classes: Annotated[dict[Line, Count], Meta(max_length=256)] = {}
+    """Results by label, for the `SAMPLED_CLASSES` commonest. Of a classifier's, only the best counts."""
+    confidence: Annotated[tuple[Count, ...], Meta(max_length=10)] = ()
+    """The same results by tenth of their score: ten counts, or none."""
