@@ -1,13 +1,19 @@
-"""Stores each frame's results once and in order, says so, and passes them on to consumers."""
+"""Stores each frame's results once and in order, says so, and passes them on to consumers.
+
+A busy device sends four batches a second, so all the batches of a transaction share a few statements, and no ORM object
+is made for any of them.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import delete, insert
+from sqlalchemy import bindparam, delete, insert, select, update
 
+from edgeward_controller.access.enrolment import adopt
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.tables import DeviceRow, ResultRow, SourceRun
-from edgeward_controller.telemetry.records import stream_of
+from edgeward_controller.inventory.tables import DeviceRow, ResultRow, SourceRun, StreamRow
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Stored
 from edgeward_protocol.mqtt.results import FrameResults, Published, ResultBatch
@@ -16,72 +22,141 @@ from edgeward_protocol.wire import encode
 KEPT_BYTES = 512 * 1024 * 1024
 ROW_BYTES = 150
 """What a row and its index entries take beside the results."""
+ROW_FRAMES = 16
 CLEARINGS = 512
 """Room is made in this many steps, not for each batch."""
 
-_INSERT = insert(ResultRow)
+_SET_RUNS = update(DeviceRow).where(DeviceRow.id == bindparam("device"))
+_SET_STREAM = update(StreamRow).where(StreamRow.device_id == bindparam("device"), StreamRow.stream == bindparam("name"))
+
+_Key = tuple[str, str]
+
+
+@dataclass
+class _Sender:
+    id: str
+    name: str
+    sources: set[_Key]
+    runs: dict[_Key, SourceRun]
+    """Both by workload and source."""
 
 
 def take_results(change: Change, device: DeviceRow, batch: ResultBatch) -> None:
+    take_result_batches(change, [(device.id, batch)])
+
+
+def take_result_batches(change: Change, batches: Sequence[tuple[str, ResultBatch]]) -> None:
+    """Each with its device's id. A `DeviceRow` that the session holds already keeps its old `source_runs`."""
+    if not batches:
+        return
+    senders = _senders(change, {device for device, _ in batches})
     # A run's records and results may share the stream's name, but not its numbers.
-    stream = stream_of(change, device, f"results/{batch.stream}")
-    if fresh := batch.frames[max(0, stream.sequence + 1 - batch.first) :]:
-        if (lost := batch.first - stream.sequence - 1) > 0:
-            change.record("gap", f"the results of {lost} frames were lost before they could be sent", device=device)
-        stream.sequence = batch.last
-        sizes = [len(encode(frame)) for frame in fresh]
-        _store(change, device, fresh, sizes)
-        change.messages += _for_consumers(device, fresh, sizes)
-    stored = Stored(stream=batch.stream, sequence=stream.sequence)
-    change.messages.append((topics.down(device.id, topics.Down.RESULTS_STORED), stored))
+    streams = [(device, f"results/{batch.stream}") for device, batch in batches]
+    before = _sequences(change, streams)
+    sequences, place = dict.fromkeys(streams, 0) | before, change.fleet.results_bytes
+    rows: list[dict[str, Any]] = []
+    for stream, (device, batch) in zip(streams, batches, strict=True):
+        if fresh := batch.frames[max(0, sequences[stream] + 1 - batch.first) :]:
+            if (lost := batch.first - sequences[stream] - 1) > 0:
+                message = f"the results of {lost} frames were lost before they could be sent"
+                change.record("gap", message, device=change.db.get(DeviceRow, device))
+            sequences[stream] = batch.last
+            rows += _rows(senders[device], fresh, rows[-1]["id"] if rows else place, change.now)
+            change.messages += _for_consumers(senders[device], fresh)
+        stored = Stored(stream=batch.stream, sequence=sequences[stream])
+        change.messages.append((topics.down(device, topics.Down.RESULTS_STORED), stored))
+    _save_sequences(change, before, sequences)
+    if rows:
+        _store(change, rows)
+        runs = [{"device": one.id, "source_runs": tuple(one.runs.values())} for one in senders.values()]
+        change.db.connection().execute(_SET_RUNS, runs)
 
 
-def _store(change: Change, device: DeviceRow, frames: Sequence[FrameResults], sizes: Sequence[int]) -> None:
-    runs = {(run.workload, run.source): run for run in device.source_runs or ()}
-    known = {(source.workload, source.name) for source in device.sources or ()}
-    rows, place = [], change.fleet.results_bytes
-    for frame, size in zip(frames, sizes, strict=True):
-        place += size + ROW_BYTES
-        rows.append(
-            {
-                "id": place,
-                "time": change.now,
-                "device_id": device.id,
-                "workload": frame.workload,
-                "source": frame.source,
-                "frame": frame,
-            }
+def _senders(change: Change, ids: set[str]) -> dict[str, _Sender]:
+    query = select(DeviceRow.id, DeviceRow.name, DeviceRow.sources, DeviceRow.source_runs).where(DeviceRow.id.in_(ids))
+    found = change.db.execute(query).all()
+    if strangers := ids - {row[0] for row in found}:
+        for device in strangers:
+            adopt(change, device)
+        found = change.db.execute(query).all()
+    return {
+        device: _Sender(
+            device,
+            name,
+            {(source.workload, source.name) for source in sources or ()},
+            {(run.workload, run.source): run for run in runs or ()},
         )
-        if (key := (frame.workload, frame.source)) in known:
-            runs[key] = _run_after(runs.get(key), frame, place)
-    # Through the connection, which neither flushes the session nor makes an object of each row.
-    connection, step = change.db.connection(), KEPT_BYTES // CLEARINGS
-    connection.execute(_INSERT, rows)
+        for device, name, sources, runs in found
+    }
+
+
+def _sequences(change: Change, streams: Sequence[_Key]) -> dict[_Key, int]:
+    """Of those that are known. The sum keeps names out of the index search, which would try each with each device."""
+    query = select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence).where(
+        StreamRow.device_id.in_({device for device, _ in streams}), (StreamRow.stream + "").in_({n for _, n in streams})
+    )
+    wanted = set(streams)
+    return {(device, name): last for device, name, last in change.db.execute(query) if (device, name) in wanted}
+
+
+def _save_sequences(change: Change, before: dict[_Key, int], after: dict[_Key, int]) -> None:
+    old, new = [], []
+    for (device, name), sequence in after.items():
+        if (device, name) in before:
+            old.append({"device": device, "name": name, "sequence": sequence, "time": change.now})
+        else:
+            new.append({"device_id": device, "stream": name, "sequence": sequence, "time": change.now})
+    for statement, values in ((_SET_STREAM, old), (insert(StreamRow), new)):
+        if values:
+            change.db.connection().execute(statement, values)
+
+
+def _rows(sender: _Sender, frames: Sequence[FrameResults], place: int, now: float) -> Iterator[dict[str, Any]]:
+    for part in _parts(frames):
+        place += len(encode(part)) + ROW_BYTES
+        first, key = part[0], (part[0].workload, part[0].source)
+        if key in sender.sources:
+            run = sender.runs.get(key)
+            if run is None or not _follows(first, run):
+                run = SourceRun(*key, first.version, first_id=place, frame=first.frame)
+            sender.runs[key] = replace(run, frame=part[-1].frame)
+        yield {"id": place, "time": now, "device_id": sender.id, "workload": key[0], "source": key[1], "frame": part}
+
+
+def _parts(frames: Sequence[FrameResults]) -> list[list[FrameResults]]:
+    """What shares a row: frames of one source and one run."""
+    parts: list[list[FrameResults]] = []
+    latest: dict[_Key, list[FrameResults]] = {}
+    for frame in frames:
+        part = latest.get(key := (frame.workload, frame.source))
+        if part is None or len(part) == ROW_FRAMES or not _follows(frame, part[-1]):
+            parts.append(part := [])
+            latest[key] = part
+        part.append(frame)
+    return parts
+
+
+def _follows(frame: FrameResults, before: FrameResults | SourceRun) -> bool:
+    return frame.version == before.version and frame.frame > before.frame
+
+
+def _store(change: Change, rows: list[dict[str, Any]]) -> None:
+    connection, step, place = change.db.connection(), KEPT_BYTES // CLEARINGS, rows[-1]["id"]
+    connection.execute(insert(ResultRow), rows)
     if place // step > change.fleet.results_bytes // step:
         connection.execute(delete(ResultRow).where(ResultRow.id <= place + step - KEPT_BYTES))
-    change.fleet.results_bytes, device.source_runs = place, tuple(runs.values())
+    change.fleet.results_bytes = place
 
 
-def _run_after(run: SourceRun | None, frame: FrameResults, place: int) -> SourceRun:
-    if run and run.version == frame.version and run.frame < frame.frame:
-        return replace(run, frame=frame.frame)
-    return SourceRun(frame.workload, frame.source, frame.version, first_id=place, frame=frame.frame)
-
-
-def _for_consumers(
-    device: DeviceRow, frames: Sequence[FrameResults], sizes: Sequence[int]
-) -> Iterator[tuple[str, Published]]:
-    """Written out again, a batch can be longer than it came, and the broker hangs up on a message past the limit."""
+def _for_consumers(sender: _Sender, frames: Sequence[FrameResults]) -> Iterator[tuple[str, Published]]:
     for workload in dict.fromkeys(frame.workload for frame in frames):
-        parts: list[list[FrameResults]] = []
-        room = 0
-        for frame, size in zip(frames, sizes, strict=True):
-            if frame.workload == workload and size <= topics.MAX_MESSAGE_BYTES:
-                if size > room:
-                    parts.append([])
-                    room = topics.MAX_MESSAGE_BYTES
-                parts[-1].append(frame)
-                room -= size + 1
-        for part in parts:
-            published = Published(device=device.name, device_id=device.id, frames=tuple(part))
-            yield topics.results(workload, device.id), published
+        for part in _fitting(tuple(frame for frame in frames if frame.workload == workload)):
+            yield topics.results(workload, sender.id), Published(device=sender.name, device_id=sender.id, frames=part)
+
+
+def _fitting(frames: tuple[FrameResults, ...]) -> list[tuple[FrameResults, ...]]:
+    """Written out again, a batch can be longer than it came, and the broker hangs up on a message past the limit."""
+    if len(encode(frames)) <= topics.MAX_MESSAGE_BYTES:
+        return [frames]
+    half = len(frames) // 2
+    return _fitting(frames[:half]) + _fitting(frames[half:]) if half else []

@@ -11,7 +11,7 @@ from edgeward_protocol.api.sources import ResultsPage, Watched
 from edgeward_protocol.errors import NotFound, suggest
 from edgeward_protocol.source_urls import SourceKind, kind_of
 
-PAGE_ROWS = 1000
+PAGE_ROWS = 250
 
 
 def read_results(
@@ -37,9 +37,10 @@ def read_results(
         query = query.where(ResultRow.source == source)
     rows = db.execute(query.order_by(ResultRow.id).limit(PAGE_ROWS)).all()
     frames = tuple(
-        Watched(**asdict(row.frame), device=name)
+        Watched(**asdict(frame), device=name)
         for row, name in rows
         if row.id > began or row.id >= starts.get((row.device_id, row.source), began + 1)
+        for frame in (row.frame if isinstance(row.frame, list) else [row.frame])
     )
     more = len(rows) == PAGE_ROWS
     return ResultsPage(frames=frames, after=rows[-1][0].id if more else newest, began=began, more=more)
