@@ -40,6 +40,10 @@ def kind_of(url: str) -> SourceKind:
     )
 
 
+def is_encrypted(url: str) -> bool:
+    return url[:8].lower() == "rtsps://"
+
+
 def path_of(url: str) -> str:
     if url[:7].lower() != "file://":
         return url

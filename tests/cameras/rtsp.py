@@ -24,9 +24,10 @@ needs_mediamtx = pytest.mark.skipif(not MEDIAMTX, reason="install mediamtx, or s
 class RtspServer:
     """Anyone may publish. `passwords` has those who may read."""
 
-    def __init__(self, folder, passwords):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+    def __init__(self, folder, passwords, identity=None):
+        """With `identity`, a file of a key and its certificate, it speaks rtsps too."""
+        with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as other:
+            self.port, self.tls_port = free.getsockname()[1], other.getsockname()[1]
         users = [{"user": "any", "permissions": [{"action": "publish"}]}]
         for user, password in passwords.items():
             # The server's own settings take such characters only in a hash.
@@ -34,6 +35,9 @@ class RtspServer:
             users.append({"user": user, "pass": f"sha256:{digest}", "permissions": [{"action": "read"}]})
         settings = {"rtspAddress": f"127.0.0.1:{self.port}", "rtspTransports": ["tcp"], "authInternalUsers": users}
         settings |= dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {"paths": {"all_others": None}}
+        if identity:
+            settings |= {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{self.tls_port}"}
+            settings |= dict.fromkeys(("rtspServerKey", "rtspServerCert"), str(identity))
         self._settings, self.log = folder / "mediamtx.yml", folder / "mediamtx.log"
         self._settings.write_text(json.dumps(settings))
         self.start()

@@ -3,21 +3,25 @@ from contextlib import closing
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from edgeward_controller.fleet.desired import desired_messages
 from edgeward_controller.fleet.presence import hear
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
-from edgeward_controller.inventory.tables import DeviceRow, FleetRow, ResultRow, SourceRuleRow
+from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow, ResultRow, SourceRuleRow
 from edgeward_controller.sources import results
 from edgeward_controller.sources.assigning import converge_sources
 from edgeward_controller.sources.changes import SourceEditor
 from edgeward_controller.sources.rules import Rules, resolve
+from edgeward_controller.sources.watching import read_results
 from edgeward_protocol.api.sources import SettingsChange, SourceAddition, SourceAdditions, SourceChange, SourceSelection
+from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.errors import BadInput, NotFound
-from edgeward_protocol.mqtt.desired import Position
-from edgeward_protocol.mqtt.reported import Heartbeat, Session
+from edgeward_protocol.features import SOURCES
+from edgeward_protocol.mqtt.desired import Position, Stored
+from edgeward_protocol.mqtt.reported import Heartbeat, Identity, Session
 from edgeward_protocol.mqtt.results import ResultBatch
 from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES
 from edgeward_protocol.wire import encode
@@ -32,7 +36,9 @@ def change(tmp_path):
         inventory.migrate()
         with inventory.write() as db:
             db.add(FleetRow(name="fleet", secret=b""))
-            db.add_all(DeviceRow(id=name, name=name, labels={"site": site}) for name, site in ("ax", "bx", "cy"))
+            db.add_all(
+                DeviceRow(id=name, name=name, online=True, labels={"site": site}) for name, site in ("ax", "bx", "cy")
+            )
             db.flush()
             yield Change(db, 1.0)
 
@@ -113,17 +119,57 @@ def test_device_ahead_of_a_restored_backup_keeps_its_sources_until_an_operator_d
     assert [desired.sources[0].url for _, desired in desired_messages(change)] == ["/1"]
 
 
+def batch_of(numbers, first=1, **fields):
+    return ResultBatch(stream="run", first=first, frames=tuple(replace(frame("w", n), **fields) for n in numbers))
+
+
+def watched(change, after=0, began=0):
+    return [(one.device, one.frame) for one in read_results(change.db, "w", None, None, after, began).frames]
+
+
 def test_oldest_results_go_when_the_bound_is_reached(change, monkeypatch):
-    monkeypatch.setattr(results, "KEPT_BYTES", 10 * (len(encode(frame("w", 10))) + results.ROW_BYTES))
-    batch = ResultBatch(stream="run", first=1, frames=tuple(frame("w", number) for number in range(50)))
-    results.take_results(change, change.db.get(DeviceRow, "a"), batch)
-    kept = change.db.scalars(select(ResultRow.frame).order_by(ResultRow.id))
-    assert [one.frame for one in kept] == list(range(40, 50))
+    monkeypatch.setattr(results, "KEPT_BYTES", 2 * (len(encode(batch_of(range(10, 20)).frames)) + results.ROW_BYTES))
+    results.take_result_batches(change, [("a", batch_of(range(n, n + 10), n + 1)) for n in range(0, 50, 10)])
+    assert watched(change) == [("a", number) for number in range(30, 50)]
+
+
+def test_batches_that_repeat_overlap_or_jump_are_stored_once_and_each_is_confirmed(change):
+    together = [("a", batch_of([0, 1])), ("b", batch_of([0])), ("a", batch_of([0, 1])), ("a", batch_of([1, 2], 2))]
+    results.take_result_batches(change, together)
+    results.take_result_batches(change, [("a", batch_of([2], 3)), ("b", batch_of([5], 6)), ("new", batch_of([0]))])
+    assert [number for _, number in watched(change)] == [0, 1, 0, 2, 5, 0]
+    assert [one.sequence for _, one in change.messages if isinstance(one, Stored)] == [2, 1, 2, 3, 3, 6, 1]
+    (gap,) = change.db.scalars(select(EventRow).filter_by(kind="gap"))
+    assert (gap.device_id, gap.message[:23]) == ("b", "the results of 4 frames")
+
+
+def test_file_that_starts_again_within_a_batch_is_watched_from_its_new_start(change):
+    add(change, "a", "/video.mp4", frame("w", 0).source)
+    results.take_result_batches(change, [("a", batch_of([7, 8, *range(20)]))])
+    assert watched(change, None, None) == [("a", number) for number in range(20)]
+
+
+def test_row_of_a_lone_frame_is_read_beside_rows_of_many(change):
+    change.db.add(ResultRow(id=500, time=0, device_id="a", workload="w", source="cam", frame=frame("w", 0)))
+    change.fleet.results_bytes = 500
+    results.take_result_batches(change, [("a", batch_of([1, 2]))])
+    assert watched(change) == [("a", 0), ("a", 1), ("a", 2)]
 
 
 def test_results_go_out_in_messages_that_the_broker_takes(change):
     batch = ResultBatch(stream="run", first=1, frames=tuple(frame("w", n, people=1000) for n in range(9)))
-    results.take_results(change, change.db.get(DeviceRow, "a"), batch)
+    results.take_result_batches(change, [("a", batch)])
     published = [message for topic, message in change.messages if topic == "edgeward/v1/results/w/a"]
     assert [one.frame for message in published for one in message.frames] == list(range(9))
     assert max(len(encode(message)) for message in published) < MAX_MESSAGE_BYTES + 512
+
+
+def test_certificate_that_would_go_unchecked_is_pointed_out_and_a_key_is_refused(change):
+    pin = "sha256:" + "ab" * 32
+    assert "only rtsps://" in add(change, "a", "rtsp://host/1", certificate=pin)[0].reason
+    with pytest.raises(BadInput, match="no key"):
+        add(change, "a", "rtsps://host/1", certificate="-----BEGIN PRIVATE KEY-----\nAA==\n-----END PRIVATE KEY-----")
+    old = change.db.get(DeviceRow, "b")
+    old.identity = Identity(agent_version="0.1.0", features=(SOURCES,), capabilities=Capabilities())
+    assert "0.1.0 checks no camera's certificate" in add(change, "b", "rtsps://host/1")[0].reason
+    assert add(change, "b", "rtsps://host/1", certificate="unchecked")[0].reason == ""

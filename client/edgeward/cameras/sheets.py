@@ -6,12 +6,14 @@ import io
 import logging
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from edgeward.cameras import settings
+from edgeward.cameras.certificates import parse_certificate
 from edgeward.cameras.locations import locate
 from edgeward_compiler.recipes.text_files import read_text
 from edgeward_protocol.api.sources import MAX_ADDED_AT_ONCE, SettingsChange, SourceAddition
@@ -33,7 +35,7 @@ _SETTINGS: dict[str, Callable[[str], object]] = {
     "keep_below": settings.parse_fraction,
 }
 _NEEDED = ("device", "workload", "url")
-_COLUMNS = (*_NEEDED, "name", "user", "password", "zones", "lines", "pixels", *_SETTINGS)
+_COLUMNS = (*_NEEDED, "name", "user", "password", "zones", "lines", "pixels", "certificate", *_SETTINGS)
 _ALIASES = {"selector": "device", "devices": "device", "username": "user", "user_name": "user", "source": "name"}
 
 Rows = Iterator[tuple[int, list[str]]]
@@ -113,7 +115,7 @@ def _addition(cells: dict[str, str], folder: Path, origin: str) -> SourceAdditio
         workload=check_word(row["workload"], "workload"),
         url=_with_credentials(locate(row["url"], folder), row.get("user"), row.get("password")),
         name=check_word("-".join(row["name"].split()), "source name") if "name" in row else None,
-        settings=_settings(row),
+        settings=_settings(row, folder),
         origin=origin,
     )
 
@@ -127,11 +129,12 @@ def _with_credentials(url: str, user: str | None, password: str | None) -> str:
     return f"{scheme}://{quote(user, safe='')}:{quote(password or '', safe='')}@{rest}"
 
 
-def _settings(row: dict[str, str]) -> SettingsChange:
+def _settings(row: dict[str, str], folder: Path) -> SettingsChange:
     given: dict[str, Any] = {}
-    for column in _SETTINGS.keys() & row.keys():
+    parsers = _SETTINGS | {"certificate": partial(parse_certificate, base=folder)}
+    for column in parsers.keys() & row.keys():
         try:
-            given[column] = _SETTINGS[column](row[column])
+            given[column] = parsers[column](row[column])
         except BadInput as error:
             raise BadInput(f"{column}: {error}") from None
     pixels = settings.parse_pixels(row["pixels"]) if "pixels" in row else None

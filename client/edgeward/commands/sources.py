@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from edgeward.cameras import settings
+from edgeward.cameras.certificates import parse_certificate
 from edgeward.client import Client
 from edgeward.commands.options import PATH, duration_option, parsed, together
 from edgeward.commands.tables import print_table
@@ -50,6 +51,7 @@ settings_options = together(
     ),
     _setting("--keep-quota", "SIZE", parse_size, "Room for kept frames (100MB).", "keep_quota_bytes"),
     duration_option("--keep-every", "keep_every_s", "The least time between kept frames (1s)."),
+    _setting("--certificate", "FILE|sha256:HEX|unchecked", parse_certificate, "The CA or pin of an rtsps camera."),
 )
 later_option = click.option("--later", is_flag=True, help="Accept a selector that matches no device yet.")
 
@@ -132,7 +134,7 @@ def import_sources(file: Path, later: bool, as_json: bool) -> None:
     """Add every row of a CSV file, or none.
 
     It needs the columns device (a selector), workload and url. It may have name, user, password, threshold, labels,
-    zones, lines, pixels, track, motion, max_fps, loop, crops and keep_below.
+    zones, lines, pixels, track, motion, max_fps, loop, crops, keep_below and certificate.
     """
     client = Client()
     _show_added(client, client.sources.import_csv(file, later=later), as_json)
@@ -192,4 +194,6 @@ def _spell(chosen: SourceSettings) -> str:
     words += [f"labels={','.join(chosen.labels)}"] if chosen.labels else []
     words += [*(f"zone:{one.name}" for one in chosen.zones), *(f"line:{one.name}" for one in chosen.lines)]
     words += [f"crops={chosen.crops.workload}"] if chosen.crops else []
+    if chosen.certificate:
+        words.append(f"certificate={'CA' if chosen.certificate.startswith('-') else chosen.certificate[:15]}")
     return " ".join(words + [key for key in ("track", "loop", "keep") if getattr(chosen, key)])

@@ -7,9 +7,9 @@ from sqlalchemy.orm import Session
 from edgeward_controller.inventory.tables import DeviceRow, SourceRuleRow
 from edgeward_controller.sources.rules import Rules, resolve
 from edgeward_protocol.api.sources import INCOMPATIBLE, OFFLINE, PENDING, SourceStatus
-from edgeward_protocol.features import SOURCES
-from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
-from edgeward_protocol.source_urls import shown
+from edgeward_protocol.features import CAMERA_CERTIFICATES, SOURCES
+from edgeward_protocol.mqtt.sources import UNCHECKED, Source, SourceReport, SourceState
+from edgeward_protocol.source_urls import is_encrypted, shown
 from edgeward_system.redaction import redact
 
 
@@ -51,6 +51,7 @@ def _describe(device: DeviceRow, source: Source, report: SourceReport | None) ->
     if report and shown(report.url) != url:
         report = None
     state, reason = _state(device, report)
+    reason = reason or _caveat(device, source)
     return SourceStatus(
         device=device.name,
         workload=source.workload,
@@ -72,3 +73,15 @@ def _state(device: DeviceRow, report: SourceReport | None) -> tuple[str, str]:
     if device.identity and SOURCES not in device.identity.features:
         return INCOMPATIBLE, f"agent {device.identity.agent_version} takes no sources: update it"
     return PENDING, ""
+
+
+def _caveat(device: DeviceRow, source: Source) -> str:
+    """Where a camera's certificate goes unchecked, though nobody chose that."""
+    certificate = source.settings.certificate
+    if certificate == UNCHECKED:
+        return ""
+    if not is_encrypted(source.url):
+        return "it has a certificate, but only rtsps:// uses one" if certificate else ""
+    if device.identity and CAMERA_CERTIFICATES not in device.identity.features:
+        return f"agent {device.identity.agent_version} checks no camera's certificate: update it"
+    return ""

@@ -1,16 +1,21 @@
 """What a change does to a source's settings."""
 
+import re
 from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
 from edgeward_protocol.api.sources import SettingsChange
 from edgeward_protocol.errors import BadInput, suggest
-from edgeward_protocol.mqtt.sources import CountingLine, Keep, SourceSettings, Zone
+from edgeward_protocol.mqtt.sources import PIN_PREFIX, UNCHECKED, CountingLine, Keep, SourceSettings, Zone
 
 Shape = TypeVar("Shape", Zone, CountingLine)
 
 _DEFAULTS = asdict(SourceSettings())
+_CERTIFICATE = re.compile(
+    rf"{UNCHECKED}|{PIN_PREFIX}[0-9a-f]{{64}}|(-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----\s*)+",
+    re.A,
+)
 
 
 def changed(settings: SourceSettings, change: SettingsChange) -> SourceSettings:
@@ -45,6 +50,11 @@ def check_change(change: SettingsChange, workload: str, present: list[SourceSett
     for line in change.lines:
         if line.start == line.end:
             raise BadInput(f'line "{line.name}" starts where it ends, so nothing can cross it')
+    if change.certificate is not None and not _CERTIFICATE.fullmatch(change.certificate):
+        raise BadInput(
+            f'"certificate" must be certificates in PEM and no key, {PIN_PREFIX} with 64 lower-case hex digits, '
+            f"or {UNCHECKED}"
+        )
     if change.crops and change.crops.workload == workload:
         raise BadInput(f'"{workload}" cannot run on its own crops: name the workload that finds the objects')
 

@@ -28,8 +28,10 @@ MAX_DECODER_THREADS = 4
 class Capture:
     """A camera has any number of feeds. A file has one, which sets its pace."""
 
-    def __init__(self, url: str, render_node: str | None) -> None:
+    def __init__(self, url: str, certificate: str | None, render_node: str | None) -> None:
         self._url, self._render_node = url, render_node
+        self.camera = url, certificate
+        """Sources share a connection only if they trust the same."""
         self._is_live = kind_of(url) is not SourceKind.PATH
         self.feeds: tuple[Feed, ...] = ()
         self.standing = SourceState.CONNECTING, ""
@@ -66,7 +68,8 @@ class Capture:
             self._stop.wait(backoff_s(failures, first_s=first_s, longest_s=longest_s))
 
     def _follow_camera(self) -> None:
-        with closing(read_video(self._url, self._render_node, threads=_decoder_threads())) as frames:
+        url, certificate = self.camera
+        with closing(read_video(url, self._render_node, threads=_decoder_threads(), certificate=certificate)) as frames:
             for frame in frames:
                 if self._stop.is_set():
                     return

@@ -15,11 +15,13 @@ from edgeward_protocol.errors import BadInput, NotFound, Unreachable, suggest
 from edgeward_protocol.mqtt.pictures import Collect, Snapped, Snapshot
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
 from edgeward_protocol.serving.pipeline import Configure, Fetch, Message, Saw, Status
-from edgeward_protocol.source_urls import SourceKind, kind_of, shown
+from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, shown
 from edgeward_system.conversation import Conversation
 from edgeward_system.durable import PARTIAL_SUFFIX, make_folder
 
 MAX_REASON_CHARACTERS = 500
+
+_Camera = tuple[str, str | None]
 
 
 class Wiring:
@@ -44,11 +46,13 @@ class Wiring:
                 for root, chain in self._plan.chains.items()
             }
             before = {capture for _, capture in self._feeds.values()}
-            cameras = {feed.root.source.url: capture for feed, capture in self._feeds.values() if _is_live(feed.chain)}
-            for root, (feed, _) in list(self._feeds.items()):
+            cameras = {capture.camera: capture for feed, capture in self._feeds.values() if _is_live(feed.chain)}
+            for root, (feed, capture) in list(self._feeds.items()):
                 chain = chains.get(root, {})
                 # A file goes back for a view that has joined it.
-                if feed.root in chain and (_is_live(chain) or chain == feed.chain):
+                if feed.root in chain and (
+                    capture.camera == _camera_of(chain) if _is_live(chain) else chain == feed.chain
+                ):
                     feed.chain = chain
                 else:
                     self._feeds.pop(root)[0].close()
@@ -113,11 +117,11 @@ class Wiring:
             view.save(now=True)
         return View(source, self._scenes / f"{source.workload}+{source.name}.json", self._publish)
 
-    def _new_feed(self, chain: Chain, cameras: dict[str, Capture], render_node: str | None) -> tuple[Feed, Capture]:
-        url = next(iter(chain)).source.url
-        capture = Capture(url, render_node)
+    def _new_feed(self, chain: Chain, cameras: dict[_Camera, Capture], render_node: str | None) -> tuple[Feed, Capture]:
+        capture = Capture(*_camera_of(chain), render_node)
         if _is_live(chain):
-            return Feed(chain, lane_count(), self._agent, self._kept, self._rings), cameras.setdefault(url, capture)
+            capture = cameras.setdefault(capture.camera, capture)
+            return Feed(chain, lane_count(), self._agent, self._kept, self._rings), capture
         # One more frame waits at the worker, so that no core idles between two.
         return Feed(chain, lane_count() + 1, self._agent, self._kept, self._rings), capture
 
@@ -142,6 +146,11 @@ class Wiring:
             size=capture.size if capture else None,
             decoder=capture.decoder if capture else "",
         )
+
+
+def _camera_of(chain: Chain) -> _Camera:
+    source = next(iter(chain)).source
+    return source.url, source.settings.certificate if is_encrypted(source.url) else None
 
 
 def _is_live(chain: Chain) -> bool:

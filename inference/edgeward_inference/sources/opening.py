@@ -7,8 +7,10 @@ import av
 from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.container import InputContainer
 
+from edgeward_inference.sources.tunnel import open_tunnel
 from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated, Unreachable
-from edgeward_protocol.source_urls import SourceKind, kind_of, path_of, spellings
+from edgeward_protocol.mqtt.sources import UNCHECKED
+from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, path_of, spellings
 
 OPEN_S = 10.0
 STALL_S = 5.0
@@ -26,14 +28,14 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 """FFmpeg would draw these as a terminal does."""
 
 
-def open_video(url: str, render_node: str | None) -> InputContainer:
+def open_video(url: str, render_node: str | None, certificate: str | None) -> InputContainer:
     kind = kind_of(url)
     *first, last = spellings(url) if kind is SourceKind.STREAM else (path_of(url),)
     try:
         for spelling in first:
             with suppress(av.error.HTTPUnauthorizedError):
-                return _checked(_open(spelling, kind, render_node))
-        return _checked(_open(last, kind, render_node))
+                return _checked(_open(spelling, kind, render_node, certificate))
+        return _checked(_open(last, kind, render_node, certificate))
     except av.error.FFmpegError as error:
         raise explain(error, kind) from None
 
@@ -50,13 +52,17 @@ def explain(error: av.error.FFmpegError, kind: SourceKind) -> EdgewardError:
     return Unreachable(f"cannot read it: {error.strerror}")
 
 
-def _open(address: str, kind: SourceKind, render_node: str | None) -> InputContainer:
+def _open(address: str, kind: SourceKind, render_node: str | None, certificate: str | None) -> InputContainer:
+    is_checked = is_encrypted(address) and certificate != UNCHECKED
+    # A camera that has been checked may redirect FFmpeg, which then speaks TLS itself.
+    tls = {"tls_verify": str(int(is_checked))} if is_encrypted(address) else {}
+
     def attempt(acceleration: HWAccel | None) -> InputContainer:
         return av.open(
-            address,
+            open_tunnel(address, certificate, OPEN_S) if is_checked else address,
             "r",
             format="v4l2" if kind is SourceKind.V4L2 else None,
-            options={**_OPTIONS[kind], "max_pixels": str(MAX_PIXELS)},
+            options={**_OPTIONS[kind], **tls, "max_pixels": str(MAX_PIXELS)},
             timeout=None if kind is SourceKind.PATH else (OPEN_S, STALL_S),
             metadata_errors="replace",
             hwaccel=acceleration,

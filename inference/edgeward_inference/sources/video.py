@@ -23,12 +23,12 @@ class GpuFailed(Unreachable):
 
 
 def read_video(
-    url: str, render_node: str | None = None, *, threads: int = 1
+    url: str, render_node: str | None = None, *, threads: int = 1, certificate: str | None = None
 ) -> Generator[Frame | Damaged | None, None, None]:
     """None stands for a packet that was passed over to catch up. A camera's frames end only in an error."""
     kind = kind_of(url)
     is_live = kind is not SourceKind.PATH
-    with open_video(url, render_node) as container:
+    with open_video(url, render_node, certificate) as container:
         codec = container.streams.video[0].codec_context
         # Each thread that decodes whole frames would delay a camera by one frame.
         codec.thread_type, codec.thread_count = "SLICE" if is_live else "AUTO", threads

@@ -5,7 +5,15 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from edgeward_protocol.mqtt.results import FrameResults
-from edgeward_protocol.mqtt.sources import CountingLine, Crops, Labels, Share, SourceSettings, Zone
+from edgeward_protocol.mqtt.sources import (
+    MAX_CERTIFICATE_CHARACTERS,
+    CountingLine,
+    Crops,
+    Labels,
+    Share,
+    SourceSettings,
+    Zone,
+)
 from edgeward_protocol.names import Count, Line, Word
 
 MAX_ADDED_AT_ONCE = 20_000
@@ -31,6 +39,7 @@ class SettingsChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     keep_disagreements: bool | None = None
     keep_quota_bytes: Count | None = None
     keep_every_s: Annotated[float, Meta(ge=0, le=365 * 86400)] | None = None
+    certificate: Annotated[str, Meta(max_length=MAX_CERTIFICATE_CHARACTERS)] | None = None
     unset: Annotated[tuple[Line, ...], Meta(max_length=128)] = ()
     """Fields of `SourceSettings` that go back to their defaults first, or `zone:NAME` and `line:NAME`."""
 

@@ -1,0 +1,91 @@
+"""Speaks TLS to a camera on FFmpeg's behalf, so that nothing is sent before its certificate has been judged.
+
+FFmpeg's RTSP takes no TLS options before version 8, cannot pin a certificate, and calls every refusal an I/O error.
+"""
+
+import hashlib
+import selectors
+import socket
+import ssl
+import threading
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from edgeward_protocol.errors import BadInput, Unreachable, Untrusted
+from edgeward_protocol.mqtt.sources import PIN_PREFIX
+from edgeward_system.tls import camera_context
+
+RTSPS_PORT = 322
+_CHUNK_BYTES = 64 * 1024
+"""More than a TLS record holds, so that no byte waits where the selector cannot see it."""
+
+
+def open_tunnel(url: str, certificate: str | None, seconds: float) -> str:
+    """A plain RTSP URL on loopback, good for one connection within `seconds`. The tunnel ends with either side."""
+    parts = urlsplit(url)
+    try:
+        camera = _trusted((parts.hostname or "", parts.port or RTSPS_PORT), certificate, seconds)
+    except TimeoutError:
+        raise Unreachable("the camera does not answer: is it on, and is this its port for rtsps?") from None
+    except ssl.SSLError as error:
+        raise Unreachable(f"TLS failed ({error.reason}): is this the camera's port for rtsps?") from None
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.settimeout(seconds)
+    credentials, at, _ = parts.netloc.rpartition("@")
+    local = f"rtsp://{credentials}{at}127.0.0.1:{listener.getsockname()[1]}"
+    threading.Thread(target=_relay, args=(listener, camera), name="tunnel", daemon=True).start()
+    return local + url.removeprefix(f"{parts.scheme}://{parts.netloc}")
+
+
+def _trusted(address: tuple[str, int], certificate: str | None, seconds: float) -> ssl.SSLSocket:
+    """A pin stands alone: cameras sign their own certificates, for any name and by a clock that was never set."""
+    if certificate and certificate.startswith(PIN_PREFIX):
+        camera = _connect(address, camera_context(None, verify=False), seconds)
+        if (found := _pin_of(camera)) == certificate:
+            return camera
+        camera.close()
+        raise _refusal("it is not the one that was pinned", found)
+    try:
+        context = camera_context(certificate, verify=True)
+    except (ssl.SSLError, TypeError):
+        raise BadInput("its CA cannot be read: give it again with `edgeward source set --certificate`") from None
+    try:
+        return _connect(address, context, seconds)
+    except ssl.SSLCertVerificationError as error:
+        with _connect(address, camera_context(None, verify=False), seconds) as stranger:
+            raise _refusal(error.verify_message.rstrip("."), _pin_of(stranger)) from None
+
+
+def _connect(address: tuple[str, int], context: ssl.SSLContext, seconds: float) -> ssl.SSLSocket:
+    with socket.create_connection(address, seconds) as plain:
+        return context.wrap_socket(plain, server_hostname=address[0])
+
+
+def _pin_of(camera: ssl.SSLSocket) -> str:
+    return PIN_PREFIX + hashlib.sha256(camera.getpeercert(binary_form=True) or b"").hexdigest()
+
+
+def _refusal(why: str, pin: str) -> Untrusted:
+    return Untrusted(
+        f"the camera's certificate is not trusted ({why}): if it is the camera's own, run "
+        f"`edgeward source set DEVICE NAME SOURCE --certificate {pin}`; it also takes a CA's file, or `unchecked`"
+    )
+
+
+def _relay(listener: socket.socket, camera: ssl.SSLSocket) -> None:
+    with suppress(OSError), listener, camera, listener.accept()[0] as ffmpeg, selectors.DefaultSelector() as selector:
+        seconds = listener.gettimeout()
+        listener.close()
+        for one, other in ((camera, ffmpeg), (ffmpeg, camera)):
+            one.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            selector.register(one, selectors.EVENT_READ, (one, other))
+        while True:
+            for key, _ in selector.select():
+                source, target = key.data
+                # What has come may be half a record, or no data at all.
+                source.setblocking(False)
+                with suppress(ssl.SSLWantReadError):
+                    if not (data := source.recv(_CHUNK_BYTES)):
+                        return
+                    target.settimeout(seconds)
+                    target.sendall(data)
