@@ -11,9 +11,24 @@ REGISTERS = "overlay.registers"
 PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
 SOURCES = "sources.v1"
+CAMERA_CERTIFICATES = "sources.certificates"
 LOGS = "logs.v1"
 
 FEATURES = frozenset(
-    {REGISTERS, PARTIAL, SHADOW, SOURCES, LOGS, MANIFEST_V1, CLASSIFY, DETECT, SEGMENT, DETR, SSD, ADDED_DECODERS}
+    {
+        REGISTERS,
+        PARTIAL,
+        SHADOW,
+        SOURCES,
+        CAMERA_CERTIFICATES,
+        LOGS,
+        MANIFEST_V1,
+        CLASSIFY,
+        DETECT,
+        SEGMENT,
+        DETR,
+        SSD,
+        ADDED_DECODERS,
+    }
 )
 """What this release's agent and workers can do."""

@@ -315,7 +315,8 @@ class ResultRow(Row):
     device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"))
     workload: Mapped[str]
     source: Mapped[str]
-    frame: Mapped[FrameResults] = mapped_column(Json(FrameResults))
+    frame: Mapped[list[FrameResults] | FrameResults] = mapped_column(Json(list[FrameResults] | FrameResults))
+    """Frames that follow one another. Older rows hold a lone one, with no list around it."""
 
 
 class ConsumerRow(Row):
