@@ -19,10 +19,12 @@ MAX_SOURCES_BYTES = MAX_MESSAGE_BYTES * 3 // 4
 
 def assign(change: Change, device: DeviceRow, rules: Rules, *, asked: bool) -> None:
     """`asked` says that an operator named this device, which decides for one that is ahead of a restored backup."""
+    if device.loan:  # It is given what the rules say when its lease ends.
+        return
     sources = resolve(rules.matching(device))
     if sources == (device.sources or ()) and not (asked and device.sources_withheld):
         return
-    _check_fit(device, sources)
+    check_fit(device, sources)
     same = {(one.workload, one.name, one.url) for one in device.sources or ()}
     same &= {(one.workload, one.name, one.url) for one in sources}
     keys = {(workload, name) for workload, name, _ in same}
@@ -45,7 +47,7 @@ def follow_rename(change: Change, old: str, new: str) -> None:
     change.db.execute(update(SourceRuleRow).filter_by(device=old).values(device=new, selector=new))
 
 
-def _check_fit(device: DeviceRow, sources: tuple[Source, ...]) -> None:
+def check_fit(device: DeviceRow, sources: tuple[Source, ...]) -> None:
     """A device would refuse its whole desired state for any of these."""
     if len(sources) > MAX_SOURCES:
         raise BadInput(f'device "{device.name}" would have {len(sources)} sources: the limit is {MAX_SOURCES}')
