@@ -1,23 +1,30 @@
 """Keeps everyone but its holder away from a leased device, and a former holder away from any."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from litestar.connection import ASGIConnection
+from litestar.handlers import BaseRouteHandler
 from sqlalchemy.orm import Session, object_session
 
+from edgeward_controller.inventory.scopes import within_scope
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.leases.tables import LeaseRow
 from edgeward_protocol.api.leases import LEASE_HEADER, LeaseState
 from edgeward_protocol.errors import Conflict, NotFound
 
+LEASE: ContextVar[str | None] = ContextVar("lease", default=None)
+"""The id that the request carries."""
 
-def lease_of(request: ASGIConnection[Any, Any, Any, Any]) -> str | None:
-    return request.headers.get(LEASE_HEADER) or None
+
+async def note_lease(connection: ASGIConnection[Any, Any, Any, Any], _handler: BaseRouteHandler) -> None:
+    """A guard. It runs in the request's own task, so the route and its threads inherit the id."""
+    LEASE.set(connection.headers.get(LEASE_HEADER) or None)
 
 
-def check_lease(device: DeviceRow, lease_id: str | None) -> None:
-    """For every route that acts on a device. `lease_id` is `lease_of(request)`."""
-    loan = device.loan
+def check_lease(device: DeviceRow) -> None:
+    """For every route that acts on a device."""
+    loan, lease_id = device.loan, LEASE.get()
     if lease_id is None:
         if loan:
             raise Conflict(
@@ -31,8 +38,18 @@ def check_lease(device: DeviceRow, lease_id: str | None) -> None:
         raise Conflict(f'lease {lease_id} does not hold device "{device.name}": see `edgeward lease list`')
 
 
+def refuse_under_lease(what: str) -> None:
+    """For what changes the fleet's history, which a holder would not expect to."""
+    if LEASE.get():
+        raise Conflict(f"{what} is for the fleet, and this call carries a lease: unset EDGEWARD_LEASE, or deploy")
+
+
+def is_visible(lease: LeaseRow) -> bool:
+    return all(within_scope(need.selector) for need in lease.request.needs)
+
+
 def find_lease(db: Session, lease_id: str) -> LeaseRow:
-    if lease_id.isalnum() and (lease := db.get(LeaseRow, lease_id)):
+    if lease_id.isalnum() and (lease := db.get(LeaseRow, lease_id)) and is_visible(lease):
         return lease
     raise NotFound(f'there is no lease "{lease_id[:80]}": see `edgeward lease list`')
 

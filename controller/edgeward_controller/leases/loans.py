@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from edgeward_controller.rollouts.health import Health
+from edgeward_protocol.mqtt.sources import Source
 
 
 class Before(Struct, frozen=True, kw_only=True):
@@ -17,6 +18,8 @@ class Loan(Struct, frozen=True, kw_only=True):
     lease: str
     holder: str
     before: dict[str, Before] = {}
-    changed: tuple[str, ...] = ()
-    """The workloads that the holder deployed or removed."""
+    sources: tuple[Source, ...] = ()
+    """As the holder found them."""
+    changed: dict[str, int] = {}
+    """The workloads that the holder deployed or removed, each with the number of its last such step."""
     returning: bool = False

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from edgeward_controller.inventory.bundles import find_bundle, manifest_of
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import require_devices
+from edgeward_controller.inventory.scopes import SCOPE, narrowed, within_scope
 from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow
 from edgeward_controller.rollouts.engine import advance, members_of, set_state
 from edgeward_controller.rollouts.fitting import candidate
@@ -21,7 +22,7 @@ from edgeward_protocol.api.deployments import (
     RollbackRequest,
     RolloutState,
 )
-from edgeward_protocol.errors import BadInput, Conflict, NotFound, TooLarge
+from edgeward_protocol.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
 from edgeward_protocol.mqtt.reported import MAX_WORKLOADS
 from edgeward_protocol.selectors import brief, parse_selector
 
@@ -33,7 +34,11 @@ _STEERING = {
 
 
 def full_policy(history: History, given: Policy, *, inherit: bool) -> Policy:
-    before = [one.policy for one in history.deployments if inherit and one.action == Action.DEPLOY]
+    before = [
+        one.policy
+        for one in history.deployments
+        if inherit and one.action == Action.DEPLOY and one.scope in (None, SCOPE.get())
+    ]
     said = {key: value for key, value in structs.asdict(given).items() if value is not None}
     policy = structs.replace(before[-1] if before else Policy(), **said)
     if policy.window:
@@ -51,13 +56,17 @@ def deployment_devices(db: Session, selector: str) -> list[DeviceRow]:
     return require_devices(db, selector)
 
 
+def check_room(device: DeviceRow, name: str) -> None:
+    others = [row for row in device.workloads if row.name != name and (row.target or row.report)]
+    if len(others) >= MAX_WORKLOADS:
+        raise TooLarge(f'device "{device.name}" has {MAX_WORKLOADS} workloads, which is the limit: remove one')
+
+
 def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
     bundle = find_bundle(change.db, request.name, request.version)
     devices = deployment_devices(change.db, request.selector)
     for device in devices:
-        others = [row for row in device.workloads if row.name != request.name and (row.target or row.report)]
-        if len(others) >= MAX_WORKLOADS:
-            raise TooLarge(f'device "{device.name}" has {MAX_WORKLOADS} workloads, which is the limit: remove one')
+        check_room(device, request.name)
     history = History(change.db, request.name)
     policy = full_policy(history, request.policy, inherit=request.inherit)
     waves = plan_waves([candidate(manifest_of(bundle), device) for device in devices], policy.waves)
@@ -110,6 +119,8 @@ def steer(change: Change, name: str, action: str, by: str) -> None:
     state, allowed = _STEERING[action]
     history = History.required(change.db, name)
     live = [one for one in history.deployments if members_of(change.db, one)]
+    if live and not (live := [one for one in live if within_scope(one.scope)]):
+        raise Forbidden(f'the rollout of "{name}" reaches beyond the token\'s scope: use a token with a wider one')
     if not any(one.state in (state, *allowed) for one in live):
         raise Conflict(
             f'the rollout of "{name}" is {history.deployments[-1].state}, so there is nothing to {action}: '
@@ -132,7 +143,8 @@ def _append(
         name=history.name,
         action=action.value,
         manifest=bundle.digest if bundle else None,
-        selector=selector,
+        selector=narrowed(selector),
+        scope=SCOPE.get(),
         policy=policy,
         by=by,
         time=change.now,

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session, joinedload
 
 from edgeward_bundles.manifest import parse_manifest
 from edgeward_controller.inventory.bundles import versions_of
+from edgeward_controller.inventory.scopes import in_scope, within_scope
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, WorkloadRow
 from edgeward_controller.rollouts.deployments import deployment_devices, full_policy
 from edgeward_controller.rollouts.fitting import candidate, prospect
@@ -39,7 +40,7 @@ def status(db: Session, name: str, deployment_id: int | None = None) -> Status:
     workloads = [
         workload
         for workload in db.scalars(query if deployment_id is None else query.filter_by(deployment_id=deployment_id))
-        if workload.report or (workload.target and workload.deployment_id)
+        if (workload.report or (workload.target and workload.deployment_id)) and in_scope(workload.device)
     ]
     targets = {workload.target for workload in workloads if workload.deployment_id == deployment.id}
     return Status(
@@ -50,20 +51,29 @@ def status(db: Session, name: str, deployment_id: int | None = None) -> Status:
             state=RolloutState(deployment.state),
             wave=deployment.wave,
             waves=deployment.waves,
-            reason=deployment.reason,
+            reason=_reason(deployment),
             policy=deployment.policy,
         ),
         devices=tuple(sorted((_device_status(row, versions) for row in workloads), key=lambda device: device.name)),
     )
 
 
-def preview(db: Session, request: PreviewRequest) -> Status:
-    devices = deployment_devices(db, request.selector)
+def _reason(deployment: DeploymentRow) -> str:
+    """It may name a device outside the caller's scope."""
+    return deployment.reason if within_scope(deployment.selector) else ""
+
+
+def preview(db: Session, request: PreviewRequest, held: list[DeviceRow] | None = None) -> Status:
+    """`held` are the chosen devices of the caller's lease, if it has one."""
+    devices = held or deployment_devices(db, request.selector)
     manifest = parse_manifest(request.manifest) if request.manifest else None
     policy = full_policy(History(db, manifest.name if manifest else ""), request.policy, inherit=request.inherit)
     if manifest is None:
         return Status(
-            name="", version=None, deployment=None, devices=tuple(_row(one, None, State.PENDING, "") for one in devices)
+            name="",
+            version=None,
+            deployment=None,
+            devices=tuple(device_row(one, None, State.PENDING, "") for one in devices),
         )
     waves = plan_waves([candidate(manifest, device) for device in devices], policy.waves)
     rows = []
@@ -74,16 +84,16 @@ def preview(db: Session, request: PreviewRequest) -> Status:
             reasons.insert(0, f"takes the fastest of {', '.join(fit.variants)} that passes")
         if (workload := device.workload(manifest.name)) and workload.pin:
             reasons.insert(0, "pinned")
-        if device.set_aside:
+        if device.set_aside and not held:
             reasons.insert(0, device.set_aside)
         state = State.PENDING if fit.variants or device.identity is None else State.INCOMPATIBLE
-        row = _row(device, workload, state, "; ".join(reasons if device.online else ["offline", *reasons]))
+        row = device_row(device, workload, state, "; ".join(reasons if device.online else ["offline", *reasons]))
         variant = fit.variants[0] if fit.variants else None
         rows.append(structs.replace(row, variant=variant, target=manifest.version, wave=waves[device.id]))
     return Status(name=manifest.name, version=manifest.version, deployment=None, devices=tuple(rows))
 
 
-def _row(device: DeviceRow, workload: WorkloadRow | None, state: str, reason: str) -> DeviceStatus:
+def device_row(device: DeviceRow, workload: WorkloadRow | None, state: str, reason: str) -> DeviceStatus:
     serving = workload.report.serving if workload and workload.report else None
     return DeviceStatus(
         name=device.name,
@@ -100,7 +110,7 @@ def _row(device: DeviceRow, workload: WorkloadRow | None, state: str, reason: st
 def _device_status(workload: WorkloadRow, versions: Versions) -> DeviceStatus:
     state, reason, settled = _standing(workload, versions)
     row = structs.replace(
-        _row(workload.device, workload, state, reason),
+        device_row(workload.device, workload, state, reason),
         target=versions.get(workload.target),
         wave=workload.wave,
         settled=settled,
@@ -142,7 +152,7 @@ def _standing_in_rollout(workload: WorkloadRow, versions: Versions) -> tuple[str
             not workload.device.online or bool(answer and answer.state in ENDED_STATES),
         )
     if deployment.state in UNDONE_STATES and not (answer and answer.manifest == workload.target):
-        return _undone(workload, f"the rollout was {deployment.state}: {deployment.reason}")
+        return _undone(workload, f"the rollout was {deployment.state}: {_reason(deployment)}".removesuffix(": "))
     if answer and (workload.released or workload.pin):
         unhealthy = complaint(workload.health, deployment.policy) if answer.state == State.RUNNING else None
         reason = "; ".join(filter(None, ["" if workload.device.online else "offline", answer.reason, unhealthy]))

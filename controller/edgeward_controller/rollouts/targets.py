@@ -8,6 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import all_devices
+from edgeward_controller.inventory.scopes import SCOPE, within_scope
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, WorkloadRow
 from edgeward_controller.rollouts.health import Health
 from edgeward_controller.rollouts.history import Step, resolve
@@ -43,6 +45,13 @@ class History:
         if not history.deployments:
             raise NotFound(f'nothing called "{name}" was ever deployed{suggest(name, deployed_names(db))}')
         return history
+
+    def visible(self) -> list[DeploymentRow]:
+        """Those that the caller's scope holds, or that concern a device in it."""
+        if SCOPE.get() is None:
+            return self.deployments
+        concerning = {one for device in all_devices(self._db) for one in self._of(device)}
+        return [one for one in self.deployments if one in concerning or within_scope(one.selector)]
 
     def aim_of(self, device: DeviceRow) -> Aim:
         own = self._of(device)

@@ -3,13 +3,14 @@
 import anyio
 from litestar import Response, get, post
 
-from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import versions_of
 from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.devices import find_device
-from edgeward_controller.leases.checking import check_lease, lease_of
+from edgeward_controller.leases import holding
+from edgeward_controller.leases.checking import LEASE, check_lease, refuse_under_lease
 from edgeward_controller.rollouts import deployments, exceptions
 from edgeward_controller.rollouts.status import preview, status
 from edgeward_controller.rollouts.targets import History, deployed_names
@@ -30,31 +31,36 @@ from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import MAX_FRAME_BYTES, unpack_frame
 
 
-@post("/deployments", opt=OPERATOR, sync_to_thread=True)
+@post("/deployments", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def deploy(controller: TheController, request: AnyRequest, data: DeployRequest) -> Status:
     with controller.change() as change:
+        if lease_id := LEASE.get():
+            return holding.deploy(change, lease_id, data)
         return status(change.db, data.name, deployments.deploy(change, data, caller_name(request)).id)
 
 
-@post("/deployments/previews", opt=VIEWER, status_code=200, sync_to_thread=True)
+@post("/deployments/previews", opt=SCOPED_VIEWER, status_code=200, sync_to_thread=True)
 def preview_deployment(controller: TheController, data: PreviewRequest) -> Status:
     with controller.inventory.read() as db:
-        return preview(db, data)
+        lease_id = LEASE.get()
+        return preview(db, data, holding.held_devices(db, lease_id, data.selector) if lease_id else None)
 
 
-@get("/workloads", opt=VIEWER, sync_to_thread=True)
+@get("/workloads", opt=SCOPED_VIEWER, sync_to_thread=True)
 def list_workloads(controller: TheController) -> list[str]:
     with controller.inventory.read() as db:
         return list(deployed_names(db))
 
 
-@get("/workloads/{name:str}", opt=VIEWER, sync_to_thread=True)
+@get("/workloads/{name:str}", opt=SCOPED_VIEWER, sync_to_thread=True)
 def get_status(controller: TheController, name: str, deployment: int | None = None) -> Status:
     with controller.inventory.read() as db:
+        if lease_id := LEASE.get():
+            return holding.status(db, lease_id, name, deployment)
         return status(db, name, deployment)
 
 
-@get("/workloads/{name:str}/history", opt=VIEWER, sync_to_thread=True)
+@get("/workloads/{name:str}/history", opt=SCOPED_VIEWER, sync_to_thread=True)
 def get_history(controller: TheController, name: str) -> list[HistoryEntry]:
     with controller.inventory.read() as db:
         versions = versions_of(db, name)
@@ -68,60 +74,63 @@ def get_history(controller: TheController, name: str) -> list[HistoryEntry]:
                 by=row.by,
                 time=moment(row.time),
             )
-            for row in History.required(db, name).deployments
+            for row in History.required(db, name).visible()
         ]
 
 
-@post("/workloads/{name:str}/rollbacks", opt=OPERATOR, sync_to_thread=True)
+@post("/workloads/{name:str}/rollbacks", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def roll_back(controller: TheController, request: AnyRequest, name: str, data: RollbackRequest) -> Status:
+    refuse_under_lease("a rollback")
     with controller.change() as change:
         return status(change.db, name, deployments.roll_back(change, name, data, caller_name(request)).id)
 
 
-@post("/workloads/{name:str}/removals", opt=OPERATOR, sync_to_thread=True)
+@post("/workloads/{name:str}/removals", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def remove(controller: TheController, request: AnyRequest, name: str, data: Selection) -> Status:
     with controller.change() as change:
+        if lease_id := LEASE.get():
+            return holding.remove(change, lease_id, name, data.selector)
         return status(change.db, name, deployments.remove(change, name, data.selector, caller_name(request)).id)
 
 
-@post("/workloads/{name:str}/rollout", opt=OPERATOR, status_code=200, sync_to_thread=True)
+@post("/workloads/{name:str}/rollout", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def steer(controller: TheController, request: AnyRequest, name: str, data: Steering) -> Status:
+    refuse_under_lease("steering a rollout")
     with controller.change() as change:
         deployments.steer(change, name, data.action, caller_name(request))
         return status(change.db, name)
 
 
-@post("/workloads/{name:str}/pins", opt=OPERATOR, status_code=200, sync_to_thread=True)
+@post("/workloads/{name:str}/pins", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def pin(controller: TheController, request: AnyRequest, name: str, data: PinRequest) -> Status:
+    refuse_under_lease("a pin")
     with controller.change() as change:
         exceptions.pin(change, name, data, caller_name(request))
         return status(change.db, name)
 
 
-@post("/workloads/{name:str}/overrides", opt=OPERATOR, status_code=200, sync_to_thread=True)
+@post("/workloads/{name:str}/overrides", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def override_holds(controller: TheController, request: AnyRequest, name: str, data: Selection) -> Status:
     with controller.change() as change:
         exceptions.override_holds(change, name, data.selector, caller_name(request))
         return status(change.db, name)
 
 
-@post("/workloads/{name:str}/calls", opt=OPERATOR, status_code=200, request_max_body_size=MAX_FRAME_BYTES)
+@post("/workloads/{name:str}/calls", opt=SCOPED_OPERATOR, status_code=200, request_max_body_size=MAX_FRAME_BYTES)
 async def infer(
     controller: TheController, calls: TheCalls, request: AnyRequest, name: str, device: str
 ) -> Response[bytes]:
     """The body and the answer are frames: two little-endian lengths (u32, u64), a JSON header and the data."""
     frame = await request.body()
     unpack_frame(frame)
-    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name, None, lease_of(request))
+    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name)
     return Response(await calls.place(device_id, device, name, frame), media_type=FRAME_MEDIA_TYPE)
 
 
-def serving_device(
-    controller: Controller, device_name: str, name: str, feature: str | None = None, lease: str | None = None
-) -> str:
+def serving_device(controller: Controller, device_name: str, name: str, feature: str | None = None) -> str:
     with controller.inventory.read() as db:
         device = find_device(db, device_name)
-        check_lease(device, lease)
+        check_lease(device)
         workload = device.workload(name)
         if workload is None or not (workload.report or workload.target):
             others = [row.name for row in device.workloads if row.report]

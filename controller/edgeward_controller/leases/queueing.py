@@ -1,0 +1,164 @@
+"""A lease's life: asked for, granted, renewed and ended."""
+
+import secrets
+from collections.abc import Sequence
+
+from msgspec import structs
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import IN_SERVICE, require_devices
+from edgeward_controller.inventory.scopes import narrowed
+from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.leases.checking import held_lease
+from edgeward_controller.leases.granting import Decision, Places, can_be_met, decide
+from edgeward_controller.leases.lending import call_back, is_at_rest, lend, take_back
+from edgeward_controller.leases.tables import LeaseRow
+from edgeward_protocol.api.leases import MAX_LEASED_DEVICES, LeaseRequest, LeaseState, Need
+from edgeward_protocol.errors import Conflict, TooLarge, Unreachable
+from edgeward_protocol.selectors import brief
+
+PLACE_KEPT_S = 15.0
+"""A waiter that has not asked again for this long has died."""
+MAX_WAITING = 1000
+ENDED_KEPT_S = 86400.0
+OPEN_STATES = (LeaseState.WAITING.value, LeaseState.HELD.value, LeaseState.RETURNING.value)
+
+
+def ask(change: Change, request: LeaseRequest, by: str) -> LeaseRow:
+    db = change.db
+    if (total := sum(need.count for need in request.needs)) > MAX_LEASED_DEVICES:
+        raise TooLarge(f"{total} devices are too many for one lease: the limit is {MAX_LEASED_DEVICES}")
+    if len(leases_in(db, LeaseState.WAITING.value)) >= MAX_WAITING:
+        raise Unreachable(f"{MAX_WAITING} requests wait for leases already: try again later")
+    needs = tuple(Need(narrowed(need.selector), need.count) for need in request.needs)
+    lease = LeaseRow(
+        id=secrets.token_hex(6),
+        place=(db.scalar(select(func.max(LeaseRow.place))) or 0) + 1,
+        state=LeaseState.WAITING.value,
+        holder=by,
+        request=structs.replace(request, needs=needs),
+        candidates=tuple(_candidates(db, need) for need in request.needs),
+        devices=(),
+        asked=change.now,
+        expires=change.now + min(request.for_s, PLACE_KEPT_S),
+    )
+    if not can_be_met(_places(lease), {device for ids in lease.candidates for device in ids}):
+        raise Conflict(f"the selectors match too few different devices for {describe_needs(needs)}")
+    db.add(lease)
+    tend_leases(change)
+    if lease.state == LeaseState.HELD:
+        renew(change, lease, None)
+    return lease
+
+
+def renew(change: Change, lease: LeaseRow, for_s: float | None) -> None:
+    """Also keeps a waiter's place. Only this gives a lease its full term, so one granted to the dead soon ends."""
+    if for_s is not None:
+        lease.request = structs.replace(lease.request, for_s=for_s)
+    if lease.state == LeaseState.WAITING:
+        lease.expires = change.now + min(lease.request.for_s, PLACE_KEPT_S)
+        return
+    held_lease(change.db, lease.id)
+    assert lease.granted is not None
+    lease.expires = min(change.now + lease.request.for_s, lease.granted + lease.request.limit_s)
+
+
+def end(change: Change, lease: LeaseRow, reason: str) -> None:
+    """Does nothing to one that is over, whose devices may be another's by now."""
+    if lease.state not in (LeaseState.WAITING, LeaseState.HELD):
+        return
+    lease.state = (LeaseState.RETURNING if lease.devices else LeaseState.ENDED).value
+    lease.reason, lease.expires, lease.candidates = reason, change.now, ()
+    for device in devices_of(change.db, lease):
+        change.record("lease", f"lease {lease.id} is over: {reason}", device=device)
+        call_back(change, device)
+    change.db.execute(
+        delete(LeaseRow).where(LeaseRow.state == LeaseState.ENDED.value, LeaseRow.expires < change.now - ENDED_KEPT_S)
+    )
+
+
+def tend_leases(change: Change) -> None:
+    leases = leases_in(change.db, *OPEN_STATES)
+    for lease in leases:
+        if lease.expires <= change.now:
+            end(change, lease, _why_expired(lease))
+        if lease.state == LeaseState.RETURNING:
+            out = [one for one in devices_of(change.db, lease) if not take_back(change, one)]
+            if all(one.revoked_at or one.retired_at for one in out):
+                lease.state = LeaseState.ENDED.value
+    if waiting := [lease for lease in leases if lease.state == LeaseState.WAITING]:
+        _grant(change, waiting)
+
+
+def leases_in(db: Session, *states: str) -> Sequence[LeaseRow]:
+    return db.scalars(select(LeaseRow).where(LeaseRow.state.in_(states)).order_by(LeaseRow.place)).all()
+
+
+def devices_of(db: Session, lease: LeaseRow) -> list[DeviceRow]:
+    """Those that it still has."""
+    devices = db.scalars(select(DeviceRow).where(DeviceRow.id.in_(lease.devices)).order_by(DeviceRow.name))
+    return [device for device in devices if device.loan and device.loan.lease == lease.id]
+
+
+def describe_needs(needs: Sequence[Need]) -> str:
+    return " and ".join(f'{need.count} of "{brief(need.selector)}"' for need in needs)
+
+
+def _candidates(db: Session, need: Need) -> tuple[str, ...]:
+    matched = require_devices(db, need.selector)
+    ids = tuple(device.id for device in matched if not device.quarantine)
+    if len(ids) < need.count:
+        aside = f", not counting {len(matched) - len(ids)} in quarantine" if len(ids) < len(matched) else ""
+        raise Conflict(f"the lease needs {describe_needs([need])}, and the fleet has {len(ids)}{aside}")
+    return ids
+
+
+def _places(lease: LeaseRow) -> Places:
+    return [ids for need, ids in zip(lease.request.needs, lease.candidates, strict=True) for _ in range(need.count)]
+
+
+def _why_expired(lease: LeaseRow) -> str:
+    if lease.granted is None:
+        return "its holder stopped waiting"
+    if lease.expires >= lease.granted + lease.request.limit_s:
+        return f"it reached its limit of {lease.request.limit_s:g} s"
+    return "it was not renewed in time"
+
+
+def _grant(change: Change, waiting: list[LeaseRow]) -> None:
+    query = select(DeviceRow.id, DeviceRow.online, DeviceRow.loan.is_(None))
+    fit = change.db.execute(query.where(IN_SERVICE, DeviceRow.quarantine.is_(None))).all()
+    known, online = {row[0] for row in fit}, {row[0] for row in fit if row[1]}
+    for lease in waiting:
+        if not can_be_met(_places(lease), known):
+            end(change, lease, "devices that it waited for were quarantined or revoked")
+    waiting = [lease for lease in waiting if lease.state == LeaseState.WAITING]
+    queue = [_places(lease) for lease in waiting]
+    free = {device_id for device_id, is_online, is_home in fit if is_online and is_home}
+    # Whether a device is at rest takes its whole row to tell, so only the chosen ones are asked.
+    while True:
+        decisions = decide(queue, free, online - free)
+        chosen = [device for decision in decisions for device in decision.devices]
+        devices = {one.id: one for one in change.db.scalars(select(DeviceRow).where(DeviceRow.id.in_(chosen)))}
+        if not (restless := {one.id for one in devices.values() if not (one.identity and is_at_rest(one))}):
+            break
+        free -= restless
+    for lease, places, decision in zip(waiting, queue, decisions, strict=True):
+        if decision.granted:
+            lease.state, lease.reason, lease.granted = LeaseState.HELD.value, "", change.now
+            lease.devices, lease.candidates = decision.devices, ()
+            for device_id in decision.devices:
+                lend(change, devices[device_id], lease)
+        else:
+            lease.reason = _why_waiting(places, decision, online, free)
+
+
+def _why_waiting(places: Places, decision: Decision, online: set[str], free: set[str]) -> str:
+    if not can_be_met(places, online):
+        return "waits for devices that are offline"
+    if can_be_met(places, free):
+        return "waits behind earlier requests"
+    ready = f"; {len(decision.devices)} of {len(places)} are kept for it" if decision.devices else ""
+    return f"waits for devices that are leased or updating{ready}"
