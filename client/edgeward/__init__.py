@@ -6,6 +6,7 @@ from edgeward.waiting import DeploymentFailed, Waiting
 from edgeward_protocol import __version__
 from edgeward_protocol.api.deployments import DeviceStatus, Policy, Status
 from edgeward_protocol.api.devices import Device
+from edgeward_protocol.api.leases import Lease, Need
 from edgeward_protocol.api.sources import SettingsChange, SourceStatus, Watched
 from edgeward_protocol.errors import BadInput, Conflict, EdgewardError, NotFound, Unreachable
 from edgeward_protocol.mqtt.desired import ShadowPolicy
@@ -22,6 +23,8 @@ __all__ = [
     "DeviceStatus",
     "EdgewardError",
     "Inference",
+    "Lease",
+    "Need",
     "NotFound",
     "Policy",
     "SettingsChange",

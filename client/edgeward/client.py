@@ -16,6 +16,7 @@ from edgeward.cameras.watching import Watch
 from edgeward.credentials import Found, credentials_for, find_credentials
 from edgeward.home import Home
 from edgeward.inference import Inference, Input, infer
+from edgeward.leases import Leases
 from edgeward.operations.logs import Logs
 from edgeward.releases import BuildOptions
 from edgeward.telemetry import Telemetry
@@ -68,6 +69,7 @@ class Client(AccessCalls):
         if lease:
             self.api.connection.headers[LEASE_HEADER] = check_word(lease, "lease")
         self.bundles = Bundles(self.api, found.bundle_key)
+        self.leases = Leases(self.api)
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)
         self.logs = Logs(self.api)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import sweep_silent
 from edgeward_controller.inventory.change import Change
+from edgeward_controller.leases.queueing import tend_leases
 from edgeward_controller.rollouts.engine import advance_all
 from edgeward_controller.telemetry.records import forget_old
 
@@ -22,6 +23,7 @@ ROUNDS = (
     Round(1, sweep_silent),
     Round(10, forget_old),
     Round(0, advance_all),
+    Round(0, tend_leases),
 )
 
 

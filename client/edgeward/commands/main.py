@@ -27,6 +27,7 @@ COMMANDS = {
     "remove": (f"{_HERE}.rollouts:remove", "Take a workload off devices."),
     "pin": (f"{_HERE}.rollouts:pin", "Keep devices on one version."),
     "unpin": (f"{_HERE}.rollouts:unpin", "Let pinned devices follow deployments again."),
+    "lease": (f"{_HERE}.leases:lease", "Reserve devices for tests."),
     "quarantine": (f"{_HERE}.quarantine:quarantine", "Keep suspect devices out of rollouts and leases."),
     "unquarantine": (f"{_HERE}.quarantine:unquarantine", "Let them back in."),
     "infer": (f"{_HERE}.infer:infer", "Run one input on a device."),

@@ -16,6 +16,7 @@ from edgeward_controller.api import routes
 from edgeward_controller.api.callers import AnyRequest, guard
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
+from edgeward_controller.leases.checking import note_lease
 from edgeward_protocol import __version__
 from edgeward_protocol.errors import BadInput, EdgewardError, Failure, NotFound, TooLarge, Unreachable
 from edgeward_system.redaction import redact
@@ -31,7 +32,7 @@ def create_app(controller: Controller) -> Litestar:
     handlers = [route for module in modules for route in import_module(module).ROUTES]
     return Litestar(
         route_handlers=[Router("/v1", route_handlers=handlers)],
-        guards=[guard],
+        guards=[note_lease, guard],
         state=State({"controller": controller}),
         dependencies={
             "controller": Provide(lambda: controller, sync_to_thread=False),

@@ -15,7 +15,7 @@ from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
 from edgeward_controller.inventory.devices import select_devices
 from edgeward_controller.inventory.scopes import SCOPE
-from edgeward_controller.sources.changes import SourceEditor
+from edgeward_controller.leases.sources import editor_for
 from edgeward_controller.sources.listing import describe_sources, describe_unmatched, unmatched_rules
 from edgeward_controller.sources.watching import read_results
 from edgeward_protocol.api.sources import ResultsPage, SourceAdditions, SourceChange, SourceSelection, SourceStatus
@@ -40,21 +40,21 @@ def add_sources(controller: TheController, request: AnyRequest, data: SourceAddi
     with controller.change() as change:
         data = replace(data, sources=tuple(confined(change.db, one) for one in data.sources))
         selector = data.sources[0].selector if len(data.sources) == 1 else "all"
-        return SourceEditor(change, caller_name(request), selector).add(data)
+        return editor_for(change, caller_name(request), selector).add(data)
 
 
 @post("/sources/changes", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def change_sources(controller: TheController, request: AnyRequest, data: SourceChange) -> list[SourceStatus]:
     with controller.change() as change:
         data = confined(change.db, data)
-        return SourceEditor(change, caller_name(request), data.selector).change(data)
+        return editor_for(change, caller_name(request), data.selector).change(data)
 
 
 @post("/sources/removals", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def remove_sources(controller: TheController, request: AnyRequest, data: SourceSelection) -> list[SourceStatus]:
     with controller.change() as change:
         data = confined(change.db, data)
-        return SourceEditor(change, caller_name(request), data.selector).remove(data)
+        return editor_for(change, caller_name(request), data.selector).remove(data)
 
 
 @get("/workloads/{name:str}/results", opt=SCOPED_VIEWER, sync_to_thread=True)
