@@ -1,3 +1,3 @@
 """Messages, topics, capabilities, selectors and errors: pure data, no I/O."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
