@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import av
 import numpy as np
 import psutil
 import pytest
@@ -83,6 +84,27 @@ def test_damaged_frames_are_counted_and_the_rest_is_seen(stage, tmp_path):
     assert (len(seen), stage.counts["errors"]) == (11, 1)
     assert labels(seen) == [[colour_of(frame.frame)] for frame in seen]
     assert "damaged" in stage.reports["camera"].reason
+
+
+def test_frames_that_the_decoder_patched_up_are_marked_until_the_next_key_frame(stage, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (12, 64, 96, 3), np.uint8)
+    video = write_video(tmp_path / "a.mp4", list(noise), g="4", bf="0", sc_threshold="0")
+    with av.open(str(video)) as container:
+        fifth = list(container.demux())[5]
+    with video.open("r+b") as file:
+        file.seek(fifth.pos + 100)
+        file.write(bytes(fifth.size - 100))
+    seen = stage.play(source(video))
+    assert (len(seen), [one.frame for one in seen if one.damaged], stage.counts["errors"]) == (12, [5, 6, 7], 3)
+    assert "frame 5 is damaged" in stage.reports["camera"].reason
+
+
+def test_recording_that_was_cut_off_says_so_and_a_whole_one_does_not(stage, tmp_path):
+    whole, cut = write_video(tmp_path / "whole.mkv", 75), tmp_path / "cut.mkv"
+    cut.write_bytes(whole.read_bytes()[:-1200])
+    stage.play(source(whole, name="whole"), source(cut, name="cut"))
+    assert stage.reports["whole"].reason == ""
+    assert stage.reports["cut"].reason.endswith("of its 3.0 s")
 
 
 def test_folder_is_read_as_people_count_and_a_bad_picture_is_named(stage, tmp_path):

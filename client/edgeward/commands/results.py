@@ -141,4 +141,4 @@ def _summary(frame: FrameResults) -> str:
         found = [f"{one.label} {one.score:.2f}" for one in frame.results[:3]]
     zones = (f"{zone}: {number}" for zone, number in frame.zones.items())
     lines = (f"{line}: {total.forward} forward, {total.backward} back" for line, total in frame.lines.items())
-    return "  ".join([", ".join(found) or "nothing", *zones, *lines])
+    return "  ".join([", ".join(found) or "nothing", *zones, *lines, *(["(damaged frame)"] if frame.damaged else [])])

@@ -34,6 +34,8 @@ class Asides:
 
     def follow_up(self, seen: Seen, shadow: Shadow | None) -> None:
         keep = seen.view.source.settings.keep
+        if seen.frame.is_patched:
+            return
         if shadow:
             _unless_busy(self._shadowing, lambda: self._shadow(seen, shadow))
         if keep and keep.below and any(each.score < keep.below for each in seen.results.results) and _is_due(seen):

@@ -98,6 +98,7 @@ class Capture:
                     note = frame.reason
                     self._count("errors")
                 elif frame and place >= start:
+                    note = note or (f"frame {place} is damaged, and was patched up" if frame.is_patched else "")
                     self._offer(Numbered(frame, first + place, place), note)
                 is_any_good |= isinstance(frame, Frame)
         if not is_any_good:
@@ -121,6 +122,8 @@ class Capture:
             # The sizes of pictures would make a new report of each.
             self.size = item.frame.size
         self.standing, self.decoder = (SourceState.RUNNING, note), item.frame.decoder
+        if item.frame.is_patched:
+            self._count("errors")
         for feed in self.feeds:
             if feed.mailbox.put(item):
                 feed.count("dropped")

@@ -138,6 +138,7 @@ class View:
             time=round(frame.time, 3),
             position_s=None if frame.position_s is None else round(frame.position_s, 3),
             file=frame.file,
+            damaged=frame.is_patched,
             size=frame.size,
             version=answer.version,
             variant=answer.variant,

@@ -15,6 +15,8 @@ class Frame:
     decoder: str
     position_s: float | None = None
     file: str | None = None
+    is_patched: bool = False
+    """The decoder made up a damaged part of it, or of a frame that it builds on."""
     time: float = field(default_factory=time.time)
     uptime_s: float = field(default_factory=lambda: time.monotonic())
 

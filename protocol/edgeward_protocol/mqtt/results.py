@@ -42,6 +42,8 @@ class FrameResults(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of a frame in a video file."""
     file: str | None = None
     """Of a picture in a folder."""
+    damaged: bool = False
+    """The decoder made up a part of the frame, so its results may be wrong."""
     size: tuple[Count, Count]
     """Width and height."""
     version: Line
