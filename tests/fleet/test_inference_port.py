@@ -5,6 +5,7 @@ import datetime
 import gzip
 import http.client
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -180,6 +181,27 @@ REFUSALS = [
 def test_malformed_request_is_refused_with_its_cause(device, sent, headers, status, message):
     found, answer = post(device, sent, headers)
     assert (found, message in answer["error"]) == (status, True), answer
+
+
+HEADS = [
+    (b"\r\nGET /v2 HTTP/1.0\nhOsT:x\n\n", [200]),
+    (b"GET /v2 HTTP/1.1\r\n\r\nGET /none HTTP/1.1\r\nConnection: Close\r\n\r\n", [200, 404]),
+    (b"POST /v2 HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\nx", [100, 404]),
+    (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", [400]),
+    (b"PUT /v2 HTTP/1.1\r\n\r\n", [501]),
+    (b"GET /v2 HTTP/1.1\r\nContent-Length : 1\r\n\r\n", [400]),
+    (b"POST /v2 HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nxx", [400]),
+    (b"GET /v2 HTTP/1.1\r\n" + b"A: b\r\n" * 20_000, [413]),
+    (b"GET /v2 HTTP/1.1\r\nA: b\r\n", []),
+]
+
+
+@pytest.mark.parametrize(("sent", "statuses"), HEADS, ids=range(len(HEADS)))
+def test_request_lines_and_headers_of_any_client_are_read_or_refused(device, sent, statuses):
+    with socket.create_connection(("127.0.0.1", device.port), 10) as connection, connection.makefile("rb") as answers:
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        assert [int(each) for each in re.findall(rb"HTTP/1.1 (\d{3}) ", answers.read())] == statuses
 
 
 def test_client_that_sends_too_much_still_reads_the_refusal(device):

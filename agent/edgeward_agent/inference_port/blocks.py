@@ -7,8 +7,7 @@ it exists only on Linux. Its pages are taken as they are first used.
 import mmap
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 BLOCK_BYTES = 16 * 1024 * 1024
@@ -31,15 +30,12 @@ class Blocks:
                     os.ftruncate(file, BLOCK_BYTES)
                     self._free.append(Block(f"/proc/{os.getpid()}/fd/{file}", memoryview(mmap.mmap(file, 0))))
 
-    @contextmanager
-    def lend(self, size: int) -> Iterator[Block | None]:
+    def lend(self, size: int) -> Block | None:
         """None if no block is free or large enough. The last one used goes first, so the others take no memory."""
         try:
-            block = self._free.pop() if 0 < size <= BLOCK_BYTES else None
+            return self._free.pop() if 0 < size <= BLOCK_BYTES else None
         except IndexError:
-            block = None
-        try:
-            yield block
-        finally:
-            if block:
-                self._free.append(block)
+            return None
+
+    def take_back(self, block: Block) -> None:
+        self._free.append(block)

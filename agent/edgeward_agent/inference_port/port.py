@@ -76,7 +76,7 @@ class InferencePort:
             with suppress(OSError), client:
                 client.settimeout(STRANGER_S)
                 with self._tls.wrap_socket(client, server_side=True) if self._tls else client as stream:
-                    Connection(stream, models, self._token, self._room, self._blocks)
+                    Connection(stream, models, self._token, self._room, self._blocks).serve()
         except Exception:
             log.exception("a request to the inference port failed")
         finally:

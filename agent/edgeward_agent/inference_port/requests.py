@@ -2,7 +2,6 @@
 
 import base64
 import json
-from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated, Any
 
@@ -50,8 +49,10 @@ class Request(Struct, frozen=True):
     parameters: Parameters | None = None
 
 
-@dataclass(frozen=True)
-class Given:
+_decode = msgspec.json.Decoder(Request).decode
+
+
+class Given(Struct, frozen=True):
     """A picture file, or else tensors."""
 
     tensors: tuple[PackedTensor, ...]
@@ -61,8 +62,7 @@ class Given:
     """Set if the parts lie back to back at its start."""
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(Struct, frozen=True):
     text: bytes
     binary: bytes | memoryview
     block: Block | None = None
@@ -80,8 +80,7 @@ def check_json_size(size: int) -> None:
 def parse_request(text: bytes) -> Request:
     check_json_size(len(text))
     try:
-        # Unlike msgspec, `json` reads the NaN and Infinity that clients write.
-        request = msgspec.convert(json.loads(text), Request)
+        request = _decoded(text)
     except (ValueError, msgspec.ValidationError) as error:
         hint = f"; binary data needs the header {HEADER_LENGTH}" if b"binary_data_size" in text else ""
         raise BadInput(f"the request is not valid: {str(error)[:300]}{hint}") from None
@@ -91,6 +90,14 @@ def parse_request(text: bytes) -> Request:
     if any(each.parameters and each.parameters.shared_memory_region for each in tensors):
         raise BadInput("shared memory is not offered: send the tensors as binary data")
     return request
+
+
+def _decoded(text: bytes) -> Request:
+    try:
+        return _decode(text)
+    except msgspec.DecodeError:
+        # The slower `json` also reads the NaN and Infinity that clients write.
+        return msgspec.convert(json.loads(text), Request)
 
 
 def given_in(request: Request, body: Body, *, takes_pictures: bool) -> Given:

@@ -4,8 +4,9 @@ import heapq
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from edgeward_agent.inference_port.elements import STRING, datatype_of, pack_strings, to_json
 from edgeward_agent.inference_port.requests import Output, Parameters, Request
@@ -19,15 +20,17 @@ MAX_JSON_VALUES = 2_000_000
 
 Part = bytes | memoryview
 
+# Unlike msgspec, `json` writes the NaN and Infinity that a model gave.
+_to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
-@dataclass(frozen=True)
-class Response:
+
+class Response(Struct, frozen=True):
     document: object
     binary: tuple[Part, ...] = ()
     status: int = 200
 
     def text(self) -> bytes:
-        return json.dumps(self.document, separators=(",", ":")).encode()
+        return _to_text(self.document).encode()
 
 
 def parts_of(tensors: Sequence[PackedTensor], data: Part) -> Iterator[Part]:

@@ -1,6 +1,7 @@
 """Keeps the standard streams for frames, away from vendor libraries, and ends the process with its input."""
 
 import os
+import select
 import subprocess
 import sys
 import threading
@@ -68,24 +69,33 @@ class InOrder:
 
 
 def frames_until_closed(stream: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    """A thread reads them, so that the end of the stream ends the process in the middle of any request."""
+    """The end of the stream ends the process, in the middle of any request."""
+    if sys.platform == "linux":
+        hang_up = select.poll()
+        hang_up.register(stream, 0)
+        threading.Thread(target=lambda: (hang_up.poll(), os._exit(0)), name="hang-up", daemon=True).start()
+        while True:
+            yield _read_or_exit(stream)
+    # Elsewhere only reading shows the end, so each frame changes threads.
     frames: SimpleQueue[tuple[bytes, bytes]] = SimpleQueue()
 
     def read() -> None:
-        status = 1
-        try:
-            while True:
-                frames.put(read_frame(stream))
-        except EOFError:
-            status = 0
-        except TooLarge as error:
-            print(error, file=sys.stderr, flush=True)
-        finally:
-            os._exit(status)
+        while True:
+            frames.put(_read_or_exit(stream))
 
     threading.Thread(target=read, name="frames", daemon=True).start()
     while True:
         yield frames.get()
+
+
+def _read_or_exit(stream: BinaryIO) -> tuple[bytes, bytes]:
+    try:
+        return read_frame(stream)
+    except EOFError:
+        os._exit(0)
+    except (TooLarge, OSError, MemoryError) as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 @contextmanager
