@@ -104,6 +104,21 @@ def test_video_becomes_the_tensor_that_the_same_picture_would(tmp_path, task, dt
     ring.release()
 
 
+@pytest.mark.parametrize("size", [(320, 180), (640, 360), (1920, 1080)])
+@pytest.mark.parametrize("how", ["linear", "bilinear"])
+def test_scaling_video_moves_nothing(tmp_path, size, how):
+    (width, height), fed, ring = size, [], Ring(1, tmp_path)
+    y, x = np.indices((height, width)) + 0.5
+    spot = 255 * np.exp(-((x - width / 2) ** 2 + (y - height / 2) ** 2) / (width / 20) ** 2)
+    video = av.VideoFrame.from_image(Image.fromarray(spot.astype(np.uint8)).convert("RGB")).reformat(format="yuv420p")
+    task, spec = Task(kind="classify", size=(416, 234), filter=how), TensorSpec(name="x", dtype="float32", shape=None)
+    with ring.holding(video) as held:
+        looking.look_at(Look(frame=held), task, [spec], lambda given: fed.append(given["x"]) or {"y": np.ones((1, 2))})
+    ring.release()
+    centre = [np.average(axis + 0.5, weights=fed[0][0, 1]) for axis in np.indices((234, 416))]
+    assert centre == pytest.approx([117, 208], abs=0.1)
+
+
 def run_of(first, count, stream="run"):
     fields = {"workload": "w", "source": "s", "time": 0, "size": (1, 1), "version": "1", "variant": "v"}
     frames = [FrameResults(frame=n, latency_ms=1, results=(), **fields) for n in range(first, first + count)]

@@ -130,10 +130,10 @@ def mapped(frame: RingFrame) -> Array:
     """Mapping takes 0.4 ms at 1080p, so a slot stays mapped; but briefly, or a ring that has gone would live on."""
     size = bytes_of(frame.size, yuv=frame.yuv)
     try:
+        if (pixels := _mappings.get((Path(frame.path).stat().st_ino, size))) is not None:
+            return pixels
         with Path(frame.path).open("rb", buffering=0) as file:
             key = os.fstat(file.fileno()).st_ino, size
-            if (pixels := _mappings.get(key)) is not None:
-                return pixels
             pixels = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
     except (OSError, ValueError) as error:
         raise BadInput(f"the frame is no longer in shared memory: {error}") from None

@@ -30,7 +30,9 @@ class OnnxSession:
         options: dict[str, str] | None = None,
         threads: int | None = None,
         profile: Path | None = None,
+        content: bytes | None = None,
     ) -> None:
+        """`content` stands in for the file's."""
         settings = ort.SessionOptions()
         settings.intra_op_num_threads = threads or 0
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -41,7 +43,9 @@ class OnnxSession:
             settings.enable_profiling = True
             settings.profile_file_prefix = str(profile)
         try:
-            self._session = ort.InferenceSession(str(model), settings, [(provider, options or {})], enable_fallback=0)
+            self._session = ort.InferenceSession(
+                content or str(model), settings, [(provider, options or {})], enable_fallback=0
+            )
         except Exception as error:  # its errors share no other base
             raise EdgewardError(f"ONNX Runtime {ort.__version__} cannot load {model.name}: {_gist(error)}") from None
         # A provider that is absent, or whose libraries are, silently gives a CPU session.

@@ -14,10 +14,10 @@ from edgeward_inference.proof.shadowing import judge_shadow
 from edgeward_inference.proof.sketches import decode_sketch, sketch
 from edgeward_inference.proof.timing import summarise, time_runs, timed_answer
 from edgeward_inference.runtimes.registry import find_runtime
-from edgeward_inference.runtimes.seam import Runtime
 from edgeward_inference.serving.blocks import open_block, put
-from edgeward_inference.serving.lanes import Lanes, has_room_for_twin
+from edgeward_inference.serving.lanes import Lanes
 from edgeward_inference.serving.memory import peak_bytes
+from edgeward_inference.serving.twins import has_room_for_twin, load_twin
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.workload import Answer, Input, Workload
 from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, suggest
@@ -40,10 +40,14 @@ class LoadedVariant:
         cache = Path(request.cache)
         cache.mkdir(parents=True, exist_ok=True)
         kind = request.runtime or self._variant.runtime
-        runtime = self._load(kind, cache, request.threads)
+        runtime = find_runtime(kind)()
+        runtime.load(self._variant, self._release, cache=cache, threads=request.threads)
         is_reentrant = (kind, self._variant.provider) == ("onnxruntime", "cpu")
         has_twin = is_reentrant and request.threads != 1 and has_room_for_twin(self._manifest, self._variant)
-        twin = partial(self._load, kind, cache) if has_twin else None
+        model, task = self._variant.model, self._manifest.task
+        twin = (
+            partial(load_twin, self._release.file(model), self._variant, task) if has_twin and model and task else None
+        )
         self._lanes = Lanes(runtime, is_reentrant=is_reentrant, load_twin=twin)
         self._own_checks = runtime.own_checks
         self._workload = Workload(self._lanes.run, self._variant.inputs, self._manifest.task)
@@ -100,11 +104,6 @@ class LoadedVariant:
             check = Check(name="run", passed=False, detail=f"an input of the proof failed: {error}")
             return ProofReport(variant=self._variant.name, passed=False, reason=check.detail, checks=(check,))
 
-    def _load(self, kind: str, cache: Path, threads: int | None) -> Runtime:
-        runtime = find_runtime(kind)()
-        runtime.load(self._variant, self._release, cache=cache, threads=threads)
-        return runtime
-
     def _timed_look(self, look: Look) -> tuple[Answer, float]:
         # Only a worker that is fed by a source pays for FFmpeg.
         from edgeward_inference.serving.looking import look_at
@@ -112,7 +111,11 @@ class LoadedVariant:
         if self._manifest.task is None:
             raise BadInput("this workload has no task, so it takes no frames: deploy it with --task")
         start = time.perf_counter()
-        answer = look_at(look, self._manifest.task, self._variant.inputs, self._lanes.run_frame)
+        with self._lanes.for_frame() as twin:
+            if twin:
+                answer = look_at(look, twin.task, twin.inputs, twin.run)
+            else:
+                answer = look_at(look, self._manifest.task, self._variant.inputs, self._lanes.run)
         return answer, (time.perf_counter() - start) * 1000
 
     def _gather(self) -> Evidence:

@@ -9,7 +9,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from edgeward_bundles.task import Task
 from edgeward_inference.dtypes import Array
 from edgeward_inference.pipeline.ring import plane_pixels, yuv_planes
-from edgeward_inference.tasks.preparing import Framing, as_input, frame
+from edgeward_inference.tasks.preparing import Framing, as_input, frame, normalisation
 from edgeward_protocol.serving.tensors import TensorSpec
 from edgeward_protocol.serving.worker import RingFrame
 
@@ -17,11 +17,12 @@ Region = tuple[int, int, int, int]
 
 _FILTERS = {
     "nearest": Interpolation.POINT,
-    "linear": Interpolation.FAST_BILINEAR,
+    "linear": Interpolation.AREA,
     "bilinear": Interpolation.BILINEAR,
     "bicubic": Interpolation.BICUBIC,
     "lanczos": Interpolation.LANCZOS,
 }
+_SPARSE = 3
 _PLANES = {"rgb": (2, 0, 1), "bgr": (1, 0, 2), "grey": (0,)}
 """Of FFmpeg's planar format, whose order is green, blue, red."""
 
@@ -36,14 +37,14 @@ class _Lane(threading.local):
         self.offsets: list[float] = []
         self._ready_for: object = None
 
-    def make_ready(self, task: Task, framing: Framing) -> None:
+    def make_ready(self, task: Task, framing: Framing, spec: TensorSpec) -> None:
         """The padding is drawn once, and stays while frames keep their shape."""
-        if self._ready_for != (wanted := (task, framing.corner, framing.size)):
-            channels = len(_PLANES[task.colour])
-            scale, mean, deviation = (np.resize(each, channels) for each in (task.scale, task.mean, task.deviation))
-            self.gains, self.offsets = (scale / deviation).tolist(), (mean / deviation).tolist()
-            self.planes, self._ready_for = np.empty((channels, task.size[1], task.size[0]), np.float32), wanted
-            self.planes[:] = ((task.pad * scale - mean) / deviation)[:, None, None]
+        if self._ready_for != (wanted := (task, framing.corner, framing.size, spec.dtype)):
+            gains, offsets = normalisation(task)
+            self.gains, self.offsets, self._ready_for = gains.tolist(), offsets.tolist(), wanted
+            takes_pixels = spec.dtype == "uint8" and set(self.gains) == {1} and not any(self.offsets)
+            self.planes = np.empty((len(gains), task.size[1], task.size[0]), np.uint8 if takes_pixels else np.float32)
+            self.planes[:] = (task.pad * gains - offsets)[:, None, None]
 
 
 _lane = _Lane()
@@ -62,11 +63,11 @@ def prepare_video(
         width,
         height,
         "gray" if task.colour == "grey" else "gbrp",
-        interpolation=_FILTERS[task.filter],
+        interpolation=_interpolation(task.filter, (region[2] - region[0]) / width, (region[3] - region[1]) / height),
         dst_color_range="JPEG",
         threads=1,
     )
-    _lane.make_ready(task, framing)
+    _lane.make_ready(task, framing, spec)
     for channel, number in enumerate(_PLANES[task.colour]):
         target = _lane.planes[channel, y : y + height, x : x + width]
         target[:] = plane_pixels(scaled.planes[number])
@@ -75,6 +76,14 @@ def prepare_video(
         if _lane.offsets[channel]:
             target -= _lane.offsets[channel]
     return as_input(_lane.planes, task, spec), framing
+
+
+def _interpolation(name: str, *shrinkage: float) -> Interpolation:
+    """OpenCV's `linear` reads two by two pixels however far it shrinks, so from some point one pixel is nearest to it.
+
+    FFmpeg's fast bilinear filter would move the picture to the right by up to half a pixel of the model's input.
+    """
+    return Interpolation.POINT if name == "linear" and min(shrinkage) >= _SPARSE else _FILTERS[name]
 
 
 def _kept_part(region: Region, framing: Framing, task: Task) -> Region:

@@ -4,6 +4,9 @@ import numpy as np
 
 from edgeward_inference.dtypes import Array
 
+_FEW = 100
+"""Up to this many boxes, comparing all pairs at once is quicker than a pass for each that is kept."""
+
 
 def from_centres(centres: Array, sizes: Array) -> Array:
     return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=1)
@@ -11,8 +14,9 @@ def from_centres(centres: Array, sizes: Array) -> Array:
 
 def overlaps(box: Array, others: Array) -> Array:
     """Intersection over union. Boxes of [count, 1, 4] give a row each."""
-    shared = (np.minimum(box[..., 2:], others[:, 2:]) - np.maximum(box[..., :2], others[:, :2])).clip(0).prod(axis=-1)
-    union = (box[..., 2:] - box[..., :2]).prod(axis=-1) + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
+    sides = np.maximum(np.minimum(box[..., 2:], others[:, 2:]) - np.maximum(box[..., :2], others[:, :2]), 0)
+    shared = _area(sides)
+    union = _area(box[..., 2:] - box[..., :2]) + _area(others[:, 2:] - others[:, :2]) - shared
     ratios: Array = shared / np.maximum(union, 1e-9)
     return ratios
 
@@ -23,8 +27,21 @@ def suppress(boxes: Array, scores: Array, classes: Array, *, iou: float, limit: 
     rows = np.argsort(-scores, kind="stable")
     if iou >= 1:
         return [int(row) for row in rows[:limit]]
+    if len(rows) <= _FEW:
+        covers = (classes[:, None] == classes) & (overlaps(boxes[:, None], boxes) > iou)
+        is_covered = np.zeros(len(rows), bool)
+        for row in rows.tolist():
+            if not is_covered[row]:
+                kept.append(row)
+                is_covered |= covers[row]
+        return kept[:limit]
     while len(rows) and len(kept) < limit:
         best, rows = rows[0], rows[1:]
         kept.append(int(best))
         rows = rows[(classes[rows] != classes[best]) | (overlaps(boxes[best], boxes[rows]) <= iou)]
     return kept
+
+
+def _area(sides: Array) -> Array:
+    areas: Array = sides[..., 0] * sides[..., 1]
+    return areas

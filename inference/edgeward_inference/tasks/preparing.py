@@ -32,12 +32,12 @@ class Framing:
 
     def to_source(self, boxes: Array) -> Array:
         """Clipped to the picture."""
-        corner, source, size = (np.tile(pair, 2) for pair in (self.corner, self.source, self.size))
-        clipped: Array = np.clip((boxes - corner) * source / size, 0, source)
+        corner, source, size = np.array([self.corner * 2, self.source * 2, self.size * 2])
+        clipped: Array = np.minimum(np.maximum((boxes - corner) * source / size, 0), source)
         return clipped
 
     def to_model(self, boxes: Array) -> Array:
-        corner, source, size = (np.tile(pair, 2) for pair in (self.corner, self.source, self.size))
+        corner, source, size = np.array([self.corner * 2, self.source * 2, self.size * 2])
         placed: Array = boxes * size / source + corner
         return placed
 
@@ -62,16 +62,23 @@ def prepare(picture: Image.Image, task: Task, spec: TensorSpec) -> tuple[Array, 
     canvas = _draw(picture, framing, task)
     pixels = np.asarray(canvas.convert("L"))[..., None] if task.colour == "grey" else np.asarray(canvas)
     planes = pixels.transpose(2, 0, 1)[:: -1 if task.colour == "bgr" else 1].astype(np.float32, order="C")
-    scale, mean, deviation = (
-        np.array(each, np.float32)[:, None, None] for each in (task.scale, task.mean, task.deviation)
-    )
-    planes *= scale / deviation
-    planes -= mean / deviation
+    gains, offsets = normalisation(task)
+    planes *= gains[:, None, None]
+    planes -= offsets[:, None, None]
     return as_input(planes, task, spec), framing
 
 
+def normalisation(task: Task) -> tuple[Array, Array]:
+    """For each channel, what a pixel is multiplied by and what is then taken off."""
+    channels = 1 if task.colour == "grey" else 3
+    scale, mean, deviation = (
+        np.resize(each, channels).astype(np.float32) for each in (task.scale, task.mean, task.deviation)
+    )
+    return scale / deviation, mean / deviation
+
+
 def as_input(planes: Array, task: Task, spec: TensorSpec) -> Array:
-    if is_integer(spec.dtype):
+    if is_integer(spec.dtype) and planes.dtype != spec.dtype:
         limits = np.iinfo(spec.dtype)
         planes = planes.round().clip(limits.min, limits.max)
     tensor = planes if layout_of(spec, task.layout) == "NCHW" else planes.transpose(1, 2, 0)
