@@ -17,10 +17,11 @@ class Telemetry:
 
     def live(self, cursor: str | None = None) -> Iterator[LiveUpdate]:
         """Never ends, but raises `Unreachable` when the controller is lost: call again with the last cursor."""
+        wait = False
         while True:
-            answer = self._api.connection.send("GET", route("live", cursor=cursor), timeout_s=LOST_AFTER_S)
+            answer = self._api.connection.send("GET", route("live", cursor=cursor, wait=wait), timeout_s=LOST_AFTER_S)
             update = decode(answer, LiveUpdate, "the live feed")
-            cursor = update.cursor
+            cursor, wait = update.cursor, not update.more
             yield update
 
     def figures(self, selector: str = "all") -> dict[str, Figures]:

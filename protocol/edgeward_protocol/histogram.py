@@ -1,8 +1,10 @@
 """Latencies in fixed logarithmic buckets, so that histograms from any devices and periods add up."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -37,13 +39,16 @@ class Histogram(Struct, frozen=True):
 
     @property
     def count(self) -> int:
-        return sum(count for _, count in self.buckets)
+        return sum([count for _, count in self.buckets])
 
     def percentile_ms(self, percent: float) -> float | None:
         """By nearest rank; None when nothing was counted."""
-        remaining = max(1, math.ceil(self.count * percent / 100))
-        for bucket, count in sorted(self.buckets):
-            remaining -= count
-            if remaining <= 0:
-                return float(f"{2 ** (bucket / BUCKETS_PER_DOUBLING) / 1000:.4g}")
-        return None
+        return self.percentiles_ms(percent)[0]
+
+    def percentiles_ms(self, *percents: float) -> list[float | None]:
+        buckets = sorted(self.buckets)
+        ranks = list(accumulate([count for _, count in buckets]))
+        if not ranks or not ranks[-1]:
+            return [None] * len(percents)
+        found = (buckets[bisect_left(ranks, max(1, math.ceil(ranks[-1] * percent / 100)))][0] for percent in percents)
+        return [float(f"{2 ** (bucket / BUCKETS_PER_DOUBLING) / 1000:.4g}") for bucket in found]

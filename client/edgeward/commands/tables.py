@@ -5,11 +5,23 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
+import click
+
+from edgeward_protocol.errors import BadInput
 from edgeward_system.commandline import say
 from edgeward_system.redaction import printable
 
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+
+
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+
+
+def one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise BadInput("--csv and --json are both given: choose one")
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -50,6 +62,8 @@ def _width(text: str) -> int:
 def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, datetime):
+        return value.isoformat()
     if not isinstance(value, str):
         return value
     # Where the list separator is a semicolon, a spreadsheet starts a new cell at one.

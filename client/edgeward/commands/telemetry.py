@@ -1,106 +1,161 @@
-"""`edgeward metrics` and `events`."""
+"""`edgeward metrics`."""
 
-import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 import click
+from msgspec import structs
 
 from edgeward.client import Client
 from edgeward.commands.options import duration_option
-from edgeward.commands.tables import print_table
-from edgeward_protocol.api.devices import Event, Metrics
+from edgeward.commands.tables import csv_option, kind_of, one_format, print_csv, print_table
+from edgeward_protocol.api.devices import Metrics, WorkloadMetrics
+from edgeward_protocol.api.telemetry import Chart, Point, Refused
+from edgeward_protocol.errors import BadInput
 from edgeward_protocol.quantities import format_bytes
-from edgeward_protocol.wire import encode
 from edgeward_system.commandline import json_option, print_json, say
 
-FOLLOW_EVERY_S = 0.5
+LONGEST_DAYS = 400
+
+_CALLS = {
+    "inferences": "calls",
+    "errors": "errors",
+    "per_second": "per s",
+    "p50_ms": "p50 ms",
+    "p95_ms": "p95 ms",
+    "p99_ms": "p99 ms",
+    "joules_per_inference": "J/call",
+}
+_POINT = _CALLS | {"dropped": "dropped", "temperature_c": "°C", "power_w": "watts", "drift": "drift"}
+_READINGS = ("cpu_percent", "memory_used_bytes", "disk_free_bytes", "temperature_c", "power_w")
 
 
 @click.command()
 @click.argument("selector", default="all")
 @duration_option("--last", "seconds", "The period to sum up.", "5m")
+@click.option("--workload", help="Only this workload.")
+@click.option("--total", is_flag=True, help="Only the sum of the devices.")
+@click.option("--series", is_flag=True, help="The sum of the devices, step by step.")
+@click.option("--by-version", is_flag=True, help="A sum for each version: the canary beside the baseline.")
+@click.option(
+    "--until", type=click.DateTime(), metavar="DATE", help="Where a sum ends, in local time: 2026-03-01T14:00:00."
+)
+@click.option("--points", type=click.IntRange(1, 1000), default=200, help="The most steps of a series.")
+@csv_option
 @json_option
-def metrics(selector: str, seconds: float, as_json: bool) -> None:
-    """Show latency, throughput, load and temperature."""
-    found = Client().metrics(selector, seconds=seconds)
+def metrics(
+    *,
+    selector: str,
+    seconds: float,
+    workload: str | None,
+    total: bool,
+    series: bool,
+    by_version: bool,
+    until: datetime | None,
+    points: int,
+    as_csv: bool,
+    as_json: bool,
+) -> None:
+    """Show latency, throughput, energy, load and temperature."""
+    one_format(as_csv, as_json)
+    if not 0 < seconds <= LONGEST_DAYS * 86400:
+        raise BadInput(f"--last must be more than 0 s and at most {LONGEST_DAYS} days, which is what is kept")
+    summed = total or series or by_version
+    if until and not summed:
+        raise BadInput("--until is for sums of devices: add --total or --series")
+    if until and not 2000 <= until.year < 2200:
+        raise BadInput(f"--until is in the year {until.year}: give a day in the last {LONGEST_DAYS}")
+    client = Client()
+
+    def chart() -> Chart:
+        more = {"workload": workload, "by_version": by_version, "points": points}
+        return client.telemetry.series(selector, seconds=seconds, end=until, **more)  # type: ignore[arg-type]
+
+    found = chart() if summed else [_only(one, workload) for one in client.metrics(selector, seconds=seconds)]
     if as_json:
         print_json(found)
-        return
-    if not found:
+    elif as_csv:
+        print_csv(*(_chart_sheet(found, series) if isinstance(found, Chart) else _devices_sheet(found)))
+    elif not (found.devices if isinstance(found, Chart) else found):
         say(f'No device matches "{selector}".')
-        return
+    elif isinstance(found, Chart):
+        _show_chart(found, series)
+    else:
+        _show_devices(found)
+        if len(found) > 1 and (sums := chart()).series:
+            say()
+            _show_chart(sums, False)
+
+
+def _only(one: Metrics, workload: str | None) -> Metrics:
+    workloads = tuple(each for each in one.workloads if workload in (None, each.name))
+    sources = tuple(each for each in one.sources if workload in (None, each.workload))
+    return structs.replace(one, workloads=workloads, sources=sources)
+
+
+def _show_devices(found: list[Metrics]) -> None:
     rows: list[tuple[object, ...]] = []
     for one in found:
         readings = one.readings
         memory = readings.memory_used_bytes and format_bytes(readings.memory_used_bytes)
-        head = (
-            _device(one),
-            readings.cpu_percent,
-            memory,
-            readings.temperature_c,
-            readings.power_w,
-        )
-        tails = [
-            (f"{w.name}:{w.version}", w.inferences, w.errors, w.per_second, w.p50_ms, w.p95_ms, w.p99_ms)
-            for w in one.workloads
-        ]
-        rows += [(*head, *tail) for tail in tails] or [(*head, *[None] * 7)]
-    print_table(
-        (
-            "device",
-            "cpu %",
-            "memory",
-            "°C",
-            "watts",
-            "workload",
-            "calls",
-            "errors",
-            "per s",
-            "p50 ms",
-            "p95 ms",
-            "p99 ms",
-        ),
-        rows,
-    )
-    _show_sources(found)
-
-
-def _show_sources(found: list[Metrics]) -> None:
+        head = (_device(one), readings.cpu_percent, memory, readings.temperature_c, readings.power_w, one.drift)
+        tails = [(f"{each.name}:{each.version}", *_values(each, _CALLS)) for each in one.workloads]
+        rows += [(*head, *tail) for tail in tails or [(None, *_values(None, _CALLS))]]
+    print_table(("device", "cpu %", "memory", "°C", "watts", "drift", "workload", *_CALLS.values()), rows)
     keys = ("workload", "name", "frames_per_second", "dropped", "still", "errors", "reconnects", "p50_ms", "p99_ms")
-    rows = [(_device(one), *(getattr(source, key) for key in keys)) for one in found for source in one.sources]
-    if rows:
+    if rows := [(_device(one), *_values(source, keys)) for one in found for source in one.sources]:
         say()
         titles = ("workload", "source", "frames/s", "dropped", "still", "errors", "reconnects", "p50 ms", "p99 ms")
         print_table(("device", *titles), rows)
+    for one in found:
+        counts = zip(structs.astuple(one.refused), ("malformed", "from the future", "too fast"), strict=True)
+        if causes := ", ".join(f"{count} {cause}" for count, cause in counts if count):
+            say(f"{one.device}: dropped {causes} of its records since it enrolled")
+
+
+def _show_chart(chart: Chart, stepwise: bool) -> None:
+    rows = [
+        (
+            f"{point.time.astimezone():%Y-%m-%d %H:%M:%S}" if stepwise else None,
+            version and f"{workload}:{version}",
+            kind_of(f"{point.devices} device{'s' * (point.devices != 1)}", chart.simulated),
+            *_values(point, _POINT),
+        )
+        for workload, version, point in _points(chart, stepwise)
+    ]
+    if rows:
+        print_table(("time", "workload", "sum of", *_POINT.values()), rows)
+    else:
+        say("No samples in that time.")
+
+
+def _devices_sheet(found: list[Metrics]) -> tuple[Sequence[str], list[tuple[object, ...]]]:
+    keys, refused = WorkloadMetrics.__struct_fields__, Refused.__struct_fields__
+    renamed = {"name": "workload", "cpu_percent": "worker_cpu_percent", "memory_bytes": "worker_memory_bytes"}
+    titles = ("device", "simulated", "seconds", *(renamed.get(key, key) for key in keys), *_READINGS, "drift")
+    return (*titles, *(f"refused_{key}" for key in refused)), [
+        (
+            *(one.device, one.simulated, one.seconds, *_values(each, keys)),
+            *(*_values(one.readings, _READINGS), one.drift, *_values(one.refused, refused)),
+        )
+        for one in found
+        for each in one.workloads or (None,)
+    ]
+
+
+def _chart_sheet(chart: Chart, stepwise: bool) -> tuple[Sequence[str], list[tuple[object, ...]]]:
+    rows = [(name, version, chart.simulated, *structs.astuple(one)) for name, version, one in _points(chart, stepwise)]
+    return ("workload", "version", "simulated", *Point.__struct_fields__), rows
+
+
+def _points(chart: Chart, stepwise: bool) -> Iterator[tuple[str | None, str | None, Point]]:
+    for one in chart.series:
+        yield from ((one.workload, one.version, point) for point in (one.points if stepwise else (one.total,)))
+
+
+def _values(one: object, keys: Iterable[str]) -> list[object]:
+    return [None if one is None else getattr(one, key) for key in keys]
 
 
 def _device(one: Metrics) -> str:
-    return one.device + (" (simulated)" if one.simulated else "")
-
-
-@click.command()
-@click.option("--device", help="Only this device's.")
-@click.option("--workload", help="Only this workload's.")
-@click.option("--count", type=click.IntRange(1, 10_000), default=100, help="How many of the newest.")
-@click.option("--follow", is_flag=True, help="Go on printing new ones; with --json, one object on each line.")
-@json_option
-def events(device: str | None, workload: str | None, count: int, follow: bool, as_json: bool) -> None:
-    """Show what happened in the fleet."""
-    client = Client()
-    found, last = client.events(device=device, workload=workload, limit=count), 0
-    if as_json and not follow:
-        print_json(found)
-        return
-    while True:
-        for event in found:
-            say(encode(event).decode() if as_json else _line(event))
-            last = event.id
-        if not follow:
-            return
-        time.sleep(FOLLOW_EVERY_S)
-        found = client.events(device=device, workload=workload, after=last, limit=10_000)
-
-
-def _line(event: Event) -> str:
-    subject = " ".join(filter(None, (event.device, event.workload)))
-    text = f"{subject}: {event.message}" if subject else event.message
-    return f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}  {event.kind:12}  {text}"
+    return kind_of(one.device, one.simulated)

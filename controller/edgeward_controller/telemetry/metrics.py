@@ -1,64 +1,91 @@
-"""Sums up a device's samples over a period."""
+"""Sums up each device's samples over a period."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.tables import DeviceRow, SampleRow
+from edgeward_controller.telemetry.admission import is_plausible
+from edgeward_controller.telemetry.figures import latest_figures
+from edgeward_controller.telemetry.latencies import unpack
+from edgeward_controller.telemetry.roll_ups import lines_of
+from edgeward_controller.telemetry.steps import choose_step, period
+from edgeward_controller.telemetry.tables import RollUpRow
+from edgeward_controller.telemetry.tallies import SOURCE_COUNTS, Line, SourceTally, Tally, merge, merge_sources
 from edgeward_protocol.api.devices import Metrics, SourceMetrics, WorkloadMetrics
-from edgeward_protocol.histogram import Histogram
-from edgeward_protocol.mqtt.records import WorkloadSample
-from edgeward_protocol.mqtt.sources import SourceSample
+from edgeward_protocol.api.live import LiveDevice
+
+DEVICES_AT_ONCE = 200
+PERIODS = 200
 
 
-def metrics_of(db: Session, device: DeviceRow, since: float) -> Metrics:
-    query = select(SampleRow.sample).filter_by(device_id=device.id).where(SampleRow.time >= since)
-    samples = db.scalars(query.order_by(SampleRow.id)).all()
-    periods: dict[tuple[str, str, str], list[tuple[float, WorkloadSample]]] = {}
-    sources: dict[tuple[str, str], list[tuple[float, SourceSample]]] = {}
-    for sample in samples:
-        for source in sample.sources:
-            sources.setdefault((source.workload, source.name), []).append((sample.seconds, source))
-        for one in sample.workloads:
-            periods.setdefault((one.name, one.version, one.variant), []).append((sample.seconds, one))
-    return Metrics(
-        device=device.name,
-        simulated=device.capabilities.simulated,
-        seconds=round(sum(sample.seconds for sample in samples), 3),
-        readings=device.readings,
-        workloads=tuple(_sum_up(group) for group in periods.values()),
-        sources=tuple(_sum_up_source(group) for group in sources.values()),
-    )
+def metrics_of(db: Session, devices: Sequence[LiveDevice], since: float, now: float) -> Iterator[Metrics]:
+    for first in range(0, len(devices), DEVICES_AT_ONCE):
+        some = {device.id: device for device in devices[first : first + DEVICES_AT_ONCE]}
+        tallies, figures = _tallies(db, list(some), since, now), latest_figures(db, some)
+        readings = dict(db.execute(select(DeviceRow.id, DeviceRow.readings).where(DeviceRow.id.in_(some))).all())
+        for device in (one for one in some.values() if one.id in readings):
+            lines = {line: merge(group) for line, group in tallies[device.id].items()}
+            sources = merge_sources(source for one in lines.values() for source in one.details.sources)
+            yield Metrics(
+                device=device.name,
+                simulated=device.simulated,
+                seconds=round(sum(one.numbers.device_s for one in lines.values()), 3),
+                readings=readings[device.id],
+                workloads=tuple(_workload(line, tally) for line, tally in lines.items() if line[0]),
+                sources=tuple(map(_source, sources)),
+                drift=figures[device.id].drift,
+                refused=figures[device.id].refused,
+            )
 
 
-def _sum_up(periods: Sequence[tuple[float, WorkloadSample]]) -> WorkloadMetrics:
-    latency = Histogram.merged(sample.latency for _, sample in periods)
-    last = periods[-1][1]
+def _tallies(db: Session, ids: list[str], since: float, now: float) -> dict[str, dict[Line, list[Tally]]]:
+    """A period counts if most of it lies after `since`."""
+    step = choose_step(since, now, now, PERIODS, 1)
+    starts = range(period(since + step / 2, step), period(now, step) + 1, step)
+    found: dict[str, dict[Line, list[Tally]]] = {device_id: defaultdict(list) for device_id in ids}
+    query = select(*RollUpRow.__table__.columns).filter_by(step=step).order_by(RollUpRow.start)
+    for _, _, device_id, workload, version, variant, *tally in db.execute(
+        query.where(RollUpRow.start.in_(starts), RollUpRow.device_id.in_(ids))
+    ):
+        found[device_id][workload, version, variant].append(Tally.stored(*tally))
+    waiting = select(SampleRow.device_id, SampleRow.time, SampleRow.sample).order_by(SampleRow.id)
+    rows = db.execute(waiting.where(SampleRow.device_id.in_(ids), SampleRow.time >= since))
+    for _, device_id, line, one in lines_of((row for row in rows if is_plausible(row[2])), {}):
+        found[device_id][line].append(one)
+    return found
+
+
+def _workload(line: Line, tally: Tally) -> WorkloadMetrics:
+    numbers = tally.numbers
+    p50_ms, p95_ms, p99_ms = unpack(tally.latency).percentiles_ms(50, 95, 99)
     return WorkloadMetrics(
-        name=last.name,
-        version=last.version,
-        variant=last.variant,
-        inferences=latency.count,
-        errors=sum(sample.errors for _, sample in periods),
-        per_second=round(latency.count / sum(seconds for seconds, _ in periods), 3),
-        p50_ms=latency.percentile_ms(50),
-        p95_ms=latency.percentile_ms(95),
-        p99_ms=latency.percentile_ms(99),
-        cpu_percent=last.cpu_percent,
-        memory_bytes=last.memory_bytes,
+        name=line[0],
+        version=line[1],
+        variant=line[2],
+        inferences=round(numbers.inferences),
+        errors=round(numbers.errors),
+        per_second=round(numbers.inferences / numbers.seconds, 3),
+        p50_ms=p50_ms,
+        p95_ms=p95_ms,
+        p99_ms=p99_ms,
+        cpu_percent=tally.details.cpu_percent,
+        memory_bytes=tally.details.memory_bytes,
+        dropped=round(numbers.dropped),
+        joules_per_inference=numbers.joules_per_inference,
     )
 
 
-def _sum_up_source(periods: Sequence[tuple[float, SourceSample]]) -> SourceMetrics:
-    latency = Histogram.merged(sample.latency for _, sample in periods)
-    keys = ("frames", "dropped", "still", "errors", "reconnects")
-    counts = {key: sum(getattr(sample, key) for _, sample in periods) for key in keys}
+def _source(tally: SourceTally) -> SourceMetrics:
+    counts = dict(zip(SOURCE_COUNTS, tally.counts, strict=True))
+    p50_ms, p99_ms = unpack(tally.latency).percentiles_ms(50, 99)
     return SourceMetrics(
-        workload=periods[0][1].workload,
-        name=periods[0][1].name,
-        frames_per_second=round(counts["frames"] / sum(seconds for seconds, _ in periods), 3),
-        p50_ms=latency.percentile_ms(50),
-        p99_ms=latency.percentile_ms(99),
+        workload=tally.workload,
+        name=tally.name,
+        frames_per_second=round(counts["frames"] / tally.seconds, 3),
+        p50_ms=p50_ms,
+        p99_ms=p99_ms,
         **counts,
     )

@@ -1,23 +1,74 @@
-"""Stores each spooled record once and in order, and then says so."""
+"""Stores each spooled record once and in order, and then says so. A transaction costs the same few statements
+however many devices are in it."""
 
-from sqlalchemy import delete, func, select
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct, structs
+from sqlalchemy import bindparam, insert, select, update
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.tables import DeviceRow, EventRow, ResultRow, SampleRow, StreamRow
-from edgeward_controller.telemetry import tables as tables
+from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, EventRow, SampleRow, StreamRow, WorkloadRow
+from edgeward_controller.telemetry.admission import AHEAD_S, Cause, age_s, is_of_this_run, is_plausible, pace
+from edgeward_controller.telemetry.figures import NO_FIGURES, figures_of
+from edgeward_controller.telemetry.retention import EVENTS_KEPT_S as EVENTS_KEPT_S
+from edgeward_controller.telemetry.retention import forget_old as forget_old
+from edgeward_controller.telemetry.statements import upsert
+from edgeward_controller.telemetry.tables import FiguresRow
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
+from edgeward_protocol.api.telemetry import Figures, Refused
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Stored
 from edgeward_protocol.mqtt.records import Batch, Body, Event, Gap, Record, Sample
-from edgeward_protocol.mqtt.reported import State
+from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State
 from edgeward_protocol.wire import decode
 from edgeward_system.redaction import redact
 
-SAMPLES_KEPT_S = 7 * 86400
-RESULTS_KEPT_S = 7 * 86400
-EVENTS_KEPT_S = 365 * 86400
-FORGOTTEN_AT_ONCE = 20_000
+_TAGS = {kind.__struct_config__.tag for kind in (Sample, Event, Gap)}
+
+
+class _Tagged(Struct):
+    type: str
+
+
+@dataclass(slots=True)
+class _Sender:
+    """One device, and what this transaction has taken from it."""
+
+    interval_s: float
+    figures: Figures
+    paced_until: float
+    samples: list[tuple[float, Sample]] = field(default_factory=list)
+    events: list[tuple[float, Event]] = field(default_factory=list)
+    latest: tuple[float, Sample] | None = None
+    refused: Counter[Cause] = field(default_factory=Counter)
+
+    def take(self, record: Record, batch: Batch, now: float) -> None:
+        age, live = age_s(record, batch, now), is_of_this_run(batch)
+        time = now - max(age, 0)
+        paced_until = pace(self.paced_until, time if live else None, self.interval_s, now)
+        if paced_until is None:
+            self.refused["too_fast"] += 1
+            return
+        self.paced_until, body = paced_until, _read_body(record)
+        if isinstance(body, Event):
+            self.events.append((time, body))
+        elif body is None or not is_plausible(body):
+            self.refused["malformed"] += 1
+        elif age < -AHEAD_S:
+            self.refused["future"] += 1
+        else:
+            self.samples.append((time, body))
+            self.latest = self.samples[-1] if live else self.latest
+
+    def figures_after(self) -> Figures:
+        figures = figures_of(self.latest[1], self.latest[0]) if self.latest else self.figures
+        refused = self.figures.refused
+        if self.refused:
+            refused = Refused(**Counter(structs.asdict(refused)) + self.refused)
+        return structs.replace(figures, refused=refused)
 
 
 def stream_of(change: Change, device: DeviceRow, name: str) -> StreamRow:
@@ -30,66 +81,99 @@ def stream_of(change: Change, device: DeviceRow, name: str) -> StreamRow:
 
 
 def take_batch(change: Change, device: DeviceRow, batch: Batch) -> None:
-    stream = stream_of(change, device, batch.stream)
-    for record in batch.records:
-        if record.sequence > stream.sequence:
-            stream.sequence = record.sequence
-            _store(change, device, record, written_at(record, batch, change.now), batch.stream == batch.session.run)
-    stored = Stored(stream=batch.stream, sequence=stream.sequence)
-    change.messages.append((topics.down(device.id, topics.Down.STORED), stored))
+    take_batches(change, [(device.id, batch)])
 
 
-def written_at(record: Record, batch: Batch, now: float) -> float:
-    """By the controller's clock. Only for a record of an earlier run must the device's serve, if it is believable."""
-    if batch.stream == batch.session.run:
-        return now - min(max(0, batch.uptime_s - record.uptime_s), EVENTS_KEPT_S)
-    return record.time if now - EVENTS_KEPT_S < record.time <= now else now
+def take_batches(
+    change: Change, batches: Sequence[tuple[str, Batch]], refused: Mapping[tuple[str, Cause], int] | None = None
+) -> None:
+    """`refused` counts messages that were dropped on their way here. A dropped record is confirmed like any other,
+    or it would come for ever. Unknown and revoked devices are passed over."""
+    senders = _read_senders(change, {one[0] for one in (*batches, *(refused or ()))})
+    query = select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence).where(StreamRow.device_id.in_(senders))
+    stored = {(device_id, name): sequence for device_id, name, sequence in change.db.connection().execute(query)}
+    reached = {}
+    for device_id, batch in batches:
+        if sender := senders.get(device_id):
+            sequence = stored.get(key := (device_id, batch.stream), 0)
+            for record in batch.records:
+                if record.sequence > sequence:
+                    sequence = record.sequence
+                    sender.take(record, batch, change.now)
+            stored[key] = reached[key] = sequence
+            receipt = Stored(stream=batch.stream, sequence=sequence)
+            change.messages.append((topics.down(device_id, topics.Down.STORED), receipt))
+    for (device_id, cause), count in (refused or {}).items():
+        if device_id in senders:
+            senders[device_id].refused[cause] += count
+    upsert(change.db, StreamRow, ((*key, sequence, change.now) for key, sequence in reached.items()))
+    _write(change, senders)
+    _add_health(change, senders)
 
 
-def forget_old(change: Change) -> None:
-    """A little at a time, so that the write lock is soon free again."""
-    for table, kept_s in (
-        (SampleRow, SAMPLES_KEPT_S),
-        (ResultRow, RESULTS_KEPT_S),
-        (EventRow, EVENTS_KEPT_S),
-        (StreamRow, EVENTS_KEPT_S),
-    ):
-        oldest = (
-            select(table.time).where(table.time < change.now - kept_s).order_by(table.time).limit(FORGOTTEN_AT_ONCE)
-        )
-        change.db.execute(
-            delete(table).where(table.time <= select(func.max(oldest.subquery().c.time)).scalar_subquery())
-        )
+def _read_senders(change: Change, ids: set[str]) -> dict[str, _Sender]:
+    change.db.flush()
+    query = select(DeviceRow.id, DeviceRow.intervals, FiguresRow.figures, FiguresRow.paced_until).outerjoin(FiguresRow)
+    rows = change.db.connection().execute(query.where(DeviceRow.id.in_(ids), DeviceRow.revoked_at.is_(None)))
+    return {
+        # The controller's clock may have been set back.
+        device_id: _Sender(intervals.telemetry_s, figures or NO_FIGURES, paced if paced and paced <= change.now else 0)
+        for device_id, intervals, figures, paced in rows
+    }
 
 
-def _store(change: Change, device: DeviceRow, record: Record, time: float, live: bool) -> None:
+def _read_body(record: Record) -> Sample | Event | None:
+    """None if it is malformed. One of a type that a later release added is kept as an event."""
     try:
-        body = decode(record.body, Body, "a record")
+        body: Body = decode(record.body, Body, "a record")
     except BadInput as error:
-        body = Event(kind="unknown", message=f"{error}: {bytes(record.body)[:500].decode(errors='replace')}")
-    if isinstance(body, Sample):
-        change.db.add(SampleRow(device_id=device.id, time=time, sample=body))
-        if live:
-            device.readings = body.readings
-        _add_health(change, device, body, time)
-    elif isinstance(body, Gap):
-        change.record("gap", f"its spool overflowed, and {body.lost} records were lost", device=device, time=time)
-    else:
-        change.record(body.kind, redact(body.message), device=device, workload=body.workload, time=time)
+        try:
+            if decode(record.body, _Tagged, "a record").type in _TAGS:
+                return None
+        except BadInput:
+            return None
+        return Event(kind="unknown", message=f"{error}: {bytes(record.body)[:500].decode(errors='replace')}")
+    if isinstance(body, Gap):
+        return Event(kind="gap", message=f"its spool overflowed, and {body.lost} records were lost")
+    return body
 
 
-def _add_health(change: Change, device: DeviceRow, sample: Sample, time: float) -> None:
-    for one in sample.workloads:
-        workload = device.workload(one.name)
-        answer = workload.answer if workload and workload.released else None
-        if (
-            workload
-            and answer
-            and answer.state == State.RUNNING
-            and answer.serving
-            and answer.serving.version == one.version
-        ):
-            deployment = workload.deployment
-            if deployment and deployment.state in UNDER_WAY_STATES and time > deployment.time:
-                workload.health = workload.health.after(one, sample.readings)
-                change.moves_rollouts = True
+def _write(change: Change, senders: Mapping[str, _Sender]) -> None:
+    samples = [{"device_id": who, "time": at, "sample": one} for who in senders for at, one in senders[who].samples]
+    events = [
+        {"device_id": who, "time": at, "workload": one.workload, "kind": one.kind, "message": _message(one)}
+        for who in senders
+        for at, one in senders[who].events
+    ]
+    readings = [{"who": who, "readings": one.latest[1].readings} for who, one in senders.items() if one.latest]
+    for statement, rows in (
+        (insert(SampleRow), samples),
+        (insert(EventRow), events),
+        (update(DeviceRow).where(DeviceRow.id == bindparam("who")), readings),
+    ):
+        if rows:
+            change.db.connection().execute(statement, rows)
+    figures = ((who, change.now, one.figures_after(), one.paced_until) for who, one in senders.items())
+    upsert(change.db, FiguresRow, figures)
+
+
+def _message(event: Event) -> str:
+    """PostgreSQL's text cannot hold a NUL."""
+    return redact(event.message).replace("\0", "\\x00")[:MAX_REASON_CHARACTERS]
+
+
+def _add_health(change: Change, senders: Mapping[str, _Sender]) -> None:
+    under_way = select(DeploymentRow.id, DeploymentRow.time).where(DeploymentRow.state.in_(UNDER_WAY_STATES))
+    started = dict(change.db.execute(under_way).all())
+    if not started:
+        return
+    ids = [device_id for device_id, sender in senders.items() if sender.samples]
+    for workload in change.db.scalars(select(WorkloadRow).where(WorkloadRow.device_id.in_(ids), WorkloadRow.released)):
+        answer = workload.answer
+        if workload.deployment_id in started and answer and answer.state == State.RUNNING and answer.serving:
+            for time, sample in senders[workload.device_id].samples:
+                for one in sample.workloads:
+                    serves = (one.name, one.version) == (workload.name, answer.serving.version)
+                    if serves and time > started[workload.deployment_id]:
+                        workload.health = workload.health.after(one, sample.readings)
+                        change.moves_rollouts = True

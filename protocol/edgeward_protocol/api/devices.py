@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from edgeward_protocol.api.leases import Quarantine
 from edgeward_protocol.api.sources import SourceStatus
 from edgeward_protocol.api.telemetry import Refused
 from edgeward_protocol.capabilities import Capabilities, Readings
@@ -30,6 +31,8 @@ class Device(Struct, frozen=True, kw_only=True):
     standing: str = "enrolled"
     """Or `awaited`, `retiring`, `retired` or `revoked`."""
     hardware_ids: tuple[str, ...] = ()
+    quarantine: Quarantine | None = None
+    leased_to: str | None = None
 
 
 class DeviceChange(Struct, frozen=True, kw_only=True):

@@ -17,6 +17,8 @@ class LiveWorkload(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: str | None = None
     """The one that serves."""
     variant: str | None = None
+    down: bool = False
+    """Its worker keeps failing."""
 
 
 class LiveDevice(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -34,7 +36,7 @@ class LiveDevice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     figures: Figures = Figures()
     warnings: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
-    """`quarantined`, `leased`, `revoked`."""
+    """`quarantined`, `leased`, `revoked`, `retiring`, `retired`."""
 
     def facts(self, hardware: Mapping[str, Facts]) -> Facts:
         """For `Selector.matches`: the same as the controller selects by."""

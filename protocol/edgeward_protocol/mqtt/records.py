@@ -29,6 +29,8 @@ class Sample(Struct, frozen=True, kw_only=True, tag="sample"):
     readings: Readings = Readings()
     workloads: tuple[WorkloadSample, ...] = ()
     sources: tuple[SourceSample, ...] = ()
+    throttled: bool | None = None
+    """Whether heat slows the device down."""
 
 
 class Event(Struct, frozen=True, kw_only=True, tag="event"):

@@ -1,0 +1,40 @@
+"""`edgeward drift`."""
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.tables import kind_of, print_table
+from edgeward_protocol.errors import BadInput
+from edgeward_system.commandline import json_option, print_json, say
+
+
+@click.command()
+@click.argument("selector", required=False)
+@click.option("--workload", help="Only this workload's sources.")
+@click.option("--reset", is_flag=True, help="Learn the baselines afresh, as after moving a camera.")
+@json_option
+def drift(selector: str | None, workload: str | None, reset: bool, as_json: bool) -> None:
+    """Compare what each camera sees with what it saw on its first day."""
+    if reset:
+        if selector is None:
+            raise BadInput('--reset forgets a day of learning: say which devices, or "all"')
+        count = Client().telemetry.reset_drift(selector, workload=workload)
+        if as_json:
+            print_json({"reset": count})
+        else:
+            say(f"Reset {count} baseline{'s' * (count != 1)}. Learning takes a day.")
+        return
+    found = Client().telemetry.drift(selector or "all", workload=workload)
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [
+            (
+                *(kind_of(one.device, one.simulated), f"{one.workload}:{one.version}", one.source),
+                *(one.state, one.classes, one.confidence, one.reason),
+            )
+            for one in found
+        ]
+        print_table(("device", "workload", "source", "state", "classes", "confidence", "reason"), rows)
+    else:
+        say("No baseline yet: one begins about a minute after a source's first results.")

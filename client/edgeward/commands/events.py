@@ -1,0 +1,64 @@
+"""`edgeward events`."""
+
+import time
+from functools import partial
+from typing import Any
+
+import click
+from msgspec import structs
+
+from edgeward.client import Client
+from edgeward.commands.options import duration_option
+from edgeward.commands.tables import csv_option, one_format, print_csv
+from edgeward_protocol.api.devices import Event
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.wire import encode
+from edgeward_system.commandline import json_option, print_json, say
+
+FOLLOW_EVERY_S = 0.5
+MOST = 10_000
+
+
+@click.command()
+@click.argument("selector", required=False)
+@click.option("--device", help="Only this device's.")
+@click.option("--workload", help="Only this workload's.")
+@click.option("--kind", "kinds", multiple=True, metavar="KIND,...", help="Only these kinds: offline,source.")
+@click.option("--containing", metavar="TEXT", help="Only those whose message has this text, in any case.")
+@duration_option("--last", "seconds", "Only those of this period: 90s, 2h.")
+@click.option("--count", type=click.IntRange(1, MOST), default=100, help="How many of the newest.")
+@click.option("--follow", is_flag=True, help="Go on printing new ones; with --json, one object on each line.")
+@csv_option
+@json_option
+def events(
+    *, kinds: tuple[str, ...], seconds: float | None, count: int, follow: bool, as_csv: bool, as_json: bool, **only: Any
+) -> None:
+    """Show what happened in the fleet, or on the devices that SELECTOR matches."""
+    one_format(as_csv, as_json)
+    if as_csv and follow:
+        raise BadInput("--csv is for what has happened already: leave out --follow, or use --json")
+    find = partial(Client().events, kind=",".join(kinds) or None, **only)
+    found, last = find(seconds=seconds, limit=count), 0
+    if as_csv:
+        print_csv(Event.__struct_fields__, map(structs.astuple, found))
+    elif as_json and not follow:
+        print_json(found)
+    else:
+        started = time.monotonic()
+        while True:
+            for event in found:
+                say(encode(event).decode() if as_json else _line(event))
+                last = event.id
+            if not follow:
+                return
+            time.sleep(FOLLOW_EVERY_S)
+            # Until there is an id to go by, only the time keeps older events out.
+            found = find(
+                after=last, limit=MOST, seconds=None if last else seconds and seconds + time.monotonic() - started
+            )
+
+
+def _line(event: Event) -> str:
+    subject = " ".join(filter(None, (event.device, event.workload)))
+    text = f"{subject}: {event.message}" if subject else event.message
+    return f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}  {event.kind:12}  {text}"

@@ -1,0 +1,135 @@
+"""Routes for the live feed, metrics, series, drift and events."""
+
+import time
+from typing import Annotated
+
+import anyio
+from litestar import get, post
+from litestar.params import Parameter
+from sqlalchemy.orm import Session
+
+from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.parts import TheController
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.devices import require_devices
+from edgeward_controller.inventory.scopes import SCOPE
+from edgeward_controller.live.board import LEAST_PAUSE_S, board_of
+from edgeward_controller.telemetry.baselines import describe_drift, reset_drift
+from edgeward_controller.telemetry.events import EventFilter, find_events
+from edgeward_controller.telemetry.figures import latest_figures
+from edgeward_controller.telemetry.metrics import metrics_of
+from edgeward_controller.telemetry.series import Question, series_of
+from edgeward_controller.telemetry.steps import LONGEST_S
+from edgeward_protocol.api.devices import Event, Metrics
+from edgeward_protocol.api.live import KEEP_ALIVE_S, LiveDevice, LiveUpdate
+from edgeward_protocol.api.telemetry import Chart, Drift, DriftReset, Figures
+from edgeward_protocol.selectors import Selector, parse_selector
+
+MAX_EVENTS = 10_000
+MAX_POINTS = 1000
+LAST_TIME = 2**33
+
+Span = Annotated[float, Parameter(gt=0, le=LONGEST_S)]
+Text = Annotated[str | None, Parameter(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+@get("/live", opt=SCOPED_VIEWER)
+async def live(controller: TheController, cursor: str | None = None, wait: bool = True) -> LiveUpdate:
+    """Answers as soon as something has followed `cursor`, and otherwise after a few seconds with nothing."""
+    board, until = board_of(controller.inventory), time.monotonic() + KEEP_ALIVE_S
+    while True:
+        update = await anyio.to_thread.run_sync(board.update, controller.inventory, cursor)
+        if not wait or update != LiveUpdate(cursor=update.cursor) or time.monotonic() >= until:
+            return update
+        cursor = update.cursor
+        await anyio.sleep(LEAST_PAUSE_S / 2)
+
+
+@get("/figures", opt=SCOPED_VIEWER, sync_to_thread=True)
+def figures(controller: TheController, selector: str = "all") -> dict[str, Figures]:
+    """The latest of each device, by name."""
+    with controller.inventory.read() as db:
+        devices, found = _select(controller, db, selector), latest_figures(db)
+        return {one.name: found[one.id] for one in devices}
+
+
+@get("/metrics", opt=SCOPED_VIEWER, sync_to_thread=True)
+def metrics(controller: TheController, selector: str = "all", seconds: Span = 300) -> list[Metrics]:
+    with controller.inventory.read() as db:
+        now = time.time()
+        return list(metrics_of(db, _select(controller, db, selector), now - seconds, now))
+
+
+@get("/series", opt=SCOPED_VIEWER, sync_to_thread=True)
+def series(
+    controller: TheController,
+    *,
+    selector: str = "all",
+    seconds: Span = 3600,
+    end: Annotated[float | None, Parameter(ge=LONGEST_S, le=LAST_TIME)] = None,
+    workload: Text = None,
+    by_version: bool = False,
+    points: Annotated[int, Parameter(ge=1, le=MAX_POINTS)] = 200,
+) -> Chart:
+    """The `seconds` before `end`, which is in Unix seconds, or before now."""
+    with controller.inventory.read() as db:
+        now, devices = time.time(), _select(controller, db, selector)
+        end = min(end or now, now)
+        question = Question(_ids(selector, devices), end - seconds, end, workload, by_version, points)
+        step, found = series_of(db, question, now)
+    simulated = any(one.simulated for one in devices)
+    return Chart(
+        start=moment(question.start),
+        end=moment(end),
+        step_s=step,
+        devices=len(devices),
+        simulated=simulated,
+        series=found,
+    )
+
+
+@get("/drift", opt=SCOPED_VIEWER, sync_to_thread=True)
+def drift(controller: TheController, selector: str = "all", workload: Text = None) -> list[Drift]:
+    with controller.inventory.read() as db:
+        return describe_drift(db, {one.id: one for one in _select(controller, db, selector)}, workload)
+
+
+@post("/drift/resets", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
+def reset(controller: TheController, request: AnyRequest, data: DriftReset) -> int:
+    """Returns how many baselines were forgotten."""
+    with controller.change() as change:
+        ids = [one.id for one in require_devices(change.db, data.selector)]
+        return reset_drift(change, ids, data.workload, caller_name(request))
+
+
+@get("/events", opt=SCOPED_VIEWER, sync_to_thread=True)
+def events(
+    controller: TheController,
+    *,
+    device: Text = None,
+    workload: Text = None,
+    after: Annotated[int, Parameter(ge=-1, le=2**53)] = -1,
+    limit: Annotated[int, Parameter(ge=1, le=MAX_EVENTS)] = 100,
+    selector: str | None = None,
+    kind: Text = None,
+    seconds: Annotated[float | None, Parameter(gt=0)] = None,
+    containing: Text = None,
+) -> list[Event]:
+    """In the order in which they were stored: the newest ones, or the first whose ids follow `after`."""
+    with controller.inventory.read() as db:
+        ids = None if selector is None else _ids(selector, _select(controller, db, selector))
+        since = seconds and time.time() - seconds
+        return find_events(db, EventFilter(device, ids, workload, kind, since, containing), after, limit)
+
+
+def _select(controller: Controller, db: Session, selector: str) -> list[LiveDevice]:
+    return board_of(controller.inventory).directory.select(db, selector, time.time())
+
+
+def _ids(selector: str, devices: list[LiveDevice]) -> list[str] | None:
+    """None for the whole fleet."""
+    return None if SCOPE.get() is None and parse_selector(selector) == Selector() else [one.id for one in devices]
+
+
+ROUTES = [live, figures, metrics, series, drift, reset, events]

@@ -1,0 +1,114 @@
+"""Reads devices as rows of the live feed, without the ORM and without decoding their proofs."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+from sqlalchemy import ColumnElement, select, type_coerce
+from sqlalchemy.orm import Session
+from sqlalchemy.types import NullType
+
+from edgeward_controller.inventory.devices import CLONE_WARNING_S, describe_device, standing_of
+from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
+from edgeward_protocol.api.live import LiveDevice, LiveWorkload
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.mqtt.reported import Serving, State
+from edgeward_protocol.selectors import device_facts
+from edgeward_protocol.wire import encode
+
+Hardware = dict[str, dict[str, tuple[str, ...]]]
+
+_OWN_CAPABILITIES = ("disk_free_bytes", "disk_bytes", "memory_bytes")
+_STANDING = (DeviceRow.revoked_at, DeviceRow.retired_at, DeviceRow.wiped_at, DeviceRow.quarantine, DeviceRow.loan)
+
+
+class _Outcome(Struct):
+    """What a row needs of an order or a report."""
+
+    manifest: str | None = None
+    attempt: int = 0
+    state: str = State.PENDING.value
+    serving: Serving | None = None
+    down: bool = False
+
+
+_decode_outcome = msgspec.json.Decoder(_Outcome).decode
+
+
+def fingerprints(db: Session, now: float, *only: ColumnElement[bool]) -> dict[str, tuple[object, ...]]:
+    """By id and in the order of names, what changes whenever a row does.
+
+    Workloads need no look of their own: an order moves the device's generation, and a report its revision.
+    """
+    columns = (DeviceRow.name, DeviceRow.online, DeviceRow.labels, DeviceRow.generation, DeviceRow.revision)
+    more = (DeviceRow.sessions, DeviceRow.cloned_at > now - CLONE_WARNING_S, *_STANDING)
+    query = select(DeviceRow.id, *map(_undecoded, (*columns, *more))).where(*only).order_by(DeviceRow.name)
+    return {row[0]: row[1:] for row in db.connection().execute(query).all()}
+
+
+def read_rows(db: Session, ids: Sequence[str], hardware: Hardware, now: float) -> Iterator[LiveDevice]:
+    """With no figures. Adds to `hardware` what is new."""
+    workloads = _read_workloads(db, ids)
+    columns = (DeviceRow.id, DeviceRow.name, DeviceRow.online, DeviceRow.labels, DeviceRow.identity)
+    unusual = (DeviceRow.cloned_at > now - CLONE_WARNING_S) | (DeviceRow.withheld_through > 0)
+    query = select(*columns, unusual.label("unusual"), *_STANDING).where(DeviceRow.id.in_(ids))
+    for row in db.connection().execute(query).all():
+        capabilities = row.identity.capabilities if row.identity else Capabilities()
+        own = {key: getattr(capabilities, key) for key in _OWN_CAPABILITIES}
+        marks = (standing_of(row), row.quarantine and "quarantined", row.loan and "leased")  # type: ignore[arg-type]
+        yield LiveDevice(
+            id=row.id,
+            name=row.name,
+            kind=capabilities.kind,
+            simulated=capabilities.simulated,
+            online=row.online,
+            labels=row.labels,
+            hardware=_share(structs.replace(capabilities, **dict.fromkeys(own)), hardware),
+            own_facts={key: (str(value),) for key, value in own.items() if value is not None},
+            workloads=tuple(workloads[row.id]),
+            warnings=describe_device(db.get_one(DeviceRow, row.id), now).warnings if row.unusual else (),
+            marks=tuple(mark for mark in marks if mark and mark != "enrolled"),
+        )
+
+
+def _read_workloads(db: Session, ids: Sequence[str]) -> dict[str, list[LiveWorkload]]:
+    texts = map(_undecoded, (WorkloadRow.desired, WorkloadRow.report, WorkloadRow.failure))
+    query = select(WorkloadRow.device_id, WorkloadRow.name, *texts).where(WorkloadRow.device_id.in_(ids))
+    found = defaultdict(list)
+    for device_id, name, *outcomes in db.connection().execute(query.order_by(WorkloadRow.device_id, WorkloadRow.name)):
+        desired, report, failure = (text and _decode_outcome(text) for text in outcomes)
+        if report or (desired and desired.manifest):
+            serving = report and report.serving
+            found[device_id].append(
+                LiveWorkload(
+                    name=name,
+                    state=_state(desired, report, failure),
+                    version=serving and serving.version,
+                    variant=serving and serving.variant,
+                    down=bool(report and report.down),
+                )
+            )
+    return found
+
+
+def _state(desired: _Outcome | None, report: _Outcome | None, failure: _Outcome | None) -> str:
+    if failure:
+        return failure.state
+    if report and (desired is None or (desired.manifest, desired.attempt) == (report.manifest, report.attempt)):
+        return report.state
+    return State.PENDING.value
+
+
+def _share(capabilities: Capabilities, hardware: Hardware) -> str:
+    key = hashlib.blake2b(encode(capabilities), digest_size=8).hexdigest()
+    if key not in hardware:
+        facts = device_facts("", "", False, {}, capabilities)
+        hardware[key] = {name: tuple(facts[name]) for name in facts.keys() - {"id", "name", "online"}}
+    return key
+
+
+def _undecoded(column: Any) -> Any:
+    return type_coerce(column, NullType())

@@ -1,0 +1,42 @@
+"""Histograms as bytes that add up by being joined, so that thousands merge in one NumPy call.
+
+Each little-endian 32-bit word is a bucket in its low 10 bits and a count above them. A bucket may come many times.
+"""
+
+import struct
+
+import numpy as np
+
+from edgeward_protocol.histogram import Histogram
+
+_BUCKET_BITS = 10
+_MOST = 2 ** (32 - _BUCKET_BITS) - 1
+
+
+def pack(histogram: Histogram) -> bytes:
+    words = []
+    for bucket, count in histogram.buckets:
+        while count > _MOST:
+            words.append(_MOST << _BUCKET_BITS | bucket)
+            count -= _MOST
+        words.append(count << _BUCKET_BITS | bucket)
+    return struct.pack(f"<{len(words)}I", *words)
+
+
+def unpack(packed: bytes) -> Histogram:
+    buckets, counts = _merge(packed)
+    return Histogram(tuple(zip(buckets.tolist(), counts.tolist(), strict=True)))
+
+
+def compact(packed: bytes) -> bytes:
+    buckets, counts = _merge(packed)
+    if len(counts) and counts.max() > _MOST:
+        return pack(unpack(packed))
+    return bytes((counts << _BUCKET_BITS | buckets).astype("<u4"))
+
+
+def _merge(packed: bytes) -> tuple[np.ndarray, np.ndarray]:
+    words = np.frombuffer(packed, "<u4")
+    counts = np.bincount(words & (2**_BUCKET_BITS - 1), words >> _BUCKET_BITS)
+    (buckets,) = counts.nonzero()
+    return buckets, counts[buckets].astype(np.int64)

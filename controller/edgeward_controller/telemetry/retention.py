@@ -1,0 +1,34 @@
+"""Deletes what has been kept long enough, a little at a time, so that the write lock is soon free again."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy.orm import InstrumentedAttribute
+
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.tables import EventRow, ResultRow, StreamRow
+from edgeward_controller.telemetry.steps import KEPT_S, oldest_kept
+from edgeward_controller.telemetry.tables import BaselineRow, RollUpRow
+
+RESULTS_KEPT_S = 7 * 86400
+EVENTS_KEPT_S = 365 * 86400
+BASELINES_KEPT_S = 90 * 86400
+FORGOTTEN_AT_ONCE = 20_000
+
+
+def forget_old(change: Change) -> None:
+    for time, kept_s in (
+        (ResultRow.time, RESULTS_KEPT_S),
+        (EventRow.time, EVENTS_KEPT_S),
+        (StreamRow.time, EVENTS_KEPT_S),
+        (BaselineRow.time, BASELINES_KEPT_S),
+    ):
+        _forget(change, time, change.now - kept_s)
+    for step in KEPT_S:
+        _forget(change, RollUpRow.start, oldest_kept(step, change.now), RollUpRow.step == step)
+
+
+def _forget(change: Change, time: InstrumentedAttribute[Any], before: float, *only: ColumnElement[bool]) -> None:
+    oldest = select(time).where(*only, time < before).order_by(time).limit(FORGOTTEN_AT_ONCE).subquery()
+    if (through := change.db.scalar(select(func.max(oldest.c[0])))) is not None:
+        change.db.connection().execute(delete(time.class_).where(*only, time <= through))

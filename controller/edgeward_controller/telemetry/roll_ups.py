@@ -1,0 +1,129 @@
+"""Adds waiting samples to the periods that they belong to, at every step, for each device and for the fleet.
+
+A late sample is no special case: whatever its period holds already is read, added to and written back.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import sub
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.tables import SampleRow
+from edgeward_controller.telemetry.admission import is_plausible
+from edgeward_controller.telemetry.baselines import follow_drift
+from edgeward_controller.telemetry.statements import upsert
+from edgeward_controller.telemetry.steps import KEPT_S, oldest_kept, period
+from edgeward_controller.telemetry.tables import FLEET, RollUpRow
+from edgeward_controller.telemetry.tallies import OVER_DEVICES, Details, Line, Numbers, Tally, merge, settle, tallies_of
+from edgeward_protocol.mqtt.records import Sample
+
+WAIT_S = 30
+"""Samples wait this long, so that the longer periods are rewritten once for several."""
+DEVICES_AT_ONCE = 1000
+SAMPLES_AT_ONCE = 4000
+SPAN_AT_ONCE_S = 600
+
+Periods = dict[tuple[int, str], dict[Line, Tally]]
+"""By start and device."""
+_NO_DETAILS = Details()
+
+
+class Addition(NamedTuple):
+    periods: Periods
+    """Those that change, as they become."""
+    growth: Periods
+    """What a sum over devices gains by that, under `FLEET`."""
+
+
+def roll_up(change: Change) -> None:
+    due = select(SampleRow.device_id, SampleRow.time).where(SampleRow.time < change.now - WAIT_S)
+    oldest = change.db.execute(due.order_by(SampleRow.time).limit(DEVICES_AT_ONCE)).all()
+    if not oldest:
+        return
+    waiting = change.db.execute(
+        select(SampleRow.id, SampleRow.device_id, SampleRow.time, SampleRow.sample)
+        .where(SampleRow.device_id.in_({row.device_id for row in oldest}))
+        # The sum keeps the database from using the index on time alone.
+        .where(SampleRow.time + 0 <= oldest[-1].time + SPAN_AT_ONCE_S)
+        .order_by(SampleRow.device_id, SampleRow.time)
+        .limit(SAMPLES_AT_ONCE)
+    ).all()
+    add_samples(change, [row[1:] for row in waiting])
+    change.db.connection().execute(delete(SampleRow).where(SampleRow.id.in_([row.id for row in waiting])))
+
+
+def add_samples(change: Change, samples: Sequence[tuple[str, float, Sample]]) -> None:
+    """Each with its device and time; those of one device oldest first."""
+    samples = [one for one in samples if is_plausible(one[2])]
+    fresh = lines_of(samples, follow_drift(change, samples))
+    for step in KEPT_S:
+        periods = gather(fresh, step)
+        fresh = list(_flat(periods))
+        oldest = oldest_kept(step, change.now)
+        added = add(change.db, step, {key: lines for key, lines in periods.items() if key[0] >= oldest})
+        fleet = gather([*_flat(_read(change.db, step, added.growth)), *_flat(added.growth)], step)
+        rows = _flat(added.periods | fleet)
+        upsert(change.db, RollUpRow, ((step, at, who, *line, *tally.to_store()) for at, who, line, tally in rows))
+
+
+Fresh = tuple[float, str, Line, Tally]
+"""With its time and device."""
+
+
+def lines_of(samples: Iterable[tuple[str, float, Sample]], drifts: Mapping[str, Mapping[str, float]]) -> list[Fresh]:
+    return [
+        (time, device_id, line, tally)
+        for device_id, time, sample in samples
+        for line, tally in tallies_of(sample, time, drifts.get(device_id, {}))
+    ]
+
+
+def gather(fresh: Iterable[Fresh], step: int) -> Periods:
+    groups: defaultdict[tuple[int, str, Line], list[Tally]] = defaultdict(list)
+    for time, device_id, line, tally in fresh:
+        groups[period(time, step), device_id, line].append(tally)
+    periods: Periods = {}
+    for (start, device_id, line), tallies in groups.items():
+        periods.setdefault((start, device_id), {})[line] = merge(tallies)
+    return periods
+
+
+def add(db: Session, step: int, fresh: Periods) -> Addition:
+    """Writes nothing."""
+    stored = _read(db, step, fresh)
+    periods: Periods = {}
+    growth: list[Fresh] = []
+    for key, lines in fresh.items():
+        before = stored.get(key, {})
+        merged = {line: merge([before[line], tally]) if line in before else tally for line, tally in lines.items()}
+        periods[key] = settle(before | merged)
+        for line, tally in periods[key].items():
+            numbers = tally.numbers
+            if line in before:
+                gained = map(sub, numbers[:OVER_DEVICES], before[line].numbers)
+                numbers = Numbers._make((*gained, *numbers[OVER_DEVICES:]))
+            latency = lines[line].latency if line in lines else b""
+            growth.append((key[0], FLEET, line, Tally(numbers, latency, _NO_DETAILS)))
+    return Addition(periods, gather(growth, step))
+
+
+def _read(db: Session, step: int, keys: Collection[tuple[int, str]]) -> Periods:
+    stored: Periods = {}
+    if not keys:
+        return stored
+    query = select(*RollUpRow.__table__.columns).filter_by(step=step)
+    query = query.where(
+        RollUpRow.start.in_({key[0] for key in keys}), RollUpRow.device_id.in_({key[1] for key in keys})
+    )
+    for _, start, device_id, workload, version, variant, *tally in db.connection().execute(query):
+        if (start, device_id) in keys:
+            stored.setdefault((start, device_id), {})[workload, version, variant] = Tally.stored(*tally)
+    return stored
+
+
+def _flat(periods: Periods) -> Iterator[Fresh]:
+    return ((*key, line, tally) for key, lines in periods.items() for line, tally in lines.items())

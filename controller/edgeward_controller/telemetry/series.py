@@ -1,0 +1,130 @@
+"""Series for charts, from the roll-ups."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.tables import SampleRow
+from edgeward_controller.telemetry.admission import is_plausible
+from edgeward_controller.telemetry.latencies import compact, unpack
+from edgeward_controller.telemetry.roll_ups import WAIT_S, add, gather, lines_of
+from edgeward_controller.telemetry.statements import in_lists
+from edgeward_controller.telemetry.steps import choose_step, period
+from edgeward_controller.telemetry.tables import FLEET, RollUpRow
+from edgeward_controller.telemetry.tallies import NUMBERS, OVER_DEVICES, OVER_TIME, UNKNOWN, Numbers
+from edgeward_protocol.api.telemetry import Point, Series
+from edgeward_protocol.mqtt.records import Sample
+
+MAX_WAITING = 200
+"""With more samples than this still to be rolled up, a chart ends where the roll-ups are whole."""
+WHOLE_AFTER_S = WAIT_S + 15
+
+
+class Question(NamedTuple):
+    ids: Sequence[str] | None
+    """None for the whole fleet."""
+    start: float
+    end: float
+    workload: str | None = None
+    by_version: bool = False
+    points: int = 200
+
+
+class _Sum(NamedTuple):
+    numbers: Numbers
+    latency: bytes
+
+
+def series_of(db: Session, question: Question, now: float) -> tuple[int, tuple[Series, ...]]:
+    """With their step."""
+    step = choose_step(question.start, question.end, now, question.points, len(question.ids or [FLEET]))
+    waiting = _waiting(db, question)
+    end = min(question.end, now if waiting is not None else now - WHOLE_AFTER_S)
+    starts = range(period(question.start, step), period(end, step) + 1, step)
+    groups: defaultdict[tuple[object, ...], list[Sequence[bytes]]] = defaultdict(list)
+    for query in _queries(question, step, starts):
+        for row in db.connection().execute(query).all():
+            groups[row[2:]].append(row)
+    for (start, _), lines in add(db, step, gather(lines_of(waiting or (), {}), step)).growth.items():
+        for (workload, version, _), tally in lines.items():
+            if start in starts and question.workload in (None, workload):
+                groups[(start, workload, version) if question.by_version else (start,)].append(tally.to_store())
+    split: dict[tuple[str | None, str | None], dict[int, _Sum]] = {}
+    for (start, *name), rows in sorted(groups.items()):  # type: ignore[assignment]
+        split.setdefault(tuple(name) or (question.workload, None), {})[start] = _add_up(rows)  # type: ignore[arg-type]
+    share = "lines" if question.by_version else "share_of_workload" if question.workload else "share_of_device"
+    return step, tuple(_series(*name, sums, share) for name, sums in split.items() if name[0] != "")
+
+
+def _waiting(db: Session, question: Question) -> list[tuple[str, float, Sample]] | None:
+    """None if they are too many to add on the spot."""
+    query = select(SampleRow.id)
+    if question.ids is not None:
+        if len(question.ids) > MAX_WAITING:
+            return _waiting_among_few(db, question)
+        query = query.where(SampleRow.device_id.in_(question.ids))
+    some = query.limit(MAX_WAITING + 1).subquery()
+    if (db.scalar(select(func.count()).select_from(some)) or 0) > MAX_WAITING:
+        return None
+    rows = db.execute(query.with_only_columns(SampleRow.device_id, SampleRow.time, SampleRow.sample))
+    return [(device_id, time, sample) for device_id, time, sample in rows if is_plausible(sample)]
+
+
+def _waiting_among_few(db: Session, question: Question) -> list[tuple[str, float, Sample]] | None:
+    ids, waiting = set(question.ids or ()), _waiting(db, question._replace(ids=None))
+    return waiting and [one for one in waiting if one[0] in ids]
+
+
+def _queries(question: Question, step: int, starts: range) -> Iterator[Select[tuple[bytes, bytes, int]]]:
+    query = select(RollUpRow.numbers, RollUpRow.latency, RollUpRow.start).filter_by(step=step)
+    if question.by_version:
+        query = query.add_columns(RollUpRow.workload, RollUpRow.version)
+    if question.workload is not None:
+        query = query.filter_by(workload=question.workload)
+    # Listed, and not a range, so that the primary key leads straight to each device's rows.
+    query = query.where(RollUpRow.start.in_(starts))
+    for ids in in_lists([FLEET] if question.ids is None else question.ids):
+        yield query.where(RollUpRow.device_id.in_(ids))
+
+
+def _add_up(rows: Sequence[Sequence[bytes]]) -> _Sum:
+    table = np.frombuffer(b"".join([row[0] for row in rows]), "<f8").reshape(len(rows), -1)
+    numbers = (*table[:, :OVER_DEVICES].sum(axis=0).tolist(), *table[:, OVER_DEVICES:].max(axis=0).tolist())
+    return _Sum(Numbers._make(numbers), compact(b"".join([row[1] for row in rows])))
+
+
+def _series(workload: str | None, version: str | None, sums: dict[int, _Sum], share: str) -> Series:
+    points = tuple(_point(start, one, getattr(one.numbers, share)) for start, one in sums.items())
+    whole = _add_up([(NUMBERS.pack(*one.numbers), one.latency) for one in sums.values()])
+    # Weighted by how much of each period was reported, so that one that has just begun counts for little.
+    weights = [one.numbers.seconds / one.numbers.lines for one in sums.values()]
+    means = np.average([one.numbers[OVER_TIME:OVER_DEVICES] for one in sums.values()], axis=0, weights=weights)
+    numbers = Numbers._make((*whole.numbers[:OVER_TIME], *means.tolist(), *whole.numbers[OVER_DEVICES:]))
+    total = _point(min(sums), _Sum(numbers, whole.latency), max(point.devices for point in points))
+    return Series(workload=workload, version=version, points=points, total=total)
+
+
+def _point(start: int, one: _Sum, devices: float) -> Point:
+    numbers = one.numbers
+    p50_ms, p95_ms, p99_ms = unpack(one.latency).percentiles_ms(50, 95, 99)
+    return Point(
+        time=moment(start),
+        devices=round(devices),
+        inferences=round(numbers.inferences),
+        per_second=round(numbers.per_second, 3),
+        p50_ms=p50_ms,
+        p95_ms=p95_ms,
+        p99_ms=p99_ms,
+        errors=round(numbers.errors),
+        dropped=round(numbers.dropped),
+        temperature_c=None if numbers.temperature_c == UNKNOWN else numbers.temperature_c,
+        power_w=round(numbers.power_w, 2) if numbers.metered_s else None,
+        cpu_percent=round(numbers.cpu_percent_s / numbers.cpu_known_s, 1) if numbers.cpu_known_s else None,
+        joules_per_inference=numbers.joules_per_inference,
+        drift=None if numbers.drift == UNKNOWN else numbers.drift,
+    )
