@@ -143,7 +143,8 @@ def test_samples_that_the_release_before_roll_ups_stored_still_show(tmp_path):
         command.upgrade(config, "2")
         connection.exec_driver_sql(
             "INSERT INTO devices (id, name, former_names, certificate_expires, labels, intervals, readings, generation,"
-            " withheld_through, online, sessions, nonce) VALUES ('a', 'a', '[]', 0, '{}', '{}', '{}', 1, 0, 0, '[]', '')"
+            " withheld_through, online, sessions, nonce)"
+            " VALUES ('a', 'a', '[]', 0, '{}', '{}', '{}', 1, 0, 0, '[]', '')"
         )
         rows = [(MIDNIGHT - days * 86400, old % watts) for days, watts in ((6, 4), (1, 4), (1, 1e300))]
         connection.exec_driver_sql("INSERT INTO samples (device_id, time, sample) VALUES ('a', ?, ?)", rows)

@@ -79,15 +79,15 @@ def _read_workloads(db: Session, ids: Sequence[str]) -> dict[str, list[LiveWorkl
     query = select(WorkloadRow.device_id, WorkloadRow.name, *texts).where(WorkloadRow.device_id.in_(ids))
     found = defaultdict(list)
     for device_id, name, *outcomes in db.connection().execute(query.order_by(WorkloadRow.device_id, WorkloadRow.name)):
-        desired, report, failure = (text and _decode_outcome(text) for text in outcomes)
+        desired, report, failure = (_decode_outcome(text) if text else None for text in outcomes)
         if report or (desired and desired.manifest):
-            serving = report and report.serving
+            serving = report.serving if report else None
             found[device_id].append(
                 LiveWorkload(
                     name=name,
                     state=_state(desired, report, failure),
-                    version=serving and serving.version,
-                    variant=serving and serving.variant,
+                    version=serving.version if serving else None,
+                    variant=serving.variant if serving else None,
                     down=bool(report and report.down),
                 )
             )

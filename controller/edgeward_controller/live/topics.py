@@ -1,15 +1,13 @@
 """For each thing that the live feed announces, a cheap query whose result changes when it does."""
 
-from typing import Any
-
-from sqlalchemy import Select, func, select
+from sqlalchemy import Executable, func, select
 
 from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, EventRow
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 
 _NEWEST = select(func.max(DeploymentRow.id)).correlate(None).scalar_subquery()
 
-TOPICS: dict[str, Select[Any]] = {
+TOPICS: dict[str, Executable] = {
     "rollouts": select(DeploymentRow.id, DeploymentRow.state, DeploymentRow.wave, DeploymentRow.reason)
     .where(DeploymentRow.state.in_(UNDER_WAY_STATES) | (DeploymentRow.id == _NEWEST))
     .order_by(DeploymentRow.id),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Select, func, select
+from sqlalchemy import Executable, func, select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.database import moment
@@ -80,7 +80,7 @@ def _waiting_among_few(db: Session, question: Question) -> list[tuple[str, float
     return waiting and [one for one in waiting if one[0] in ids]
 
 
-def _queries(question: Question, step: int, starts: range) -> Iterator[Select[tuple[bytes, bytes, int]]]:
+def _queries(question: Question, step: int, starts: range) -> Iterator[Executable]:
     query = select(RollUpRow.numbers, RollUpRow.latency, RollUpRow.start).filter_by(step=step)
     if question.by_version:
         query = query.add_columns(RollUpRow.workload, RollUpRow.version)
