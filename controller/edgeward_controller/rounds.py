@@ -9,7 +9,8 @@ from edgeward_controller.fleet.presence import sweep_silent
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.leases.queueing import tend_leases
 from edgeward_controller.rollouts.engine import advance_all
-from edgeward_controller.telemetry.records import forget_old
+from edgeward_controller.telemetry.retention import forget_old
+from edgeward_controller.telemetry.roll_ups import roll_up
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ class Round(NamedTuple):
 
 ROUNDS = (
     Round(1, sweep_silent),
+    Round(1, roll_up),
     Round(10, forget_old),
     Round(0, advance_all),
     Round(0, tend_leases),

@@ -36,9 +36,10 @@ COMMANDS = {
     "snapshot": (f"{_HERE}.results:snapshot", "Save a camera's latest frame, with its results drawn in."),
     "collect": (f"{_HERE}.results:collect", "Fetch the frames that devices kept for retraining."),
     "consumer": (f"{_HERE}.consumers:consumer", "Let applications read results over MQTT."),
-    "metrics": (f"{_HERE}.telemetry:metrics", "Show latency, throughput, load and temperature."),
+    "metrics": (f"{_HERE}.telemetry:metrics", "Show latency, throughput, energy, load and temperature."),
     "logs": (f"{_HERE}.operations.logs:logs", "Show what a device's agent and workers wrote."),
-    "events": (f"{_HERE}.telemetry:events", "Show what happened in the fleet."),
+    "events": (f"{_HERE}.events:events", "Show what happened in the fleet."),
+    "drift": (f"{_HERE}.drift:drift", "Compare what each camera sees with what it saw on its first day."),
 }
 
 
