@@ -7,6 +7,7 @@ from edgeward_system.privacy import silence_runtimes
 COMMANDS = {
     "run": ("edgeward_agent.commands.run:run", "Run the agent until stopped."),
     "doctor": ("edgeward_agent.commands.doctor:doctor", "Say what was found on this device, and what is missing."),
+    "support": ("edgeward_agent.commands.support:support", "Save a support archive, with no controller."),
     "install": ("edgeward_agent.commands.install:install", "Install an exported bundle, with no controller."),
     "watch": ("edgeward_agent.commands.watch:watch", "Follow a workload's results, with no controller."),
     "hold": ("edgeward_agent.commands.holds:hold", 'Say "not now" to updates.'),

@@ -16,3 +16,10 @@ state_option = click.option(
     metavar="DIR",
     help="The agent's own folder: its key, state and releases.",
 )
+
+root_option = click.option(
+    "--root",
+    default="/",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where the probe finds /sys and /proc, as in a container that mounts the host's.",
+)

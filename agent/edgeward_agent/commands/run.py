@@ -1,6 +1,8 @@
 """`edgeward-agent run`."""
 
 import logging
+import os
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from edgeward_agent.agent import Agent
-from edgeward_agent.commands.options import state_option
+from edgeward_agent.commands.options import root_option, state_option
 from edgeward_agent.host import Host
 from edgeward_agent.logs.keeping import keep_logs
 from edgeward_agent.store.folder import StateFolder
@@ -33,12 +35,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--name", help="The device's name at enrolment; by default the host's.")
 @click.option("--label", "labels", multiple=True, metavar="K=V", help="A label at enrolment. Repeat it for several.")
 @click.option("--max-rate", metavar="SIZE", help="Cap downloads, in bytes a second: 500kB.")
-@click.option(
-    "--root",
-    default="/",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where the probe finds /sys and /proc, as in a container that mounts the host's.",
-)
+@root_option
 @click.option("--inference-port", type=click.IntRange(1, 65535), metavar="P", help="Serve the Open Inference Protocol.")
 @click.option("--inference-host", metavar="IP", help="Its address, if not loopback; needs a token and a certificate.")
 @click.option("--inference-token-file", type=_FILE, help="Holds the bearer token that its clients must send.")
@@ -92,3 +89,6 @@ def run(
         agent = Agent(host)
         with port.serving(agent) if port else nullcontext():
             agent.run(stop)
+    if agent.restarts.agent_is_due and not stop.is_set():
+        # The process id stays, so this needs no service manager, and misleads none.
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

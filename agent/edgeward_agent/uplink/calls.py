@@ -31,6 +31,7 @@ HANDLERS = {
     "snapshot": f"{__name__}:_fetch_pictures",
     "collect": f"{__name__}:_fetch_pictures",
     "logs": "edgeward_agent.logs.reading:answer",
+    "support": "edgeward_agent.doctor.answering:answer",
 }
 """Each is imported at its first call, so that the supervisor holds only what is used."""
 

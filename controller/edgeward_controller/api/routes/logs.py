@@ -2,19 +2,20 @@
 
 from typing import Annotated
 
-from litestar import get
+from litestar import Response, get, post
 from litestar.params import Parameter
 
-from edgeward_controller.api.callers import VIEWER
+from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER
 from edgeward_controller.api.device_calls import call_device
 from edgeward_controller.api.parts import TheCalls, TheController
-from edgeward_protocol.features import LOGS
+from edgeward_protocol.features import LOGS, SUPPORT
 from edgeward_protocol.names import check_word
 from edgeward_protocol.serving.logs import MAX_LINES, LogPage, ReadLogs
+from edgeward_protocol.serving.support import GatherSupport
 from edgeward_protocol.wire import decode
 
 
-@get("/logs", opt=VIEWER)
+@get("/logs", opt=SCOPED_VIEWER)
 async def read_logs(
     controller: TheController,
     calls: TheCalls,
@@ -31,4 +32,11 @@ async def read_logs(
     return decode(header, LogPage, f'the answer of device "{device}"')
 
 
-ROUTES = [read_logs]
+@post("/support", opt=SCOPED_OPERATOR, status_code=200)
+async def gather_support(controller: TheController, calls: TheCalls, device: str) -> Response[bytes]:
+    """A zip file that the device makes: its diagnosis, logs, proofs and state, with no secrets."""
+    _, archive = await call_device(controller, calls, device, SUPPORT, GatherSupport())
+    return Response(archive, media_type="application/zip")
+
+
+ROUTES = [read_logs, gather_support]

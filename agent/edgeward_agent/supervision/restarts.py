@@ -1,0 +1,41 @@
+"""Carries out the restarts whose numbers have risen since this run began."""
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from edgeward_agent.fabric.sharing import uses_fabric
+from edgeward_agent.host import Host
+from edgeward_agent.store.state import read_state
+from edgeward_agent.supervision.server import Server
+from edgeward_protocol.mqtt.desired import THE_AGENT
+
+
+class Restarts:
+    def __init__(self, host: Host, server_of: Callable[[str], Server | None]) -> None:
+        self._host, self._server_of = host, server_of
+        self._done = host.state.now.restarts
+        self.agent_is_due = False
+
+    def carry_out(self) -> None:
+        host, done, self._done = self._host, self._done, self._host.state.now.restarts
+        for name, mark in self._done.items():
+            if mark <= done.get(name, 0):
+                continue
+            if name != THE_AGENT:
+                threading.Thread(target=self._stop_worker, args=(name,), daemon=True).start()
+            elif read_state(host.folder.state).restarts.get(name, 0) < mark:
+                # The next run would take the same order for a new one, and so on without end.
+                host.tell("restart", None, "the agent does not restart, since it cannot save its state: free its disk")
+            else:
+                host.tell("restart", None, "the agent restarts, as asked")
+                self.agent_is_due = True
+                host.wake.set()
+
+    def _stop_worker(self, name: str) -> None:
+        """It finishes the calls in hand, and the server starts the next."""
+        server = self._server_of(name)
+        if server and (running := server.running):
+            with self._host.tenancy.lock if uses_fabric(running.candidate.variant) else nullcontext():
+                self._host.tell("restart", name, "its worker restarts, as asked")
+                server.make_room()

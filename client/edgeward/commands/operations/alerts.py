@@ -1,0 +1,158 @@
+"""`edgeward alerts`, and `edgeward alert` for rules and silences."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.confirming import count_devices
+from edgeward.commands.options import duration_option
+from edgeward.commands.tables import kind_of, print_table
+from edgeward_protocol.api.alerts import Kind, Rule, RuleChange, Severity
+from edgeward_protocol.selectors import brief
+from edgeward_system.commandline import json_option, print_json, say
+
+
+@click.command()
+@click.argument("selector", default="all")
+@click.option("--pending", is_flag=True, help="Also those that are still in their hold time.")
+@json_option
+def alerts(selector: str, pending: bool, as_json: bool) -> None:
+    """Show the alerts that fire. `edgeward alert` changes rules and silences."""
+    found = Client().alerts(selector, pending=pending)
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("No alert fires.")
+    else:
+        rows = [
+            (
+                one.severity,
+                one.rule,
+                kind_of(one.device, one.simulated),
+                one.subject,
+                one.state + (", silenced" if one.silenced else ""),
+                f"{one.since.astimezone():%Y-%m-%d %H:%M:%S}",
+                one.message,
+            )
+            for one in found
+        ]
+        print_table(("severity", "rule", "device", "about", "state", "since", "message"), rows)
+
+
+@click.group()
+def alert() -> None:
+    """Change the rules of alerts, and silence them."""
+
+
+@alert.command()
+@json_option
+def rules(as_json: bool) -> None:
+    """List the rules."""
+    _show_rules(Client().alerts.rules(), as_json)
+
+
+@alert.command("set")
+@click.argument("rule")
+@click.option("--kind", type=click.Choice(get_args(Kind)), help="Makes a new rule, from this kind's default.")
+@click.option("--only", "selector", metavar="SELECTOR", help="Only on these devices.")
+@click.option("--workload", help='For slow and stalled: only this workload; "" for all.')
+@click.option("--threshold", type=float, help="The level at which it fires, in the rule's unit.")
+@click.option("--clear", type=float, help="The level at which it resolves; by default a little short of that.")
+@duration_option("--hold", "hold_s", "How long it must be true before it fires: 5m.")
+@duration_option("--clear-hold", "clear_hold_s", "How long it must be well before it resolves.")
+@click.option("--severity", type=click.Choice(get_args(Severity)))
+@click.option("--on/--off", "enabled", default=None, help="Switch it on or off.")
+@json_option
+def set_rule(rule: str, as_json: bool, **given: Any) -> None:
+    """Change a rule, or add one with --kind."""
+    changed = Client().alerts.set_rule(RuleChange(name=rule, **given))
+    if as_json:
+        print_json(changed)
+    else:
+        _show_rules([changed], as_json)
+
+
+@alert.command()
+@click.argument("rule")
+@json_option
+def remove(rule: str, as_json: bool) -> None:
+    """Remove a rule. A default one returns to its default: use `set --off` to stop it."""
+    _show_rules(Client().alerts.remove_rule(rule), as_json)
+
+
+@alert.command()
+@click.argument("selector")
+@duration_option("--for", "seconds", "How long, at most a year: 2h, 7d.", "1h")
+@click.option("--rule", help="Only this rule's alerts.")
+@click.option("--reason", default="", help="For others to read.")
+@json_option
+def silence(selector: str, seconds: float, rule: str | None, reason: str, as_json: bool) -> None:
+    """Keep devices' alerts from webhooks for a time."""
+    made = Client().alerts.silence(selector, seconds=seconds, rule=rule, reason=reason)
+    if as_json:
+        print_json(made)
+    else:
+        say(f"Silenced {rule or 'all alerts'} on {count_devices(made.devices)}.")
+        say(f"It ends at {made.until.astimezone():%Y-%m-%d %H:%M}, or with `edgeward alert unsilence {made.id}`.")
+
+
+@alert.command()
+@json_option
+def silences(as_json: bool) -> None:
+    """List the silences that have not ended."""
+    found = Client().alerts.silences()
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("Nothing is silenced.")
+    else:
+        rows = [
+            (
+                one.id,
+                brief(one.selector),
+                one.rule or "all",
+                f"{one.until.astimezone():%Y-%m-%d %H:%M}",
+                one.by,
+                one.reason,
+            )
+            for one in found
+        ]
+        print_table(("id", "devices", "rule", "until", "by", "reason"), rows)
+
+
+@alert.command()
+@click.argument("silence_id", metavar="ID")
+@json_option
+def unsilence(silence_id: str, as_json: bool) -> None:
+    """End a silence now."""
+    ended = Client().alerts.unsilence(silence_id)
+    if as_json:
+        print_json(ended)
+    else:
+        say(f"Ended the silence on {brief(ended.selector)}.")
+
+
+def _show_rules(found: Sequence[Rule], as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (
+            one.name,
+            one.kind,
+            brief(one.selector),
+            one.workload,
+            *(None if level is None else f"{level:g} {one.unit}".strip() for level in (one.threshold, one.clear)),
+            *map(_duration, (one.hold_s, one.clear_hold_s)),
+            one.severity if one.enabled else "off",
+        )
+        for one in found
+    ]
+    print_table(("rule", "kind", "devices", "workload", "threshold", "clear", "hold", "clear-hold", "severity"), rows)
+
+
+def _duration(seconds: float) -> str:
+    whole = ((seconds / size, unit) for unit, size in (("h", 3600), ("m", 60)) if seconds and seconds % size == 0)
+    return "{:g}{}".format(*next(whole, (seconds, "s")))

@@ -1,0 +1,83 @@
+"""`edgeward webhook`."""
+
+import sys
+from typing import get_args
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.options import duration_option
+from edgeward.commands.tables import print_table
+from edgeward_protocol.api.alerts import Severity
+from edgeward_system.commandline import json_option, print_json, say
+
+
+@click.group()
+def webhook() -> None:
+    """Send alerts to other systems. For admins."""
+
+
+@webhook.command()
+@click.argument("hook", metavar="NAME")
+@click.argument("url")
+@click.option("--severity", type=click.Choice(get_args(Severity)), default="warning", help="The least that it hears.")
+@duration_option("--group", "group_s", "How long a change waits for others to share its request.", "30s")
+@json_option
+def add(hook: str, url: str, severity: Severity, group_s: float, as_json: bool) -> None:
+    """Add a webhook. A URL of "-" is read from standard input, which keeps it out of the shell's history."""
+    added = Client().webhooks.add(hook, sys.stdin.readline() if url == "-" else url, severity=severity, group_s=group_s)
+    if as_json:
+        print_json(added)
+    else:
+        say(f"Added {added.name}: try it with `edgeward webhook test {added.name}`. This secret signs its requests, ")
+        say("and is not shown again:")
+        say(added.secret or "")
+
+
+@webhook.command("list")
+@json_option
+def list_webhooks(as_json: bool) -> None:
+    """List the webhooks, and how their deliveries go."""
+    found = Client().webhooks()
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("There is no webhook: see `edgeward webhook add`.")
+    else:
+        rows = [
+            (
+                one.name,
+                one.url,
+                one.severity,
+                one.waiting,
+                one.dropped or None,
+                f"{one.last_delivered.astimezone():%Y-%m-%d %H:%M:%S}" if one.last_delivered else "never",
+                one.last_error,
+            )
+            for one in found
+        ]
+        print_table(("name", "url", "from", "waiting", "dropped", "delivered", "error"), rows)
+
+
+@webhook.command()
+@click.argument("hook", metavar="NAME")
+@json_option
+def test(hook: str, as_json: bool) -> None:
+    """Send one signed request now. Exits 1 unless it is taken."""
+    tested = Client().webhooks.test(hook)
+    if as_json:
+        print_json(tested)
+    else:
+        say(f"{tested.url} took the request.")
+
+
+@webhook.command()
+@click.argument("hook", metavar="NAME")
+@json_option
+def remove(hook: str, as_json: bool) -> None:
+    """Remove a webhook, and what waits for it."""
+    removed = Client().webhooks.remove(hook)
+    if as_json:
+        print_json(removed)
+    else:
+        say(f"Removed {removed.name}.")

@@ -1,0 +1,123 @@
+"""What each kind of rule finds on one device. Pure."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from edgeward_controller.alerts.course import Verdict
+from edgeward_controller.inventory.devices import CLONE_WARNING_S
+from edgeward_protocol.api.alerts import Rule
+from edgeward_protocol.api.telemetry import Figures
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.quantities import format_bytes
+
+STALE_PERIODS = 3
+STALE_SLACK_S = 60
+
+
+class Observed(Struct, frozen=True, kw_only=True, gc=False):
+    id: str
+    name: str
+    labels: dict[str, str] = {}
+    capabilities: Capabilities = Capabilities()
+    online: bool = True
+    awaited: bool = False
+    """It was online when the controller stopped, and has not had time to come back."""
+    last_seen: float | None = None
+    certificate_expires: float = 0
+    cloned_at: float | None = None
+    telemetry_s: float = 10
+    figures: Figures = Figures()
+
+    def recent(self, now: float) -> Figures | None:
+        time = self.figures.time
+        is_recent = self.online and time is not None and now - time < STALE_PERIODS * self.telemetry_s + STALE_SLACK_S
+        return self.figures if is_recent else None
+
+
+Findings = dict[str, tuple[Verdict, str]] | None
+"""By subject, with a message. A subject that is left out is well. None if nothing is known."""
+
+
+def _flag(is_bad: bool, message: str) -> Findings:
+    return {"": (Verdict.BAD, message)} if is_bad else {}
+
+
+def _level(rule: Rule, value: float | None, describe: Callable[[float], str], *, sign: int = 1) -> Findings:
+    if value is None or rule.threshold is None or rule.clear is None:
+        return None
+    if sign * value >= sign * rule.threshold:
+        return {"": (Verdict.BAD, describe(value))}
+    return {"": (Verdict.BETWEEN, "")} if sign * value > sign * rule.clear else {}
+
+
+def _offline(_rule: Rule, device: Observed, _now: float) -> Findings:
+    if not device.online and (device.awaited or device.last_seen is None):
+        return None
+    return _flag(not device.online, "is offline")
+
+
+def _hot(rule: Rule, device: Observed, now: float) -> Findings:
+    figures = device.recent(now)
+    return _level(rule, figures.temperature_c if figures else None, "reached {:.0f} °C".format)
+
+
+def _throttled(_rule: Rule, device: Observed, now: float) -> Findings:
+    figures = device.recent(now)
+    return _flag(bool(figures.throttled), "has lowered its clock to stay cool") if figures else None
+
+
+def _slow(rule: Rule, device: Observed, now: float) -> Findings:
+    if (figures := device.recent(now)) is None:
+        return None
+    found = {}
+    for one in figures.workloads:
+        # A workload that nobody calls is not slow.
+        if rule.workload in (None, one.name) and (level := _level(rule, one.p99_ms, "p99 reached {:.0f} ms".format)):
+            found[one.name] = level[""]
+    return found
+
+
+def _stalled(rule: Rule, device: Observed, _now: float) -> Findings:
+    if not device.online:
+        return None
+    down = (one for one in device.figures.stalled if rule.workload in (None, one.partition("/")[0]))
+    return dict.fromkeys(down, (Verdict.BAD, "gives no frames"))
+
+
+def _drift(rule: Rule, device: Observed, now: float) -> Findings:
+    figures = device.recent(now)
+    # Once its baseline is reset a device has no drift, and its alert ends.
+    return _level(rule, (figures.drift or 0) if figures else None, "results drifted by {:.2f}".format)
+
+
+def _disk(rule: Rule, device: Observed, now: float) -> Findings:
+    figures, size = device.recent(now), device.capabilities.disk_bytes
+    if figures is None or (free := figures.disk_free_bytes) is None or not size:
+        return None
+    return _level(rule, 100 - 100 * free / size, lambda used: f"disk is {used:.0f}% full, {format_bytes(free)} free")
+
+
+def _certificate(rule: Rule, device: Observed, now: float) -> Findings:
+    days = (device.certificate_expires - now) / 86400 if device.certificate_expires else None
+    return _level(
+        rule, days, lambda left: f"certificate ends in {left:.0f} days" if left > 0 else "certificate ended", sign=-1
+    )
+
+
+def _clone(_rule: Rule, device: Observed, now: float) -> Findings:
+    is_cloned = device.cloned_at is not None and now - device.cloned_at < CLONE_WARNING_S
+    return _flag(is_cloned, "two machines use its identity, as after copying an SD card")
+
+
+CONDITIONS: dict[str, Callable[[Rule, Observed, float], Findings]] = {
+    "offline": _offline,
+    "hot": _hot,
+    "throttled": _throttled,
+    "slow": _slow,
+    "stalled": _stalled,
+    "drift": _drift,
+    "disk": _disk,
+    "certificate": _certificate,
+    "clone": _clone,
+}

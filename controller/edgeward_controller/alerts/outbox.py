@@ -1,0 +1,60 @@
+"""What waits for each webhook. Changes join the newest request until that is first tried."""
+
+import secrets
+from collections.abc import Sequence
+from itertools import groupby
+
+from sqlalchemy import delete, select
+
+from edgeward_controller.alerts.tables import DeliveryRow, WebhookRow
+from edgeward_controller.inventory.change import Change
+from edgeward_protocol.api.alerts import Alert, Notification
+from edgeward_protocol.wire import decode, encode
+
+ALERTS_IN_A_REQUEST = 2000
+"""About 600 kB, below the 1 MB at which many servers refuse a body."""
+MAX_WAITING = 100
+NAMES_IN_TEXT = 5
+
+
+def summary(alerts: Sequence[Alert]) -> str:
+    def group(alert: Alert) -> tuple[str, str, str]:
+        return alert.state, alert.severity, alert.rule
+
+    lines = []
+    for (state, severity, rule), members in groupby(sorted(alerts, key=group), group):
+        names = list(dict.fromkeys(one.device + (" (simulated)" if one.simulated else "") for one in members))
+        more = f" and {len(names) - NAMES_IN_TEXT:,} more" if len(names) > NAMES_IN_TEXT else ""
+        lines.append(f"{state} ({severity}) {rule}: {', '.join(names[:NAMES_IN_TEXT])}{more}")
+    return "\n".join(lines)
+
+
+def new_message_id() -> str:
+    return f"msg_{secrets.token_hex(12)}"
+
+
+def enqueue(change: Change, alerts: Sequence[Alert]) -> None:
+    for webhook in change.db.scalars(select(WebhookRow)).all():
+        if wanted := [one for one in alerts if webhook.severity in ("warning", one.severity)]:
+            _append(change, webhook, wanted)
+
+
+def _append(change: Change, webhook: WebhookRow, alerts: list[Alert]) -> None:
+    db = change.db
+    newest_first = select(DeliveryRow).filter_by(webhook=webhook.name).order_by(DeliveryRow.id.desc())
+    row = db.scalar(newest_first.limit(1))
+    if row and row.attempts == 0:
+        alerts = [*decode(row.body, Notification, "a waiting request").alerts, *alerts]
+    else:
+        row = None
+    for start in range(0, len(alerts), ALERTS_IN_A_REQUEST):
+        part = tuple(alerts[start : start + ALERTS_IN_A_REQUEST])
+        if start or row is None:
+            due = change.now + webhook.group_s
+            row = DeliveryRow(webhook=webhook.name, message_id=new_message_id(), created=change.now, due=due)
+        row.body = encode(Notification(fleet=change.fleet.name, text=summary(part), alerts=part))
+        db.add(row)
+        db.flush()
+    if surplus := db.scalars(newest_first.with_only_columns(DeliveryRow.id).offset(MAX_WAITING)).all():
+        db.execute(delete(DeliveryRow).where(DeliveryRow.id.in_(surplus)))
+        webhook.dropped += len(surplus)

@@ -1,0 +1,95 @@
+"""The default rules, and operators' changes to them."""
+
+from msgspec.structs import asdict, replace
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.alerts.tables import RuleRow
+from edgeward_controller.inventory.change import Change
+from edgeward_protocol.api.alerts import Rule, RuleChange
+from edgeward_protocol.api.telemetry import DRIFTING_FROM
+from edgeward_protocol.errors import BadInput, Conflict, NotFound, TooLarge, suggest
+from edgeward_protocol.names import check_word
+from edgeward_protocol.selectors import parse_selector
+
+MAX_RULES = 100
+
+DEFAULTS = {
+    rule.name: rule
+    for rule in (
+        Rule(name="offline", kind="offline", hold_s=300, severity="critical"),
+        Rule(name="hot", kind="hot", threshold=90, clear=85, unit="°C", hold_s=120),
+        Rule(name="throttled", kind="throttled", hold_s=300, clear_hold_s=300),
+        Rule(name="slow", kind="slow", threshold=1000, clear=800, unit="ms", hold_s=300, clear_hold_s=300),
+        Rule(name="stalled", kind="stalled", hold_s=120, severity="critical"),
+        Rule(name="drift", kind="drift", threshold=DRIFTING_FROM, clear=0.2, hold_s=1800, clear_hold_s=600),
+        Rule(name="disk", kind="disk", threshold=90, clear=85, unit="%", hold_s=300),
+        Rule(name="certificate", kind="certificate", threshold=30, clear=31, unit="days"),
+        Rule(name="clone", kind="clone", severity="critical"),
+    )
+}
+
+_HIGHEST = {"disk": 100, "drift": 1, "hot": 200}
+_ABOUT_WORKLOADS = ("slow", "stalled")
+
+
+def rules_of(db: Session) -> dict[str, Rule]:
+    return DEFAULTS | {rule.name: rule for rule in db.scalars(select(RuleRow.rule).order_by(RuleRow.name))}
+
+
+def find_rule(rules: dict[str, Rule], name: str) -> Rule:
+    if name not in rules:
+        raise NotFound(f'there is no rule "{name}"{suggest(name, rules)}')
+    return rules[name]
+
+
+def changed(rules: dict[str, Rule], request: RuleChange) -> Rule:
+    if request.name in rules or request.kind is None:
+        rule = find_rule(rules, request.name)
+        if request.kind not in (None, rule.kind):
+            raise Conflict(f'rule "{rule.name}" is of the kind {rule.kind}: choose another name for a new rule')
+    elif len(rules) >= MAX_RULES:
+        raise TooLarge(f"there are {MAX_RULES} rules already, which is the limit: remove one")
+    else:
+        rule = DEFAULTS[request.kind]
+    rule = replace(rule, **{key: value for key, value in asdict(request).items() if value is not None})
+    parse_selector(rule.selector)
+    if rule.workload and rule.kind not in _ABOUT_WORKLOADS:
+        raise BadInput(f"a rule of the kind {rule.kind} is about the whole device: leave out --workload")
+    return _with_levels(
+        replace(rule, workload=check_word(rule.workload, "workload") if rule.workload else None), request
+    )
+
+
+def _with_levels(rule: Rule, request: RuleChange) -> Rule:
+    default = DEFAULTS[rule.kind]
+    if default.threshold is None or default.clear is None:
+        if request.threshold is not None or request.clear is not None:
+            raise BadInput(f"a rule of the kind {rule.kind} has no level: leave out --threshold and --clear")
+        return rule
+    assert rule.threshold is not None
+    assert rule.clear is not None
+    if not 0 < rule.threshold <= (highest := _HIGHEST.get(rule.kind, 1e9)):
+        raise BadInput(f"--threshold is {rule.threshold:g}: for {rule.kind} it must be above 0 and at most {highest:g}")
+    if request.threshold is not None and request.clear is None:
+        return replace(rule, clear=float(f"{rule.threshold * default.clear / default.threshold:.4g}"))
+    if (rule.threshold - rule.clear) * (default.threshold - default.clear) < 0:
+        side = "at most" if default.clear < default.threshold else "at least"
+        raise BadInput(f"--clear is {rule.clear:g}: it must be {side} the threshold of {rule.threshold:g}")
+    return rule
+
+
+def set_rule(change: Change, request: RuleChange, by: str) -> Rule:
+    rule = changed(rules_of(change.db), request)
+    change.db.merge(RuleRow(name=rule.name, rule=rule))
+    change.record("alert-rule", f'{by}: set the rule "{rule.name}"')
+    return rule
+
+
+def remove_rule(change: Change, name: str, by: str) -> Rule | None:
+    """A default rule returns to its default, which is then the answer."""
+    find_rule(rules_of(change.db), name)
+    if row := change.db.get(RuleRow, name):
+        change.db.delete(row)
+        change.record("alert-rule", f'{by}: {"reset" if name in DEFAULTS else "removed"} the rule "{name}"')
+    return DEFAULTS.get(name)

@@ -1,0 +1,56 @@
+"""A silence keeps alerts from webhooks until it ends. They still fire, and are still listed."""
+
+import secrets
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.alerts.rules import find_rule, rules_of
+from edgeward_controller.alerts.tables import SilenceRow
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.database import moment
+from edgeward_protocol.api.alerts import Silence, SilenceRequest
+from edgeward_protocol.errors import TooLarge
+from edgeward_protocol.selectors import brief
+
+MAX_SILENCES = 500
+
+
+def silences_at(db: Session, now: float) -> list[SilenceRow]:
+    return list(db.scalars(select(SilenceRow).where(SilenceRow.until > now).order_by(SilenceRow.until)))
+
+
+def describe_silence(row: SilenceRow, devices: tuple[str, ...] = ()) -> Silence:
+    return Silence(
+        id=row.id,
+        selector=row.selector,
+        rule=row.rule,
+        until=moment(row.until),
+        by=row.by,
+        reason=row.reason,
+        devices=devices,
+    )
+
+
+def add_silence(change: Change, request: SilenceRequest, by: str) -> SilenceRow:
+    if request.rule:
+        find_rule(rules_of(change.db), request.rule)
+    change.db.execute(delete(SilenceRow).where(SilenceRow.until <= change.now))
+    if len(silences_at(change.db, change.now)) >= MAX_SILENCES:
+        raise TooLarge(f"there are {MAX_SILENCES} silences already, which is the limit: use wider selectors")
+    row = SilenceRow(
+        id=secrets.token_hex(4),
+        selector=request.selector,
+        rule=request.rule,
+        until=change.now + request.seconds,
+        by=by,
+        reason=request.reason,
+    )
+    change.db.add(row)
+    change.record("silence", f"{by}: silenced {row.rule or 'all alerts'} on {brief(row.selector)} as {row.id}")
+    return row
+
+
+def end_silence(change: Change, row: SilenceRow, by: str) -> None:
+    row.until = change.now
+    change.record("silence", f"{by}: ended the silence {row.id}")

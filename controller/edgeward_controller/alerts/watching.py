@@ -1,0 +1,92 @@
+"""The round that evaluates the rules. It reads without the write lock, and takes that only if something differs."""
+
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import asdict
+from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.alerts.conditions import Observed
+from edgeward_controller.alerts.evaluation import Differences, Standing, differences, evaluate
+from edgeward_controller.alerts.outbox import enqueue
+from edgeward_controller.alerts.rules import rules_of
+from edgeward_controller.alerts.silences import silences_at
+from edgeward_controller.alerts.tables import AlertRow
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import IN_SERVICE
+from edgeward_controller.inventory.tables import DeviceRow, EventRow
+from edgeward_controller.telemetry.figures import latest_figures
+from edgeward_protocol.capabilities import Capabilities
+
+_KEY = ("rule", "device_id", "subject")
+
+
+def observe(db: Session, awaited: Mapping[str, float], now: float) -> list[Observed]:
+    """All devices in service, by two queries."""
+    figures, unknown = latest_figures(db), Capabilities()
+    row = DeviceRow
+    named = select(row.id, row.name, row.labels, row.identity, row.intervals)
+    rows = db.execute(
+        named.add_columns(row.online, row.last_seen, row.certificate_expires, row.cloned_at).where(IN_SERVICE)
+    )
+    return [
+        Observed(
+            id=device_id,
+            name=name,
+            labels=labels,
+            capabilities=identity.capabilities if identity else unknown,
+            online=online,
+            awaited=awaited.get(device_id, 0) > now,
+            last_seen=last_seen,
+            certificate_expires=expires,
+            cloned_at=cloned_at,
+            telemetry_s=intervals.telemetry_s,
+            figures=figures[device_id],
+        )
+        for device_id, name, labels, identity, intervals, online, last_seen, expires, cloned_at in rows
+        if device_id in figures
+    ]
+
+
+def standing_alerts(db: Session) -> list[Standing]:
+    columns = (getattr(AlertRow, name) for name in Standing.__struct_fields__)
+    return [Standing(*row) for row in db.execute(select(*columns))]
+
+
+def watch_alerts(controller: Controller, now: float | None = None) -> None:
+    now = time.time() if now is None else now
+    with controller.inventory.read() as db:
+        rules, before = rules_of(db), standing_alerts(db)
+        silences = [(row.selector, row.rule) for row in silences_at(db, now)]
+        devices = observe(db, controller.expected, now)
+    found = differences(before, evaluate(rules.values(), devices, silences, before, now))
+    if found.put or found.dropped:
+        with controller.change() as change:
+            _store(change, found)
+
+
+def _store(change: Change, found: Differences) -> None:
+    """Rows are only inserted and deleted, so a second replica that reached the same verdict fails on their keys."""
+    connection = change.db.connection()
+    if found.dropped:
+        by_key = delete(AlertRow).where(*(getattr(AlertRow, name) == bindparam(name) for name in _KEY))
+        connection.execute(by_key, [dict(zip(_KEY, key, strict=True)) for key in found.dropped])
+    if found.put:
+        connection.execute(insert(AlertRow), [asdict(one) for one in found.put])
+    if found.happened:
+        events = [
+            {
+                "time": change.now,
+                "device_id": one.device_id,
+                "workload": one.subject.partition("/")[0] or None,
+                "kind": "alert",
+                "message": f"{one.rule} {'fires' if one.state == 'firing' else 'resolved'}: "
+                + f"{one.subject} {one.message}".strip(),
+            }
+            for one in found.happened
+        ]
+        connection.execute(insert(EventRow), events)
+    if found.to_tell:
+        enqueue(change, found.to_tell)

@@ -1,0 +1,46 @@
+"""Routes for webhooks. They make the controller send requests, and so are for admins."""
+
+from litestar import get, post
+from sqlalchemy import select
+
+from edgeward_controller.alerts import posting, webhooks
+from edgeward_controller.alerts.outbox import new_message_id
+from edgeward_controller.api.callers import AnyRequest, caller_name
+from edgeward_controller.api.parts import TheController
+from edgeward_controller.inventory.tables import FleetRow
+from edgeward_protocol.api.alerts import Named, Notification, Webhook, WebhookRequest
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.wire import encode
+
+
+@get("/webhooks", sync_to_thread=True)
+def list_webhooks(controller: TheController) -> list[Webhook]:
+    with controller.inventory.read() as db:
+        return webhooks.list_webhooks(db)
+
+
+@post("/webhooks", sync_to_thread=True)
+def add_webhook(controller: TheController, request: AnyRequest, data: WebhookRequest) -> Webhook:
+    with controller.change() as change:
+        return webhooks.add_webhook(change, data, caller_name(request))
+
+
+@post("/webhooks/removals", status_code=200, sync_to_thread=True)
+def remove_webhook(controller: TheController, request: AnyRequest, data: Named) -> Webhook:
+    with controller.change() as change:
+        return webhooks.remove_webhook(change, data.name, caller_name(request))
+
+
+@post("/webhooks/tests", status_code=200, sync_to_thread=True)
+def try_webhook(controller: TheController, request: AnyRequest, data: Named) -> Webhook:
+    with controller.inventory.read() as db:
+        row, fleet = webhooks.find_webhook(db, data.name), db.scalars(select(FleetRow.name)).one()
+    body = encode(
+        Notification(type="test", fleet=fleet, text=f"A test of Edgeward's alerts, by {caller_name(request)}")
+    )
+    if error := posting.post(row.url, row.secret, new_message_id(), body):
+        raise EdgewardError(f'webhook "{row.name}" did not take the test: {error}')
+    return webhooks.describe(row)
+
+
+ROUTES = [list_webhooks, add_webhook, remove_webhook, try_webhook]

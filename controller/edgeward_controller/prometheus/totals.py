@@ -1,0 +1,91 @@
+"""Adds samples to the totals, in the transaction that stores them, so that each counts once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from sqlalchemy import select, type_coerce
+from sqlalchemy.orm import Session
+
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.columns import Json
+from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.prometheus.tables import Totals, TotalsRow
+from edgeward_protocol.histogram import Histogram
+from edgeward_protocol.mqtt.records import Sample
+from edgeward_system.redaction import printable
+
+MAX_ROWS = 100
+KEPT_IDLE_S = 86400.0
+WRAP = 2**53
+"""Only a device that lies gets there, and the row must stay readable. Prometheus takes it for a reset."""
+OTHER = "(other)"
+"""In place of a label's value, once it has too many."""
+
+_Key = tuple[str, str, bool]
+
+
+class _Capabilities(Struct, frozen=True):
+    simulated: bool = False
+
+
+class _Identity(Struct):
+    """The one field that is needed: decoding the rest would take several times as long."""
+
+    capabilities: _Capabilities = _Capabilities()
+
+
+_IDENTITY = Json(_Identity)
+
+
+@dataclass
+class _Pending:
+    latency: Counter[int] = field(default_factory=Counter)
+    errors: int = 0
+    frames: int = 0
+    dropped: int = 0
+
+
+def add_to_totals(change: Change, samples: Sequence[tuple[str, Sample]]) -> None:
+    """Each with its device's id."""
+    if not (ids := {device_id for device_id, sample in samples if sample.workloads}):
+        return
+    query = select(DeviceRow.id, type_coerce(DeviceRow.identity, _IDENTITY)).where(DeviceRow.id.in_(ids))
+    simulated = {device_id for device_id, one in change.db.execute(query) if one and one.capabilities.simulated}
+    pending: dict[_Key, _Pending] = defaultdict(_Pending)
+    for device_id, sample in samples:
+        newest = {}
+        for one in sample.workloads:
+            totals = newest[one.name] = pending[one.name, printable(one.version), device_id in simulated]
+            totals.errors += one.errors
+            for bucket, count in one.latency.buckets:
+                totals.latency[bucket] += count
+        for source in sample.sources:
+            if found := newest.get(source.workload):
+                found.frames += source.frames
+                found.dropped += source.dropped
+    _add_to_rows(change.db, pending, change.now)
+
+
+def _add_to_rows(db: Session, pending: dict[_Key, _Pending], now: float) -> None:
+    rows = {(row.workload, row.version, row.simulated): row for row in db.scalars(select(TotalsRow))}
+    for key in [key for key, row in rows.items() if row.time < now - KEPT_IDLE_S and key not in pending]:
+        db.delete(rows.pop(key))
+    db.flush()
+    for wanted, more in pending.items():
+        key = wanted if wanted in rows or len(rows) < MAX_ROWS else (OTHER, OTHER, wanted[2])
+        if (row := rows.get(key)) is None:
+            row = rows[key] = TotalsRow(workload=key[0], version=key[1], simulated=key[2], totals=Totals())
+            db.add(row)
+        row.time, row.totals = now, _sum(row.totals, more)
+
+
+def _sum(one: Totals, other: _Pending) -> Totals:
+    latency = Counter(dict(one.latency.buckets)) + other.latency
+    return Totals(
+        latency=Histogram.of({bucket: count % WRAP for bucket, count in latency.items()}),
+        errors=(one.errors + other.errors) % WRAP,
+        frames=(one.frames + other.frames) % WRAP,
+        dropped=(one.dropped + other.dropped) % WRAP,
+    )

@@ -1,0 +1,122 @@
+"""Alerts, their rules and silences, and what webhooks are sent."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from edgeward_protocol.names import Line, Word
+
+Kind = Literal["offline", "hot", "throttled", "slow", "stalled", "drift", "disk", "certificate", "clone"]
+Severity = Literal["warning", "critical"]
+Hold = Annotated[float, Meta(ge=0, le=30 * 86400)]
+Level = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Rule(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str
+    """A `Kind`, but typed as text, so that a later one is still shown."""
+    selector: str = "all"
+    workload: str | None = None
+    threshold: float | None = None
+    clear: float | None = None
+    """The level that a firing alert must get back past."""
+    unit: str = ""
+    hold_s: float = 0
+    """How long it must be true before it fires."""
+    clear_hold_s: float = 60
+    """How long it must be well again before it resolves."""
+    severity: str = "warning"
+    enabled: bool = True
+
+
+class RuleChange(Struct, frozen=True, kw_only=True):
+    """What is None stays. A new rule needs `kind`, and starts as a copy of that kind's default."""
+
+    name: Word
+    kind: Kind | None = None
+    selector: str | None = None
+    workload: str | None = None
+    """Empty for all."""
+    threshold: Level | None = None
+    clear: Level | None = None
+    hold_s: Hold | None = None
+    clear_hold_s: Hold | None = None
+    severity: Severity | None = None
+    enabled: bool | None = None
+
+
+class Named(Struct, frozen=True):
+    name: Word
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    rule: str
+    kind: str
+    severity: str
+    state: str
+    """`pending` during its hold time, then `firing`. Webhooks are also told of `resolved`."""
+    device: str
+    device_id: str
+    simulated: bool = False
+    subject: str = ""
+    """The workload or `workload/source`, if it is about one."""
+    message: str
+    since: datetime
+    silenced: bool = False
+
+
+class SilenceRequest(Struct, frozen=True, kw_only=True):
+    selector: str
+    seconds: Annotated[float, Meta(gt=0, le=365 * 86400)]
+    rule: Word | None = None
+    reason: Line = ""
+
+
+class Silence(Struct, frozen=True, kw_only=True):
+    id: str
+    selector: str
+    rule: str | None
+    until: datetime
+    by: str
+    reason: str
+    devices: tuple[str, ...] = ()
+    """Those that it matches, in the answer to making it."""
+
+
+class WebhookRequest(Struct, frozen=True, kw_only=True):
+    name: Word
+    url: Annotated[str, Meta(max_length=2048)]
+    severity: Severity = "warning"
+    """The least that it is told of."""
+    group_s: Annotated[float, Meta(ge=0, le=3600)] = 30
+    """How long a change waits for others to share its request."""
+
+
+class Webhook(Struct, frozen=True, kw_only=True):
+    name: str
+    url: str
+    """Only the scheme, host and port: any other part may be a secret."""
+    severity: str
+    group_s: float
+    waiting: int = 0
+    """Requests."""
+    dropped: int = 0
+    """Requests that were given up."""
+    last_delivered: datetime | None = None
+    last_error: str = ""
+    secret: str | None = None
+    """Signs its requests. Only in the answer to adding it."""
+
+
+class Notification(Struct, frozen=True, kw_only=True):
+    """The body of a webhook's request."""
+
+    type: str = "alerts"
+    """Or `test`."""
+    fleet: str
+    text: str
+    """A summary, with a line for each rule."""
+    alerts: tuple[Alert, ...] = ()
+    """In the order in which they changed."""

@@ -1,0 +1,144 @@
+"""From the inventory to a receiver on loopback."""
+
+import time
+
+import pytest
+from sqlalchemy import select, update
+
+from edgeward_controller.alerts import delivering, outbox, posting, webhooks
+from edgeward_controller.alerts.rules import set_rule
+from edgeward_controller.alerts.tables import DeliveryRow
+from edgeward_controller.alerts.watching import standing_alerts, watch_alerts
+from edgeward_controller.inventory.tables import DeviceRow, EventRow
+from edgeward_protocol.api.alerts import RuleChange, WebhookRequest
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.wire import encode
+from tests.fleet.site import until
+
+
+@pytest.fixture
+def hook(controller, receiver):
+    with controller.change() as change:
+        set_rule(change, RuleChange(name="offline", hold_s=0, clear_hold_s=0), "ci")
+        return webhooks.add_webhook(change, WebhookRequest(name="pager", url=receiver.url), "ci")
+
+
+def change_all(controller, table, **values):
+    with controller.inventory.write() as db:
+        db.execute(update(table).values(**values))
+
+
+def attempt(controller):
+    """As if every wait were over."""
+    change_all(controller, DeliveryRow, due=0)
+    threads = delivering.start_deliveries(controller)
+    for thread in threads:
+        thread.join()
+    return bool(threads)
+
+
+def listed(controller):
+    with controller.inventory.read() as db:
+        return webhooks.list_webhooks(db)[0]
+
+
+def test_ten_thousand_devices_that_drop_off_in_waves_are_five_requests(controller, add_devices, receiver, hook):
+    add_devices(10_000, online=True)
+    for prefix in ("cam-1", "cam-"):
+        with controller.inventory.write() as db:
+            db.execute(update(DeviceRow).where(DeviceRow.name.startswith(prefix)).values(online=False))
+        watch_alerts(controller)
+    assert not delivering.start_deliveries(controller)
+    while attempt(controller):
+        pass
+    assert len(receiver.requests) == 5
+    assert max(len(body) for _, body in receiver.requests) < 1e6
+    assert len({one["device"] for one in receiver.heard()}) == len(receiver.heard()) == 10_000
+
+
+def test_failing_receiver_gets_the_same_request_again_and_in_order(controller, add_devices, receiver, hook):
+    add_devices(1)
+    watch_alerts(controller)
+    receiver.status = 302
+    attempt(controller)
+    change_all(controller, DeviceRow, online=True)
+    watch_alerts(controller)
+    assert not delivering.start_deliveries(controller)
+    assert (listed(controller).waiting, "redirects" in listed(controller).last_error) == (2, True)
+    receiver.status = 200
+    while attempt(controller):
+        pass
+    ids = [headers["webhook-id"] for headers, _ in receiver.requests]
+    assert ids[0] == ids[1] != ids[2]
+    assert [one["state"] for one in receiver.heard()] == ["firing", "firing", "resolved"]
+    headers, body = receiver.requests[2]
+    assert headers["webhook-signature"] == posting.signature(hook.secret, ids[2], headers["webhook-timestamp"], body)
+    with controller.inventory.read() as db:
+        told = db.scalars(select(EventRow.message)).all()
+    assert '"pager" works again' in told
+    assert b"hunter2" not in encode([told, hook, listed(controller)])
+
+
+def test_receiver_that_hangs_holds_no_lock_and_is_not_called_twice(controller, add_devices, receiver, hook):
+    add_devices(1)
+    watch_alerts(controller)
+    change_all(controller, DeliveryRow, due=0)
+    receiver.may_answer.clear()
+    (thread,) = delivering.start_deliveries(controller)
+    until(lambda: receiver.requests)
+    assert not delivering.start_deliveries(controller)
+    with controller.change() as change:
+        webhooks.remove_webhook(change, "pager", "ci")
+    assert thread.is_alive()
+    receiver.may_answer.set()
+    thread.join()
+
+
+def test_silent_receiver_meets_the_deadline(receiver, monkeypatch):
+    monkeypatch.setattr(posting, "POST_S", 0.2)
+    receiver.may_answer.clear()
+    assert posting.post(receiver.url, posting.new_secret(), "msg", b"{}") == "no answer in 0.2 s"
+
+
+def test_outbox_is_bounded_in_length_and_in_age(controller, add_devices, receiver, hook, monkeypatch):
+    monkeypatch.setattr(outbox, "ALERTS_IN_A_REQUEST", 1)
+    add_devices(outbox.MAX_WAITING + 3)
+    watch_alerts(controller)
+    change_all(controller, DeliveryRow, created=time.time() - delivering.GIVE_UP_S)
+    receiver.status = 500
+    attempt(controller)
+    assert (listed(controller).waiting, listed(controller).dropped) == (outbox.MAX_WAITING - 1, 4)
+
+
+def test_restart_raises_no_storm_and_repeats_no_alert(controller, add_devices, hook):
+    add_devices(3, online=True)
+    with controller.inventory.write() as db:
+        db.get(DeviceRow, "0").online = False
+    watch_alerts(controller)
+    attempt(controller)
+    change_all(controller, DeviceRow, online=False)
+    controller.expected.update(dict.fromkeys("12", time.time() + 100))
+    watch_alerts(controller)
+    assert listed(controller).waiting == 0
+    watch_alerts(controller, time.time() + 101)
+    with controller.inventory.read() as db:
+        assert len(standing_alerts(db)) == 3
+
+
+def test_revoking_a_device_resolves_its_alert(controller, add_devices, receiver, hook):
+    add_devices(1)
+    watch_alerts(controller)
+    change_all(controller, DeviceRow, revoked_at=1.0)
+    watch_alerts(controller)
+    attempt(controller)
+    assert [one["state"] for one in receiver.heard()] == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["hunter2", "ftp://h/hunter2", "http://u:hunter2/x@h/", "http://u:12/hunter2@h/", "http://h/hunter2 x", "http://["],
+)
+def test_bad_url_is_refused_unquoted(url):
+    with pytest.raises(BadInput, match="not valid") as caught:
+        webhooks.shown_url(url)
+    assert "hunter2" not in str(caught.value)
