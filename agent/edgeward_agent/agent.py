@@ -12,6 +12,7 @@ from edgeward_agent.host import Host
 from edgeward_agent.installing import take_from_inbox
 from edgeward_agent.reconcile.decisions import kept_manifests
 from edgeward_agent.reconcile.workload import Workload
+from edgeward_agent.supervision.restarts import Restarts
 from edgeward_agent.supervision.server import Server
 from edgeward_agent.telemetry.sampler import Sampler
 from edgeward_agent.uplink.calls import CallAnswerer
@@ -42,6 +43,7 @@ class Agent:
         self._peer = DevicePeer(host, self._calls.ring)
         self._reporter = Reporter(host, self._peer)
         self._sampler = Sampler(host, lambda: self._cameras.standings.drain() if self._cameras else ())
+        self.restarts = Restarts(host, self._server_of)
         self._kept: set[str] | None = None
         self._probe_at, self._trust_at = time.monotonic() + PROBE_EVERY_S, 0.0
 
@@ -57,7 +59,7 @@ class Agent:
         if self.host.folder.results.exists():
             self.with_cameras()
         try:
-            while not stop.is_set():
+            while not (stop.is_set() or self.restarts.agent_is_due):
                 self.host.wake.clear()
                 try:
                     wait_s = self._turn()
@@ -107,6 +109,7 @@ class Agent:
             self.workloads[name].reconcile()
         if state.sources or self._cameras:
             self.with_cameras().reconcile()
+        self.restarts.carry_out()
         self._start_chores()
         sample_s = self._sampler.sample_if_due()
         records = host.state.now.workloads

@@ -4,6 +4,7 @@ from edgeward.client import Client
 from edgeward.inference import Inference
 from edgeward.waiting import DeploymentFailed, Waiting
 from edgeward_protocol import __version__
+from edgeward_protocol.api.alerts import Alert, RuleChange
 from edgeward_protocol.api.deployments import DeviceStatus, Policy, Status
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.api.leases import Lease, Need
@@ -13,6 +14,7 @@ from edgeward_protocol.mqtt.desired import ShadowPolicy
 from edgeward_protocol.mqtt.sources import CountingLine, Crops, Zone
 
 __all__ = [
+    "Alert",
     "BadInput",
     "Client",
     "Conflict",
@@ -27,6 +29,7 @@ __all__ = [
     "Need",
     "NotFound",
     "Policy",
+    "RuleChange",
     "SettingsChange",
     "ShadowPolicy",
     "SourceStatus",

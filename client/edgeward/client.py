@@ -17,7 +17,10 @@ from edgeward.credentials import Found, credentials_for, find_credentials
 from edgeward.home import Home
 from edgeward.inference import Inference, Input, infer
 from edgeward.leases import Leases
+from edgeward.operations.alerts import Alerts, Webhooks
 from edgeward.operations.logs import Logs
+from edgeward.operations.monitoring import write_monitoring
+from edgeward.operations.support import save_support
 from edgeward.releases import BuildOptions
 from edgeward.telemetry import Telemetry
 from edgeward.waiting import Waiting, wait_for
@@ -34,6 +37,7 @@ from edgeward_protocol.api.deployments import (
 )
 from edgeward_protocol.api.devices import Device, DeviceChange, Event, Metrics
 from edgeward_protocol.api.leases import LEASE_HEADER, Quarantined, QuarantineRequest
+from edgeward_protocol.api.restarts import Restarted, RestartRequest
 from edgeward_protocol.api.sources import Watched
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.pictures import Snapshot
@@ -73,6 +77,8 @@ class Client(AccessCalls):
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)
         self.logs = Logs(self.api)
+        self.alerts = Alerts(self.api)
+        self.webhooks = Webhooks(self.api)
         self.telemetry = Telemetry(self.api)
 
     def __enter__(self) -> Self:
@@ -227,6 +233,25 @@ class Client(AccessCalls):
     def collect(self, device: str, name: str, folder: Location, *, leave: bool = False) -> list[pictures.SavedFrame]:
         """Saves the frames that the device kept, and then deletes them there unless told to `leave` them."""
         return pictures.collect(self.api, device, check_word(name, "workload"), Path(folder), leave=leave)
+
+    def restart(self, selector: str, name: str | None = None, *, dry_run: bool = False) -> Restarted:
+        """The workers of the workload `name`, or the agent. A device that is offline restarts when it is back."""
+        workload = None if name is None else check_word(name, "workload")
+        request = RestartRequest(selector=selector, workload=workload, dry_run=dry_run)
+        return self.api.post(Restarted, request, "restarts")
+
+    def support(self, device: str, file: Location) -> list[str]:
+        """Saves the device's support archive, and gives the names in it."""
+        return save_support(self.api, device, Path(file))
+
+    def write_monitoring(self, folder: Location, *, devices: str | None = None) -> list[Path]:
+        """A scrape config, the fleet's CAs, a viewer token and a Grafana dashboard."""
+        # Asks the controller first, which settles on the address that answers.
+        self.whoami()
+        credentials, address = self._found.credentials, self.api.connection.address
+        return write_monitoring(
+            Path(folder), credentials, address, devices, lambda: self.create_token("viewer", name="prometheus").token
+        )
 
     def _finish(self, status: Status, wait: bool | Waiting, *, removes: bool = False) -> Status:
         if wait is False:

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from edgeward_controller.alerts.delivering import start_deliveries
+from edgeward_controller.alerts.watching import watch_alerts
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import sweep_silent
 from edgeward_controller.inventory.change import Change
@@ -20,21 +22,33 @@ class Round(NamedTuple):
     work: Callable[[Change], None]
 
 
-ROUNDS = (
+class Chore(NamedTuple):
+    """A round that reads much and writes seldom, and so takes the write lock itself."""
+
+    every_s: float
+    work: Callable[[Controller], object]
+
+
+ROUNDS: tuple[Round | Chore, ...] = (
     Round(1, sweep_silent),
     Round(1, roll_up),
     Round(10, forget_old),
     Round(0, advance_all),
     Round(0, tend_leases),
+    Chore(5, watch_alerts),
+    Chore(1, start_deliveries),
 )
 
 
-def do_rounds(controller: Controller, due: dict[Round, float], now: float) -> None:
+def do_rounds(controller: Controller, due: dict[Any, float], now: float) -> None:
     """Each in a transaction of its own, so that one that fails holds up no other."""
     for one in ROUNDS:
         if now >= due.get(one, 0):
             due[one] = now + one.every_s
             try:
+                if isinstance(one, Chore):
+                    one.work(controller)
+                    continue
                 with controller.change() as change:
                     one.work(change)
             except Exception:

@@ -13,6 +13,8 @@ SHADOW = "rollout.shadow"
 SOURCES = "sources.v1"
 CAMERA_CERTIFICATES = "sources.certificates"
 LOGS = "logs.v1"
+RESTART = "restart.v1"
+SUPPORT = "support.v1"
 
 FEATURES = frozenset(
     {
@@ -22,6 +24,8 @@ FEATURES = frozenset(
         SOURCES,
         CAMERA_CERTIFICATES,
         LOGS,
+        RESTART,
+        SUPPORT,
         MANIFEST_V1,
         CLASSIFY,
         DETECT,

@@ -97,6 +97,8 @@ class AgentState(Struct, frozen=True, kw_only=True):
     """The removals that the controller still repeats, which must not undo a later install from a file."""
     sources: tuple[Source, ...] = ()
     """With their passwords, for which the file is private."""
+    restarts: dict[str, int] = {}
+    """The highest number seen for each key of `Desired.restarts`."""
 
 
 class _Format(Struct):

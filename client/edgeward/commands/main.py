@@ -40,10 +40,19 @@ COMMANDS = {
     "logs": (f"{_HERE}.operations.logs:logs", "Show what a device's agent and workers wrote."),
     "events": (f"{_HERE}.events:events", "Show what happened in the fleet."),
     "drift": (f"{_HERE}.drift:drift", "Compare what each camera sees with what it saw on its first day."),
+    "alerts": (f"{_HERE}.operations.alerts:alerts", "Show the alerts that fire."),
+    "alert": (f"{_HERE}.operations.alerts:alert", "Change the rules of alerts, and silence them."),
+    "webhook": (f"{_HERE}.operations.webhooks:webhook", "Send alerts to other systems."),
+    "monitoring": (f"{_HERE}.operations.monitoring:monitoring", "Set up Prometheus and Grafana."),
+    "restart": (f"{_HERE}.operations.restart:restart", "Restart a workload's workers, or the agent."),
+    "support": (f"{_HERE}.operations.support:support", "Save a device's diagnosis, logs and proofs."),
+    "completion": (f"{_HERE}.completion:completion", "Make Tab complete commands and names in a shell."),
 }
 
 
 def main() -> None:
     silence_runtimes()
     summary = "Deploys models and FPGA overlays to AMD edge devices, and proves them there. Try `edgeward demo`."
-    run_command_line(LazyGroup(COMMANDS, help=summary, entry_point_group="edgeward.commands"), "edgeward")
+    completer = f"{_HERE}.completion:offer_names"
+    group = LazyGroup(COMMANDS, help=summary, entry_point_group="edgeward.commands", completer=completer)
+    run_command_line(group, "edgeward")

@@ -38,6 +38,7 @@ def desired_messages(change: Change) -> Iterator[tuple[str, Desired]]:
                     renew=needs_renewal(device, change.now),
                     retire=device.retired_at is not None,
                     report=report,
+                    restarts=device.restarts or {},
                     sources=None if device.sources_withheld else device.sources,
                 ),
             )

@@ -113,6 +113,7 @@ class DeviceRow(Row):
     """What the backup held, until the device has been heard."""
     withheld_through: Mapped[int] = mapped_column(default=0)
     """The device is ahead of a backup: deployments up to this one are not sent to it."""
+    restarts: Mapped[dict[str, int] | None] = mapped_column(Json(dict[str, int]))
 
     online: Mapped[bool] = mapped_column(default=False)
     last_seen: Mapped[float | None]

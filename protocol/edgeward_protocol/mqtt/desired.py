@@ -10,6 +10,9 @@ from edgeward_protocol.names import Count, Digest, Word
 Seconds = Annotated[float, Meta(ge=0.1, le=7 * 86400)]
 KeepAlive = Annotated[int, Meta(ge=2, le=65535)]
 
+THE_AGENT = ""
+"""In place of a workload's name in `Desired.restarts`."""
+
 
 class Position(Struct, frozen=True, order=True):
     """Orders desired states. A restore from backup starts a new epoch; any change is a new generation."""
@@ -82,6 +85,8 @@ class Desired(Struct, frozen=True, kw_only=True):
     """Asks for the device's whole state."""
     sources: Annotated[tuple[Source, ...], Meta(max_length=MAX_SOURCES)] | None = None
     """All that the device should have, so `()` removes them. None leaves them as they are."""
+    restarts: dict[str, Count] = {}
+    """By workload. The device restarts one whose number is higher than any that it has seen."""
 
 
 class Stored(Struct, frozen=True, kw_only=True):
