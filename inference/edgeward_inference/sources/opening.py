@@ -1,7 +1,9 @@
 """Opens cameras and video files. FFmpeg's errors hold the URL, so only their bare cause leaves here."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import av
 from av.codec.hwaccel import HWAccel, hwdevices_available
@@ -19,8 +21,7 @@ MAX_PIXELS = 8192 * 4352
 _OPTIONS: Mapping[SourceKind, dict[str, str]] = {
     # UDP loses packets in every burst, and a camera's sound would hide a stall of its video.
     SourceKind.STREAM: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
-    # A blocking read of a device cannot be interrupted.
-    SourceKind.V4L2: {"fflags": "nonblock"},
+    SourceKind.V4L2: {},
     # A playlist must not make the device fetch from the network.
     SourceKind.PATH: {"protocol_whitelist": "file"},
 }
@@ -58,7 +59,7 @@ def _open(address: str, kind: SourceKind, render_node: str | None, certificate: 
     tls = {"tls_verify": str(int(is_checked))} if is_encrypted(address) else {}
 
     def attempt(acceleration: HWAccel | None) -> InputContainer:
-        return av.open(
+        container = av.open(
             open_tunnel(address, certificate, OPEN_S) if is_checked else address,
             "r",
             format="v4l2" if kind is SourceKind.V4L2 else None,
@@ -67,14 +68,25 @@ def _open(address: str, kind: SourceKind, render_node: str | None, certificate: 
             metadata_errors="replace",
             hwaccel=acceleration,
         )
+        if kind is SourceKind.V4L2:
+            _stop_blocking(Path(address))
+        return container
 
+    if kind is SourceKind.V4L2 and "video4linux2,v4l2" not in av.formats_available:
+        raise BadInput("this system has no V4L2")
     if render_node and "vaapi" in hwdevices_available():
         # Whatever is wrong with the source itself shows again in the plain attempt.
         with suppress(av.error.FFmpegError, RuntimeError, NotImplementedError):
             return attempt(HWAccel("vaapi", render_node, allow_software_fallback=True))
-    if kind is SourceKind.V4L2 and "v4l2" not in av.formats_available:
-        raise BadInput("this system has no V4L2")
     return attempt(None)
+
+
+def _stop_blocking(device: Path) -> None:
+    """A blocking read of a camera that has stalled never ends, and PyAV cannot ask FFmpeg to open it otherwise."""
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            if descriptor.samefile(device):
+                os.set_blocking(int(descriptor.name), False)
 
 
 def _checked(container: InputContainer) -> InputContainer:
