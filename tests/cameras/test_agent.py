@@ -87,6 +87,8 @@ def test_file_loses_no_frame_to_a_shadow_a_switch_a_crash_an_outage_or_a_restart
         client.sources.set("pole", "colours", settings=SettingsChange(loop=False))
         until(lambda: client.sources.list()[0].state == "ended")
         frames = list(client.watch("colours", stored=True))
+        client.sources.set("pole", "colours", settings=SettingsChange(labels=("red", "2", "Blue")))
+        until(lambda: client.sources.list()[0].reason == 'the model has no label "Blue"; did you mean "blue"?')
     assert len(frames) % 30 == 0
     assert [round(one.position_s * 25) for one in frames] == [number % 30 for number in range(len(frames))]
     assert [one.results[0].label for one in frames] == [colour_of(number) for number in range(len(frames))]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from edgeward_agent.cameras.followers import Followers
+from edgeward_agent.cameras.labels import unknown_label
 from edgeward_agent.cameras.outbox import Outbox
 from edgeward_agent.cameras.process import PipelineProcess
 from edgeward_agent.cameras.standings import Standings
@@ -15,6 +16,7 @@ from edgeward_agent.supervision.server import Server
 from edgeward_agent.uplink.peer import DevicePeer
 from edgeward_protocol.errors import EdgewardError, Unreachable
 from edgeward_protocol.mqtt.pictures import Collect, Collected, Snapped, Snapshot
+from edgeward_protocol.mqtt.sources import SourceReport
 from edgeward_protocol.serving.pipeline import Configure, Fetch, Judged, Message, Saw, Show, Shown, Status
 from edgeward_protocol.serving.worker import Look
 from edgeward_protocol.wire import decode
@@ -112,7 +114,16 @@ class Cameras:
             self.outbox.add(payload)
             self._followers.tell(message.workload, payload)
         elif isinstance(message, Status):
-            self.standings.take(message)
+            self.standings.take(replace(message, reports=tuple(map(self._with_hint, message.reports))))
+
+    def _with_hint(self, report: SourceReport) -> SourceReport:
+        server, key = self._server_of(report.workload), (report.workload, report.name)
+        source = next((each for each in self._host.state.now.sources if (each.workload, each.name) == key), None)
+        running = server.running if server else None
+        task = running.candidate.manifest.task if running else None
+        if report.reason or source is None or task is None:
+            return report
+        return replace(report, reason=unknown_label(source.settings, task.labels))
 
     def _answer(self, show: Message) -> tuple[Message, bytes]:
         assert isinstance(show, Show)

@@ -13,6 +13,7 @@ from edgeward_protocol.api.sources import (
     SourceSelection,
     SourceStatus,
 )
+from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.names import check_word
 
 Location = str | os.PathLike[str]
@@ -42,13 +43,13 @@ class Sources:
         addition = SourceAddition(
             selector=selector, workload=workload, url=locate(url), name=name, settings=settings or SettingsChange()
         )
-        return self._api.post(Statuses, SourceAdditions(sources=(addition,), later=later), "sources")
+        return self._add((addition,), later)
 
     def import_csv(self, path: Location, *, later: bool = False) -> Statuses:
         """Adds every row, or none."""
         from edgeward.cameras.sheets import read_sheet
 
-        return self._api.post(Statuses, SourceAdditions(sources=read_sheet(Path(path)), later=later), "sources")
+        return self._add(read_sheet(Path(path)), later)
 
     def set(
         self,
@@ -68,7 +69,7 @@ class Sources:
             url=None if url is None else locate(url),
             settings=settings or SettingsChange(),
         )
-        return self._api.post(Statuses, change, "sources", "changes")
+        return _took_certificate(self._api.post(Statuses, change, "sources", "changes"), [change.settings])
 
     def remove(self, selector: str, workload: str, source: str | None = None) -> Statuses:
         _check(selector, workload)
@@ -77,6 +78,17 @@ class Sources:
 
     def list(self, selector: str = "all", *, workload: str | None = None) -> Statuses:
         return self._api.get(Statuses, "sources", selector=check_not_url(selector, "selector"), workload=workload)
+
+    def _add(self, additions: tuple[SourceAddition, ...], later: bool) -> Statuses:
+        added = self._api.post(Statuses, SourceAdditions(sources=additions, later=later), "sources")
+        return _took_certificate(added, [each.settings for each in additions])
+
+
+def _took_certificate(found: Statuses, changes: list[SettingsChange]) -> Statuses:
+    """An older controller passes over the field, and the operator would believe the camera to be checked."""
+    if found and any(each.certificate for each in changes) and not any(each.settings.certificate for each in found):
+        raise EdgewardError("the controller is too old to take a certificate, and took only the rest: update it")
+    return found
 
 
 def _check(selector: str, workload: str) -> None:

@@ -1,0 +1,16 @@
+"""A label that the model never gives would silently count nothing."""
+
+from collections.abc import Sequence
+
+from edgeward_protocol.errors import suggest
+from edgeward_protocol.mqtt.sources import SourceSettings
+
+
+def unknown_label(settings: SourceSettings, known: Sequence[str]) -> str:
+    """What to tell the operator, if anything. A class without a label is called by its number."""
+    wanted = [*settings.labels, *(label for shape in (*settings.zones, *settings.lines) for label in shape.labels)]
+    label = next((each for each in wanted if each not in known and not each.isdigit()), None)
+    if label is None:
+        return ""
+    hint = suggest(label, known) if known else ": it has only class numbers, so deploy it with --labels FILE"
+    return f'the model has no label "{label}"{hint}'[:300]
