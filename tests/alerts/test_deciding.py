@@ -10,18 +10,23 @@ from edgeward_controller.alerts.course import Verdict, advance
 from edgeward_controller.alerts.evaluation import differences, evaluate
 from edgeward_controller.alerts.matching import Matcher
 from edgeward_controller.alerts.rules import DEFAULTS, changed
+from edgeward_controller.inventory.outlines import outline_of
 from edgeward_protocol.api.alerts import RuleChange
 from edgeward_protocol.api.telemetry import Figures, WorkloadFigures
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.reported import Identity
 from edgeward_protocol.selectors import device_facts, parse_selector
+from edgeward_protocol.wire import encode
 
 NOW = 1.8e9
 DAY = 86400
+CAPABILITIES = Capabilities(kind="kv260", disk_bytes=1000)
+IDENTITY = encode(Identity(agent_version="1", capabilities=CAPABILITIES)).decode()
 
 
 def device(now=NOW, figures=None, **fields):
-    usual = {"id": "1", "name": "cam", "last_seen": now, "capabilities": Capabilities(kind="kv260", disk_bytes=1000)}
+    usual = {"id": "1", "name": "cam", "last_seen": now, "outline": outline_of(IDENTITY), "identity_text": IDENTITY}
     return Observed(**usual | fields, figures=Figures(time=now, **figures or {}))
 
 
@@ -111,7 +116,7 @@ def test_each_trouble_raises_its_own_rule_and_no_other(seen, expected):
 @pytest.mark.parametrize("labels", [{}, {"site": "x", "disk_bytes": "5"}])
 def test_quick_matching_agrees_with_the_inventory(text, labels):
     seen = device(labels=labels)
-    facts = device_facts(seen.id, seen.name, seen.online, labels, seen.capabilities)
+    facts = device_facts(seen.id, seen.name, seen.online, labels, CAPABILITIES)
     assert Matcher().matches(text, seen) == parse_selector(text).matches(facts)
 
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from edgeward_controller.alerts.course import Verdict
 from edgeward_controller.inventory.devices import CLONE_WARNING_S
+from edgeward_controller.inventory.outlines import Outline
 from edgeward_protocol.api.alerts import Rule
 from edgeward_protocol.api.telemetry import Figures
-from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.quantities import format_bytes
 
 STALE_PERIODS = 3
@@ -19,7 +19,9 @@ class Observed(Struct, frozen=True, kw_only=True, gc=False):
     id: str
     name: str
     labels: dict[str, str] = {}
-    capabilities: Capabilities = Capabilities()
+    outline: Outline = Outline()
+    identity_text: str | None = None
+    """Only decoded for a selector that asks about other capabilities."""
     online: bool = True
     awaited: bool = False
     """It was online when the controller stopped, and has not had time to come back."""
@@ -92,7 +94,7 @@ def _drift(rule: Rule, device: Observed, now: float) -> Findings:
 
 
 def _disk(rule: Rule, device: Observed, now: float) -> Findings:
-    figures, size = device.recent(now), device.capabilities.disk_bytes
+    figures, size = device.recent(now), device.outline.disk_bytes
     if figures is None or (free := figures.disk_free_bytes) is None or not size:
         return None
     return _level(rule, 100 - 100 * free / size, lambda used: f"disk is {used:.0f}% full, {format_bytes(free)} free")

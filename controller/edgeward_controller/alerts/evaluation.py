@@ -113,7 +113,7 @@ def _under(
                 kind=rule.kind,
                 severity=rule.severity,
                 device=device.name,
-                simulated=device.capabilities.simulated,
+                simulated=device.outline.simulated,
                 message=old.message if old and is_kept else message,
                 since=next_course.since,
                 firing=next_course.firing,

@@ -2,8 +2,11 @@
 
 from functools import lru_cache
 
+import msgspec
+
 from edgeward_controller.alerts.conditions import Observed
 from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.mqtt.reported import Identity
 from edgeward_protocol.selectors import Facts, Selector, device_facts, parse_selector
 
 _DEEP_KEYS = frozenset(Capabilities.__struct_fields__) - {"kind", "simulated"}
@@ -32,10 +35,12 @@ class Matcher:
 
 def _facts_of(device: Observed, is_deep: bool) -> Facts:
     if is_deep:
-        return device_facts(device.id, device.name, device.online, device.labels, device.capabilities)
+        text = device.identity_text
+        capabilities = msgspec.json.decode(text, type=Identity).capabilities if text else Capabilities()
+        return device_facts(device.id, device.name, device.online, device.labels, capabilities)
     return {
-        "kind": (device.capabilities.kind,),
-        "simulated": (str(device.capabilities.simulated).lower(),),
+        "kind": (device.outline.kind,),
+        "simulated": (str(device.outline.simulated).lower(),),
         **{key: (value,) for key, value in device.labels.items()},
         "id": (device.id,),
         "name": (device.name,),

@@ -16,18 +16,18 @@ from edgeward_controller.alerts.tables import AlertRow
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import IN_SERVICE
+from edgeward_controller.inventory.outlines import IDENTITY_TEXT, outline_of
 from edgeward_controller.inventory.tables import DeviceRow, EventRow
 from edgeward_controller.telemetry.figures import latest_figures
-from edgeward_protocol.capabilities import Capabilities
 
 _KEY = ("rule", "device_id", "subject")
 
 
 def observe(db: Session, awaited: Mapping[str, float], now: float) -> list[Observed]:
     """All devices in service, by two queries."""
-    figures, unknown = latest_figures(db), Capabilities()
+    figures = latest_figures(db)
     row = DeviceRow
-    named = select(row.id, row.name, row.labels, row.identity, row.intervals)
+    named = select(row.id, row.name, row.labels, IDENTITY_TEXT, row.intervals)
     rows = db.execute(
         named.add_columns(row.online, row.last_seen, row.certificate_expires, row.cloned_at).where(IN_SERVICE)
     )
@@ -36,7 +36,8 @@ def observe(db: Session, awaited: Mapping[str, float], now: float) -> list[Obser
             id=device_id,
             name=name,
             labels=labels,
-            capabilities=identity.capabilities if identity else unknown,
+            outline=outline_of(identity),
+            identity_text=identity,
             online=online,
             awaited=awaited.get(device_id, 0) > now,
             last_seen=last_seen,

@@ -93,12 +93,10 @@ def _counter(name: str, help: str, labels: Sequence[str], values: Mapping[Labels
 
 
 def _of_kinds(devices: Sequence[Observed], now: float) -> Iterator[Metric]:
-    kinds = dict(Counter(one.capabilities.kind for one in devices).most_common(MAX_KINDS))
+    kinds = dict(Counter(one.outline.kind for one in devices).most_common(MAX_KINDS))
     groups: dict[Labels, list[Observed]] = defaultdict(list)
     for one in devices:
-        groups[one.capabilities.kind if one.capabilities.kind in kinds else OTHER, one.capabilities.simulated].append(
-            one
-        )
+        groups[one.outline.kind if one.outline.kind in kinds else OTHER, one.outline.simulated].append(one)
     labels = ("kind", "simulated")
     counts = {
         (*key, online): sum(one.online == online for one in group)
@@ -120,7 +118,7 @@ def _of_kinds(devices: Sequence[Observed], now: float) -> Iterator[Metric]:
 
 
 def _of_workloads(db: Session, devices: Sequence[Observed]) -> Metric:
-    simulated = {one.id: one.capabilities.simulated for one in devices}
+    simulated = {one.id: one.outline.simulated for one in devices}
     rows = db.execute(select(WorkloadRow.device_id, WorkloadRow.name, type_coerce(WorkloadRow.report, Json(_Report))))
     counts = Counter(
         (name, report.serving.version if report.serving else "", report.state, simulated[device_id])
@@ -169,9 +167,7 @@ def _of_devices(devices: Sequence[Observed], selector: str, now: float) -> Itera
     parse_selector(selector)
     matcher, labels = Matcher(), ("device", "kind", "simulated")
     chosen: dict[Labels, Observed] = {
-        (one.name, one.capabilities.kind, one.capabilities.simulated): one
-        for one in devices
-        if matcher.matches(selector, one)
+        (one.name, one.outline.kind, one.outline.simulated): one for one in devices if matcher.matches(selector, one)
     }
     if len(chosen) > MAX_DEVICES:
         raise TooLarge(

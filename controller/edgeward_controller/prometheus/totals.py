@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from msgspec import Struct
-from sqlalchemy import select, type_coerce
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.columns import Json
+from edgeward_controller.inventory.outlines import IDENTITY_TEXT, outline_of
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.prometheus.tables import Totals, TotalsRow
 from edgeward_protocol.histogram import Histogram
@@ -26,19 +25,6 @@ OTHER = "(other)"
 _Key = tuple[str, str, bool]
 
 
-class _Capabilities(Struct, frozen=True):
-    simulated: bool = False
-
-
-class _Identity(Struct):
-    """The one field that is needed: decoding the rest would take several times as long."""
-
-    capabilities: _Capabilities = _Capabilities()
-
-
-_IDENTITY = Json(_Identity)
-
-
 @dataclass
 class _Pending:
     latency: Counter[int] = field(default_factory=Counter)
@@ -51,8 +37,8 @@ def add_to_totals(change: Change, samples: Sequence[tuple[str, Sample]]) -> None
     """Each with its device's id."""
     if not (ids := {device_id for device_id, sample in samples if sample.workloads}):
         return
-    query = select(DeviceRow.id, type_coerce(DeviceRow.identity, _IDENTITY)).where(DeviceRow.id.in_(ids))
-    simulated = {device_id for device_id, one in change.db.execute(query) if one and one.capabilities.simulated}
+    query = select(DeviceRow.id, IDENTITY_TEXT).where(DeviceRow.id.in_(ids))
+    simulated = {device_id for device_id, text in change.db.execute(query) if outline_of(text).simulated}
     pending: dict[_Key, _Pending] = defaultdict(_Pending)
     for device_id, sample in samples:
         newest = {}
