@@ -130,7 +130,8 @@ def mapped(frame: RingFrame) -> Array:
     """Mapping takes 0.4 ms at 1080p, so a slot stays mapped; but briefly, or a ring that has gone would live on."""
     size = bytes_of(frame.size, yuv=frame.yuv)
     try:
-        if (pixels := _mappings.get((Path(frame.path).stat().st_ino, size))) is not None:
+        known = os.stat(frame.path).st_ino, size  # noqa: PTH116 (making a `Path` costs more than the call)
+        if (pixels := _mappings.get(known)) is not None:
             return pixels
         with Path(frame.path).open("rb", buffering=0) as file:
             key = os.fstat(file.fileno()).st_ino, size
