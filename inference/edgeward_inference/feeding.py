@@ -55,6 +55,8 @@ def _check_shape(array: Array, spec: TensorSpec) -> Array:
 
 def _cast(array: Array, spec: TensorSpec) -> Array:
     """Any number may round to a float; nothing else may change its value."""
+    if spec.dtype == "float32" and array.dtype == np.float32 and array.flags.c_contiguous:
+        return array
     found, needed = name_of(array), spec.dtype
     is_number = is_float(found) or is_integer(found)
     if found == needed == STRING:

@@ -25,7 +25,8 @@ def pack_apart(arrays: Mapping[str, Array]) -> tuple[tuple[PackedTensor, ...], l
     data: bytes | memoryview
     for name, value in arrays.items():
         array = _as_array(name, value)
-        dtype = name_of(array)
+        if (dtype := name_of(array)) not in DTYPES:
+            raise BadInput(f"{describe(name)} has the type {array.dtype}: a tensor holds numbers, booleans or strings")
         if dtype == STRING:
             data = b"".join(_LENGTH.pack(len(text)) + text for text in _encoded(name, array))
         else:
@@ -58,12 +59,9 @@ def unpack(tensors: Iterable[PackedTensor], payload: bytes | memoryview) -> Tens
 
 def _as_array(name: str, value: object) -> Array:
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError:
         raise BadInput(f"{describe(name)} has rows of different lengths: a tensor is rectangular") from None
-    if name_of(array) not in DTYPES:
-        raise BadInput(f"{describe(name)} has the type {array.dtype}: a tensor holds numbers, booleans or strings")
-    return array
 
 
 def _encoded(name: str, array: Array) -> Iterator[bytes]:

@@ -73,8 +73,13 @@ class OnnxSession:
         if self._has_narrow_output:
             values = {name: _value(array) for name, array in inputs.items()}
             return [_array(value) for value in self._session.run_with_ort_values(None, values)]
-        feed = {name: _value(array) if name_of(array) in NARROW_FLOATS else array for name, array in inputs.items()}
+        feed = {name: _value(array) if _is_narrow(array) else array for name, array in inputs.items()}
         return list(self._session.run(None, feed))
+
+
+def _is_narrow(array: Array) -> bool:
+    """The size is far quicker to tell than the name."""
+    return array.itemsize <= 2 and name_of(array) in NARROW_FLOATS
 
 
 def _value(array: Array) -> Any:
