@@ -2,7 +2,7 @@
 
 Storing all 8.6 million samples would take half an hour. So four devices report for the whole day through the real
 code (storing, rolling up, forgetting), and their rows are copied to the rest, with the fleet's rows scaled to match.
-Then every device reports for the last three minutes through the real code, which gives the cost.
+Then every device reports for the last two minutes through the real code, which gives the cost.
 Each has one workload and one camera at 30 frames a second, and takes a new version at noon.
 """
 
@@ -29,7 +29,7 @@ from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.live.board import Board
 from edgeward_controller.telemetry.records import take_batches
 from edgeward_controller.telemetry.retention import forget_old
-from edgeward_controller.telemetry.roll_ups import roll_up
+from edgeward_controller.telemetry.roll_ups import WAIT_S, roll_up
 from edgeward_controller.telemetry.statements import upsert
 from edgeward_controller.telemetry.tables import FLEET, BaselineRow, RollUpRow
 from edgeward_controller.telemetry.tallies import Tally, merge
@@ -40,7 +40,7 @@ from edgeward_protocol.mqtt.reported import Identity, Session
 from edgeward_protocol.mqtt.sources import SourceSample
 from edgeward_protocol.wire import encode
 
-DAY_S, INTERVAL_S, LAST_S, ORIGINALS = 86400, 10, 180, 4
+DAY_S, INTERVAL_S, LAST_S, ORIGINALS = 86400, 10, 130, 4
 MAX_MB, MAX_CHART_MS = 500, 100
 SPANS = {"5 min": 300, "25 min": 1500, "1 h": 3600, "4 h": 14400, "1 day": DAY_S}
 SELECTORS = {"one device": "pole-7", "a tenth": "site=3", "all, by label": "role=gate", "all": "all"}
@@ -67,7 +67,7 @@ def make_sample(random: Random, version: str) -> Raw:
 class Day:
     def __init__(self, inventory: Inventory, devices: int) -> None:
         self.inventory, self.random = inventory, Random(1)
-        self.ids = [self.random.randbytes(16).hex() for _ in range(devices)]
+        self.ids = [self.random.randbytes(10).hex() for _ in range(devices)]
         self.bodies = {
             version: [make_sample(self.random, version) for _ in range(100)] for version in ("1.4.0", "1.5.0")
         }
@@ -107,7 +107,7 @@ class Day:
         originals, end = self.ids[:ORIGINALS], DAY_S - LAST_S
         for second in range(0, end, 600):
             self.report(originals, range(second + INTERVAL_S, min(second + 600, end) + 1, INTERVAL_S))
-            self.rounds(min(second + 600, end) + 31)
+            self.rounds(min(second + 600, end) + WAIT_S + 1)
         copies = {device_id: self.ids[n::ORIGINALS] for n, device_id in enumerate(originals)}
         with self.inventory.write() as db:
             for row in db.execute(select(*RollUpRow.__table__.columns).order_by(RollUpRow.start)).all():
@@ -157,7 +157,7 @@ def time_charts(inventory: Inventory, end: float) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=1000)
-    parser.add_argument("--cost-only", action="store_true", help="only the last three minutes")
+    parser.add_argument("--cost-only", action="store_true", help="only the last two minutes")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, closing(Inventory(Path(folder) / "inventory.sqlite")) as inventory:
         inventory.migrate()

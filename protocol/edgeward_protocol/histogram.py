@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
+from operator import itemgetter
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -16,6 +17,7 @@ BUCKETS_PER_DOUBLING = 16
 LAST_BUCKET = 32 * BUCKETS_PER_DOUBLING
 
 Bucket = Annotated[int, Meta(ge=0, le=LAST_BUCKET)]
+_COUNT = itemgetter(1)
 
 
 def bucket_of(milliseconds: float) -> int:
@@ -39,7 +41,7 @@ class Histogram(Struct, frozen=True):
 
     @property
     def count(self) -> int:
-        return sum([count for _, count in self.buckets])
+        return sum(map(_COUNT, self.buckets))
 
     def percentile_ms(self, percent: float) -> float | None:
         """By nearest rank; None when nothing was counted."""
@@ -47,7 +49,7 @@ class Histogram(Struct, frozen=True):
 
     def percentiles_ms(self, *percents: float) -> list[float | None]:
         buckets = sorted(self.buckets)
-        ranks = list(accumulate([count for _, count in buckets]))
+        ranks = list(accumulate(map(_COUNT, buckets)))
         if not ranks or not ranks[-1]:
             return [None] * len(percents)
         found = (buckets[bisect_left(ranks, max(1, math.ceil(ranks[-1] * percent / 100)))][0] for percent in percents)

@@ -11,6 +11,7 @@ from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.telemetry import series
 from edgeward_controller.telemetry.latencies import compact, pack, unpack
 from edgeward_controller.telemetry.retention import forget_old
+from edgeward_controller.telemetry.roll_ups import WAIT_S
 from edgeward_controller.telemetry.steps import KEPT_S, choose_step
 from edgeward_controller.telemetry.tables import RollUpRow
 from edgeward_protocol.histogram import LAST_BUCKET, Histogram
@@ -95,7 +96,7 @@ def test_chart_of_a_busy_fleet_ends_where_every_device_is_in(store, monkeypatch)
     store.roll_up()
     store.send(a=sample(work(100)))
     store.roll_up()
-    store.take(store.batch("b", (31, sample(work(100))), (0, sample(work(100)))))
+    store.take(store.batch("b", (WAIT_S + 1, sample(work(100))), (0, sample(work(100)))))
     assert [one.per_second for one in store.series()[0].points] == [20]
 
 

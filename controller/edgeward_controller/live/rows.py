@@ -3,16 +3,15 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
-from sqlalchemy import ColumnElement, select, type_coerce
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
-from sqlalchemy.types import NullType
 
 from edgeward_controller.inventory.devices import CLONE_WARNING_S, describe_device, standing_of
 from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
+from edgeward_controller.telemetry.statements import plain_rows
 from edgeward_protocol.api.live import LiveDevice, LiveWorkload
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.mqtt.reported import Serving, State
@@ -45,8 +44,8 @@ def fingerprints(db: Session, now: float, *only: ColumnElement[bool]) -> dict[st
     """
     columns = (DeviceRow.name, DeviceRow.online, DeviceRow.labels, DeviceRow.generation, DeviceRow.revision)
     more = (DeviceRow.sessions, DeviceRow.cloned_at > now - CLONE_WARNING_S, *_STANDING)
-    query = select(DeviceRow.id, *map(_undecoded, (*columns, *more))).where(*only).order_by(DeviceRow.name)
-    return {row[0]: row[1:] for row in db.connection().execute(query).all()}
+    query = select(DeviceRow.id, *columns, *more).where(*only).order_by(DeviceRow.name)
+    return {row[0]: row[1:] for row in plain_rows(db, query)}
 
 
 def read_rows(db: Session, ids: Sequence[str], hardware: Hardware, now: float) -> Iterator[LiveDevice]:
@@ -75,10 +74,10 @@ def read_rows(db: Session, ids: Sequence[str], hardware: Hardware, now: float) -
 
 
 def _read_workloads(db: Session, ids: Sequence[str]) -> dict[str, list[LiveWorkload]]:
-    texts = map(_undecoded, (WorkloadRow.desired, WorkloadRow.report, WorkloadRow.failure))
+    texts = (WorkloadRow.desired, WorkloadRow.report, WorkloadRow.failure)
     query = select(WorkloadRow.device_id, WorkloadRow.name, *texts).where(WorkloadRow.device_id.in_(ids))
     found = defaultdict(list)
-    for device_id, name, *outcomes in db.connection().execute(query.order_by(WorkloadRow.device_id, WorkloadRow.name)):
+    for device_id, name, *outcomes in plain_rows(db, query.order_by(WorkloadRow.device_id, WorkloadRow.name)):
         desired, report, failure = (_decode_outcome(text) if text else None for text in outcomes)
         if report or (desired and desired.manifest):
             serving = report.serving if report else None
@@ -108,7 +107,3 @@ def _share(capabilities: Capabilities, hardware: Hardware) -> str:
         facts = device_facts("", "", False, {}, capabilities)
         hardware[key] = {name: tuple(facts[name]) for name in facts.keys() - {"id", "name", "online"}}
     return key
-
-
-def _undecoded(column: Any) -> Any:
-    return type_coerce(column, NullType())

@@ -14,13 +14,11 @@ _MOST = 2 ** (32 - _BUCKET_BITS) - 1
 
 
 def pack(histogram: Histogram) -> bytes:
-    words = []
-    for bucket, count in histogram.buckets:
-        while count > _MOST:
-            words.append(_MOST << _BUCKET_BITS | bucket)
-            count -= _MOST
-        words.append(count << _BUCKET_BITS | bucket)
-    return struct.pack(f"<{len(words)}I", *words)
+    try:
+        return _words([count << _BUCKET_BITS | bucket for bucket, count in histogram.buckets])
+    except struct.error:
+        parts = ((bucket, min(left, _MOST)) for bucket, count in histogram.buckets for left in range(count, 0, -_MOST))
+        return _words([count << _BUCKET_BITS | bucket for bucket, count in parts])
 
 
 def unpack(packed: bytes) -> Histogram:
@@ -30,9 +28,13 @@ def unpack(packed: bytes) -> Histogram:
 
 def compact(packed: bytes) -> bytes:
     buckets, counts = _merge(packed)
-    if len(counts) and counts.max() > _MOST:
+    if sum(counts.tolist()) > _MOST:
         return pack(unpack(packed))
-    return bytes((counts << _BUCKET_BITS | buckets).astype("<u4"))
+    return (counts << _BUCKET_BITS | buckets).astype("<u4").tobytes()
+
+
+def _words(words: list[int]) -> bytes:
+    return struct.pack(f"<{len(words)}I", *words)
 
 
 def _merge(packed: bytes) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Stored
 from edgeward_protocol.mqtt.records import Batch, Body, Event, Gap, Record, Sample
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State
-from edgeward_protocol.wire import decode
+from edgeward_protocol.wire import decode, encode
 from edgeward_system.redaction import redact
 
 _TAGS = {kind.__struct_config__.tag for kind in (Sample, Event, Gap)}
@@ -153,7 +153,7 @@ def _write(change: Change, senders: Mapping[str, _Sender]) -> None:
     ):
         if rows:
             change.db.connection().execute(statement, rows)
-    figures = ((who, change.now, one.figures_after(), one.paced_until) for who, one in senders.items())
+    figures = ((who, change.now, encode(one.figures_after()).decode(), one.paced_until) for who, one in senders.items())
     upsert(change.db, FiguresRow, figures)
 
 

@@ -15,15 +15,15 @@ from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import SampleRow
 from edgeward_controller.telemetry.admission import is_plausible
 from edgeward_controller.telemetry.baselines import follow_drift
-from edgeward_controller.telemetry.statements import upsert
+from edgeward_controller.telemetry.statements import plain_rows, upsert
 from edgeward_controller.telemetry.steps import KEPT_S, oldest_kept, period
 from edgeward_controller.telemetry.tables import FLEET, RollUpRow
 from edgeward_controller.telemetry.tallies import OVER_DEVICES, Details, Line, Numbers, Tally, merge, settle, tallies_of
 from edgeward_protocol.mqtt.records import Sample
 
-WAIT_S = 30
+WAIT_S = 55
 """Samples wait this long, so that the longer periods are rewritten once for several."""
-DEVICES_AT_ONCE = 1000
+DEVICES_AT_ONCE = 600
 SAMPLES_AT_ONCE = 4000
 SPAN_AT_ONCE_S = 600
 
@@ -119,7 +119,7 @@ def _read(db: Session, step: int, keys: Collection[tuple[int, str]]) -> Periods:
     query = query.where(
         RollUpRow.start.in_({key[0] for key in keys}), RollUpRow.device_id.in_({key[1] for key in keys})
     )
-    for _, start, device_id, workload, version, variant, *tally in db.connection().execute(query):
+    for _, start, device_id, workload, version, variant, *tally in plain_rows(db, query):
         if (start, device_id) in keys:
             stored.setdefault((start, device_id), {})[workload, version, variant] = Tally.stored(*tally)
     return stored

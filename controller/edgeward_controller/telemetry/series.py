@@ -13,7 +13,7 @@ from edgeward_controller.inventory.tables import SampleRow
 from edgeward_controller.telemetry.admission import is_plausible
 from edgeward_controller.telemetry.latencies import compact, unpack
 from edgeward_controller.telemetry.roll_ups import WAIT_S, add, gather, lines_of
-from edgeward_controller.telemetry.statements import in_lists
+from edgeward_controller.telemetry.statements import in_lists, plain_rows
 from edgeward_controller.telemetry.steps import choose_step, period
 from edgeward_controller.telemetry.tables import FLEET, RollUpRow
 from edgeward_controller.telemetry.tallies import NUMBERS, OVER_DEVICES, OVER_TIME, UNKNOWN, Numbers
@@ -48,7 +48,7 @@ def series_of(db: Session, question: Question, now: float) -> tuple[int, tuple[S
     starts = range(period(question.start, step), period(end, step) + 1, step)
     groups: defaultdict[tuple[object, ...], list[Sequence[bytes]]] = defaultdict(list)
     for query in _queries(question, step, starts):
-        for row in db.connection().execute(query).all():
+        for row in plain_rows(db, query):
             groups[row[2:]].append(row)
     for (start, _), lines in add(db, step, gather(lines_of(waiting or (), {}), step)).growth.items():
         for (workload, version, _), tally in lines.items():

@@ -6,8 +6,11 @@ KEPT_S = {10: 1800, 60: 3 * 3600, 600: 2 * 86400, 3600: 8 * 86400, 86400: 400 * 
 """By step in seconds. Each divides the next."""
 
 LONGEST_S = max(KEPT_S.values())
-ROWS_PER_CHART = 26_000
-"""What can be read and merged in well under 100 ms."""
+ROWS_PER_CHART = 8000
+"""What is read and merged in well under 100 ms, even where each row is on a page of its own."""
+MOST_ROWS = 26_000
+FEW_POINTS = 12
+"""Rather than have fewer, a chart reads up to `MOST_ROWS`."""
 
 
 def period(time: float, step: int) -> int:
@@ -24,6 +27,7 @@ def choose_step(start: float, end: float, now: float, points: int, rows_per_poin
     steps = [step for step in KEPT_S if period(start, step) >= oldest_kept(step, now)] or [max(KEPT_S)]
     span = end - start
     for step, coarser in pairwise(steps):
-        if span / step <= points and (span / step * rows_per_point <= ROWS_PER_CHART or span < 2 * coarser):
+        affordable = MOST_ROWS if span < FEW_POINTS * coarser else ROWS_PER_CHART
+        if span / step <= points and (span / step * rows_per_point <= affordable or span < 2 * coarser):
             return step
     return steps[-1]
