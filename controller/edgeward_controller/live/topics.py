@@ -2,6 +2,7 @@
 
 from sqlalchemy import Executable, func, select
 
+from edgeward_controller.alerts.tables import AlertRow
 from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, EventRow
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 
@@ -13,4 +14,7 @@ TOPICS: dict[str, Executable] = {
     .order_by(DeploymentRow.id),
     "bundles": select(func.count(), func.max(BundleRow.pushed_at)),
     "events": select(func.max(EventRow.id)),
+    "alerts": select(func.count(), func.max(AlertRow.since), func.count().filter(AlertRow.silenced)).where(
+        AlertRow.firing
+    ),
 }

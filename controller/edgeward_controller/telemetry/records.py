@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, insert, select, update
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, EventRow, SampleRow, StreamRow, WorkloadRow
+from edgeward_controller.prometheus.totals import add_to_totals
 from edgeward_controller.telemetry.admission import AHEAD_S, Cause, age_s, is_of_this_run, is_plausible, pace
 from edgeward_controller.telemetry.figures import NO_FIGURES, figures_of
 from edgeward_controller.telemetry.retention import EVENTS_KEPT_S as EVENTS_KEPT_S
@@ -108,6 +109,7 @@ def take_batches(
             senders[device_id].refused[cause] += count
     upsert(change.db, StreamRow, ((*key, sequence, change.now) for key, sequence in reached.items()))
     _write(change, senders)
+    add_to_totals(change, [(who, one) for who, sender in senders.items() for _, one in sender.samples])
     _add_health(change, senders)
 
 
