@@ -1,0 +1,1 @@
+"""What an operator can do. Each action asks its question, and makes one SDK call."""

@@ -1,0 +1,132 @@
+"""The app: the feed, the stack of screens, and the way out."""
+
+import asyncio
+import gc
+import os
+from pkgutil import resolve_name
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+
+from edgeward import Client
+from edgeward_protocol.api.access import Caller
+from edgeward_protocol.api.live import LiveUpdate
+from edgeward_system.redaction import printable
+from edgeward_tui import feed, looks
+from edgeward_tui.actions.catalogue import ACTIONS, Subject, perform
+from edgeward_tui.models.fleet import Fleet
+from edgeward_tui.screens.fleet import FleetScreen
+from edgeward_tui.screens.page import PAGES, Page
+
+
+class Top(App[None]):
+    TITLE = "edgeward top"
+    CSS_PATH = "top.tcss"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012 - Textual's declaration
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (32, "-tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
+
+    def __init__(self, client: Client, caller: Caller, *, selector: str = "", welcome: str = "") -> None:
+        plain = bool(os.environ.get("NO_COLOR"))
+        # Textual would take an empty NO_COLOR for a set one, against no-color.org.
+        if not plain:
+            os.environ.pop("NO_COLOR", None)
+        # Unless the app keeps to the terminal's own colours, Textual answers NO_COLOR with shades of grey.
+        super().__init__(ansi_color=plain or None)
+        self.register_theme(looks.THEME)
+        self.theme = "ansi-dark" if plain else looks.THEME.name
+        self.animation_level = "none"
+        self.client, self.caller, self.welcome = client, caller, welcome
+        self.fleet = Fleet()
+        self.trouble = ""
+        """Why the feed is down."""
+        self.alerts = 0
+        self.is_acting = False
+        self._selector = selector
+        self._freezes = False
+
+    def show(self) -> int:
+        """Runs until the operator quits, and returns the exit status."""
+        self._freezes = True
+        self.run()
+        return self.return_code or 0
+
+    def get_default_screen(self) -> Screen[None]:
+        return FleetScreen(self._selector)
+
+    def on_ready(self) -> None:
+        self.run_worker(feed.follow(self.client, self._heard, self._lost))
+        if self.welcome:
+            self.tell("The commands for a second terminal are under ?", "information")
+
+    @property
+    def pages(self) -> list[Page]:
+        return [screen for screen in self.screen_stack if isinstance(screen, Page)]
+
+    def tell(self, message: str, severity: SeverityLevel = "information") -> None:
+        sign = "" if severity == "information" else "! "
+        self.notify(sign + printable(message[:600]), severity=severity, markup=False, timeout=8 if sign else 4)
+
+    def go(self, page: str, *arguments: str) -> None:
+        """The fleet always lies at the bottom of the stack, with its filter and marks."""
+        while len(self.screen_stack) > 1:
+            self.pop_screen()
+        if place := PAGES[page]:
+            self.push_screen(resolve_name(place)(*arguments))
+
+    def open_device(self, name: str | None) -> None:
+        from edgeward_tui.screens.device.screen import DeviceScreen
+
+        if row := self.fleet.named(name or ""):
+            self.push_screen(DeviceScreen(row))
+        elif name:
+            self.tell(f'There is no device "{name}" in the fleet now.', "warning")
+
+    def act(self, name: str, subject: Subject) -> None:
+        """One at a time, so that keys typed ahead of a dialog start nothing else."""
+
+        async def run() -> None:
+            try:
+                await perform(self, ACTIONS[name], subject)
+            finally:
+                self.is_acting = False
+
+        if not self.is_acting:
+            self.is_acting = True
+            self.run_worker(run())
+
+    def action_page(self, index: int) -> None:
+        self.go(list(PAGES)[index])
+
+    def action_help(self) -> None:
+        from edgeward_tui.screens.help import HelpScreen
+
+        self.push_screen(HelpScreen(self.welcome))
+
+    def action_command_palette(self) -> None:
+        from textual.command import CommandPalette
+
+        from edgeward_tui.palette import Commands
+
+        if isinstance(self.screen, Page):
+            self.push_screen(CommandPalette([Commands], placeholder="A command, a screen or a device"))
+
+    def _heard(self, update: LiveUpdate) -> None:
+        returned, self.trouble = bool(self.trouble), ""
+        self.fleet.apply(update)
+        if returned:
+            self.tell("The controller is back.")
+        for page in self.pages:
+            page.heard(update, everything=returned)
+        if self._freezes and update.devices:
+            # A full collection would walk every row, and hold up a key for 100 ms. Rows have no cycles to collect.
+            asyncio.get_running_loop().call_soon(gc.freeze)
+            self._freezes = update.more
+
+    def _lost(self, why: str) -> None:
+        self.trouble = why
+        for page in self.pages:
+            page.show_standing()

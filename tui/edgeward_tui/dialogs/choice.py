@@ -1,0 +1,39 @@
+"""One of a few words."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+
+from edgeward_tui.widgets.columns import Column
+from edgeward_tui.widgets.table import Table
+
+
+class Choice(ModalScreen[str | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q", "dismiss"),
+        *(Binding(str(index + 1), f"take({index})") for index in range(9)),
+    ]
+
+    def __init__(self, question: str, words: Sequence[str], current: str | None = None) -> None:
+        super().__init__()
+        self._words, self._current = words, current
+        number: Column[Any] = Column("", lambda word: str(place) if (place := words.index(word) + 1) < 10 else " ")
+        self._table: Table[str] = Table(number, Column("", str), title=question)
+
+    def compose(self) -> ComposeResult:
+        yield self._table
+
+    def on_mount(self) -> None:
+        self._table.styles.height = len(self._words) + 2
+        self._table.show(self._words)
+        self._table.listing.move_to(self._words.index(self._current) if self._current in self._words else 0)
+
+    def on_table_opened(self, event: Table.Opened) -> None:
+        self.dismiss(event.line)
+
+    def action_take(self, index: int) -> None:
+        if index < len(self._words):
+            self.dismiss(self._words[index])

@@ -1,0 +1,98 @@
+"""Deploys in two steps: a dry run, and then exactly what it showed."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from textual.widget import Widget
+from textual.widgets import Input
+
+from edgeward import Client, Policy, Status
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.quantities import parse_duration
+from edgeward_tui import looks
+from edgeward_tui.actions.catalogue import Subject
+from edgeward_tui.calls import call
+from edgeward_tui.dialogs.form import Answers, Field, Form
+from edgeward_tui.models.rollouts import prospects, waves
+from edgeward_tui.widgets.prospects import ProspectTable
+
+if TYPE_CHECKING:
+    from edgeward_tui.app import Top
+
+_INHERITED = "as last time"
+
+
+class DeployDialog(Form):
+    def __init__(self, client: Client, subject: Subject, pushed: Sequence[str]) -> None:
+        self._client = client
+        self._fixed = subject.selector if subject.is_marked or len(subject.devices) > 1 else None
+        own = [one for one in pushed if one.startswith(f"{subject.workload}:")] or pushed
+        to = subject.devices[0].device.name if subject.devices and not subject.workload else "all"
+        fields = [
+            Field("Bundle", subject.bundle or next(iter(own), ""), "name:version, bundle.toml or .onnx file", pushed),
+            *([] if self._fixed else [Field("To", to, "a selector: all, site=berlin")]),
+            Field("Waves", hint=f"{_INHERITED}, or 1,10%,100%"),
+            Field("Soak", hint=f"{_INHERITED}, or 10m"),
+            Field("Failures", hint=f"{_INHERITED}, or how many may fail before it halts"),
+        ]
+        super().__init__("Deploy", [f"To {subject.count}: {subject.names}"] if self._fixed else [], self._deploy, fields)
+        self._previewed: Answers | None = None
+        self._table = ProspectTable()
+        self.workload = ""
+        self._forget()
+
+    def below_fields(self) -> Iterable[Widget]:
+        yield self._table
+
+    def on_input_changed(self, _event: Input.Changed) -> None:
+        if self._previewed and self.answers != self._previewed:
+            self._forget()
+
+    async def carry_out(self, top: "Top", answers: Answers) -> None:
+        if answers == self._previewed:
+            await super().carry_out(top, answers)
+            return
+        self.say(("A dry run…", looks.FAINT))
+        preview = await call(self._call, answers, dry_run=True)
+        if self.is_attached and answers == self.answers:
+            self._previewed = answers
+            self._show(preview)
+
+    def _show(self, preview: Status) -> None:
+        groups, sizes = prospects(preview), [sum(states.values()) for _, states in waves(preview.devices)]
+        unfit = sum(device.state == "incompatible" for device in preview.devices)
+        self._table.show(groups)
+        self._table.styles.height = min(len(groups), 7) + 2
+        self._table.display = True
+        plan = f"in waves of {', '.join(f'{size:,}' for size in sizes)}" if len(sizes) > 1 else "all at once"
+        self.say(
+            [
+                (f"Nothing has changed yet. {preview.name}:{preview.version} would go {plan}. ", looks.PLAIN),
+                (f"{looks.counted(unfit)} cannot run it." if unfit else "", looks.WARNING),
+            ]
+        )
+        self._yes.label = f"Deploy to {looks.counted(len(preview.devices))}"
+        self._yes.refresh(layout=True)
+        self.set_focus(self._yes)
+
+    def _forget(self) -> None:
+        self._previewed, self._table.display, self._yes.label = None, False, "Preview"
+        if self.is_mounted:
+            self.say("")
+
+    def _deploy(self, answers: Answers) -> str:
+        status = self._call(answers, dry_run=False)
+        self.workload = status.name
+        return f"Deploying {status.name}:{status.version} to {looks.counted(len(status.devices))}."
+
+    def _call(self, answers: Answers, *, dry_run: bool) -> Status:
+        if not answers["Bundle"]:
+            raise BadInput("name a bundle: a pushed name:version, a bundle.toml, its folder or an .onnx file")
+        policy = Policy(
+            waves=answers["Waves"] or None,
+            soak_s=parse_duration(answers["Soak"]) if answers["Soak"] else None,
+            max_failures=answers.number("Failures"),
+        )
+        source = os.path.expanduser(answers["Bundle"])  # noqa: PTH111 - a version is no path, and must stay as typed
+        return self._client.deploy(source, to=self._fixed or answers["To"], policy=policy, dry_run=dry_run)

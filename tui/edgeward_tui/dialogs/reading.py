@@ -1,0 +1,25 @@
+"""The whole of a text that a column cut short."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from edgeward_tui import looks
+from edgeward_tui.widgets.facts import facts
+
+
+class Reading(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter,q,v", "dismiss")]
+
+    def __init__(self, cells: list[tuple[str, looks.Cell]]) -> None:
+        super().__init__()
+        self._cells = cells
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll(classes="dialog") as box:
+            box.border_subtitle = "esc closes"
+            yield Static(facts(self._cells))

@@ -1,0 +1,36 @@
+"""Shows a new token, this once."""
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from edgeward_protocol.api.access import IssuedToken
+from edgeward_tui import looks
+
+
+class TokenDialog(ModalScreen[None]):
+    """It has no border at its sides, which the terminal's own selection would copy along."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter,q", "dismiss"), Binding("c", "copy")]
+
+    def __init__(self, issued: IssuedToken) -> None:
+        super().__init__()
+        self._issued = issued
+
+    def compose(self) -> ComposeResult:
+        issued = self._issued
+        use = "edgeward-agent run --state DIR --join TOKEN" if issued.role == "join" else "edgeward login URL"
+        ends = f"It expires {issued.expires.astimezone():%Y-%m-%d %H:%M}" if issued.expires else "It never expires"
+        note = looks.text((f"{ends}, and is shown only now. It is for `{use}`.", looks.FAINT))
+        box = Static(Text("\n\n").join([looks.text(issued.token), note]))
+        box.border_title = looks.title(f"The {issued.role} token {issued.name}")
+        box.border_subtitle = "c copies · esc closes"
+        yield box
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._issued.token)
+        self.notify("Sent to the clipboard, if this terminal allows that. Otherwise hold Shift and select it.")

@@ -1,0 +1,142 @@
+"""Colours, signs and figures. All text reaches the terminal through `spans`, so none is obeyed as markup or escapes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from rich.style import Style
+from rich.text import Text
+from textual.content import Content
+from textual.theme import Theme
+
+from edgeward_system.redaction import printable
+
+Span = tuple[str, Style]
+Cell = str | Span | list[Span]
+
+_GOOD, _WARNING, _BAD, _BUSY, _ACCENT, _GREY = "#5fd38d", "#f0c05a", "#ff6b6b", "#5fb8f5", "#ff8c42", "#8793a3"
+
+THEME = Theme(
+    name="edgeward",
+    primary=_ACCENT,
+    secondary=_BUSY,
+    accent=_ACCENT,
+    success=_GOOD,
+    warning=_WARNING,
+    error=_BAD,
+    foreground="#d8dee9",
+    background="#10141b",
+    surface="#181e28",
+    panel="#232b38",
+    variables={"border-blurred": "#364152", "scrollbar": "#4a576b", "scrollbar-background": "#181e28"},
+)
+
+PLAIN, BOLD, FAINT = Style(), Style(bold=True), Style(color=_GREY)
+GOOD, WARNING, BAD, BUSY = (Style(color=colour) for colour in (_GOOD, _WARNING, _BAD, _BUSY))
+ACCENT, VIOLET = Style(color=_ACCENT, bold=True), Style(color="#b79cf5")
+CHOSEN = Style(color=_ACCENT, bold=True, reverse=True)
+
+STATES = {
+    "rejected": ("✗", BAD),
+    "rolled-back": ("↶", BAD),
+    "incompatible": ("≠", WARNING),
+    "quarantined": ("■", VIOLET),
+    "offline": ("○", FAINT),
+    "revoked": ("⊘", FAINT),
+    "downloading": ("↓", BUSY),
+    "proving": ("◐", BUSY),
+    "pending": ("◌", WARNING),
+    "running": ("●", GOOD),
+    "idle": ("·", PLAIN),
+}
+"""The worst first. Each has a sign of its own, for terminals without colour."""
+
+BLOCKS = " ▁▂▃▄▅▆▇█"
+_FILLS = {GOOD: "█", BAD: "x", BUSY: "▒"}
+
+
+def spans(cell: Cell) -> list[Span]:
+    parts = [(cell, PLAIN)] if isinstance(cell, str) else cell if isinstance(cell, list) else [cell]
+    return [(printable(words), style) for words, style in parts]
+
+
+def text(*cells: Cell) -> Text:
+    return Text.assemble(*(span for cell in cells for span in spans(cell)))
+
+
+def lines(rows: Iterable[Cell]) -> Text:
+    return Text("\n").join(map(text, rows))
+
+
+def title(words: str) -> Content:
+    """Textual reads a border's title as markup if it is a string."""
+    return Content(printable(words))
+
+
+def state(name: str, words: str | None = None) -> Span:
+    sign, style = STATES.get(name, ("?", WARNING))
+    return f"{sign} {words or name}", style
+
+
+def tally(counts: Mapping[str, int], *, named: bool = True) -> list[Span]:
+    order = sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
+    return [state(name, f"{counts[name]:,} {name}  " if named else f"{counts[name]:,} ") for name in order]
+
+
+def verdict(passed: bool) -> Span:
+    return ("✓ passed", GOOD) if passed else ("✗ failed", BAD)
+
+
+def figure(value: float | None) -> str:
+    """At most five characters."""
+    if value is None:
+        return "-"
+    if abs(value) >= 99_999:
+        return f"{value / 1e6:.1f}M" if abs(value) >= 999_500 else f"{value / 1e3:.0f}k"
+    return f"{value:.{0 if abs(value) >= 99.95 or not value else 1 if abs(value) >= 0.995 else 2}f}"
+
+
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def counted(count: int, noun: str = "device") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def hardware(kind: str, simulated: bool) -> list[Span]:
+    """The mark comes first, where a narrow column cannot cut it off."""
+    return [("sim ", VIOLET), (kind, PLAIN)] if simulated else [(kind, PLAIN)]
+
+
+def marked(words: str, simulated: bool) -> str:
+    return f"{words} (simulated)" if simulated else words
+
+
+def moment(time: datetime | None) -> str:
+    if time is None:
+        return "never"
+    local = time.astimezone()
+    return f"{local:%H:%M:%S}" if local.date() == datetime.now().date() else f"{local:%b %d %H:%M}"
+
+
+def span_of(seconds: float) -> str:
+    unit, size = next((one for one in (("d", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * one[1]), ("s", 1))
+    return f"{seconds / size:.0f} {unit}"
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """From zero, so that noise looks flat; short of the full block, so that rows stay apart."""
+    top = max(values, default=0) or 1
+    return "".join(BLOCKS[1 + round(5 * max(value, 0) / top)] for value in values)
+
+
+def bar(counts: Mapping[str, int], width: int) -> list[Span]:
+    """Done, failed, under way and waiting, in that order. One failure among thousands still gets a cell."""
+    kinds = dict.fromkeys((GOOD, BAD, BUSY, FAINT), 0)
+    for name, count in counts.items():
+        style = BAD if name == "incompatible" else state(name)[1]
+        kinds[style if style in kinds else FAINT] += count
+    total = sum(kinds.values())
+    cells = {style: max(1, round(width * count / total)) for style, count in kinds.items() if count} or {FAINT: 0}
+    cells[max(cells, key=cells.__getitem__)] += width - sum(cells.values())
+    return [(_FILLS.get(style, "░") * count, style) for style, count in cells.items()]

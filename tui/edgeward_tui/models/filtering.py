@@ -1,0 +1,56 @@
+"""Applies a selector to thousands of rows between two key presses."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+
+from edgeward_protocol.errors import suggest
+from edgeward_protocol.selectors import Selector, Term, parse_selector
+from edgeward_tui.models.fleet import COLUMN_FACTS, Row
+
+_VERDICTS_KEPT = 65_536
+
+
+class Filter:
+    """The selector language, except that a word which is no device's whole name is looked for inside names."""
+
+    def __init__(self, text: str = "") -> None:
+        self.text = text.strip()
+        self._selector = parse_selector(self.text) if self.text else Selector()
+        self._verdicts = cache(_verdicts)
+
+    def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if self._selector.names:
+            named = set().union(*(self._named(term, rows) for term in self._selector.names))
+            rows = [row for row in rows if row in named]
+        for term in self._selector.terms:
+            rows = self._holding(term, rows)
+        return rows
+
+    def hint(self, rows: Sequence[Row]) -> str:
+        """Why nothing matches, if a mistyped key or value explains it."""
+        for term in self._selector.terms:
+            values = {value for row in rows for value in row.facts(term.key)}
+            if not values and term.key not in COLUMN_FACTS:
+                keys = {key for row in rows for key in row.device.labels}
+                keys.update(COLUMN_FACTS, *{row.device.hardware: row.hardware for row in rows}.values())
+                return f'none has "{term.key}"{suggest(term.key, keys)}'
+            if term.relation == "=" and len(values) < 500 and not term.holds({term.key: list(values)}):
+                return f'none has {term.key} "{term.values[0]}"{suggest(term.values[0], values)}'
+        return ""
+
+    def _named(self, term: Term, rows: Sequence[Row]) -> list[Row]:
+        if any("*" in value for value in term.values):
+            return self._holding(term, rows)
+        whole = [row for row in rows if row.device.name in term.values]
+        if whole or term.literal:
+            return whole
+        return [row for part in map(str.casefold, term.values) for row in rows if part in row.device.name.casefold()]
+
+    def _holding(self, term: Term, rows: Sequence[Row]) -> list[Row]:
+        holds, key = self._verdicts(term), term.key
+        return [row for row in rows if holds(row.facts(key))]
+
+
+def _verdicts(term: Term) -> Callable[[tuple[str, ...]], bool]:
+    """Devices share few values of a key, so each value is judged once."""
+    return lru_cache(_VERDICTS_KEPT)(lambda found: term.holds({term.key: found}))

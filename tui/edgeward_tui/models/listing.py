@@ -1,0 +1,30 @@
+"""Lines with a cursor."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Listing(Generic[T]):
+    """The cursor stays on its line wherever that moves, and keeps its place if the line goes."""
+
+    def __init__(self, key: Callable[[T], Hashable] | None = None) -> None:
+        self.lines: Sequence[T] = ()
+        self.cursor = 0
+        self._key = key
+
+    @property
+    def current(self) -> T | None:
+        return self.lines[self.cursor] if self.lines else None
+
+    def move_to(self, index: int) -> None:
+        self.cursor = max(0, min(index, len(self.lines) - 1))
+
+    def replace(self, lines: Sequence[T]) -> None:
+        before, self.lines = self.current, lines
+        self.move_to(self.cursor)
+        if self._key and before is not None and lines and self._key(lines[self.cursor]) != (key := self._key(before)):
+            keys = list(map(self._key, lines))
+            if key in keys:
+                self.cursor = keys.index(key)

@@ -1,0 +1,1 @@
+"""One device, a tab a module."""

@@ -1,0 +1,63 @@
+"""The latest frame of a device's source, with what the model found in it."""
+
+from collections import Counter
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from edgeward import Client
+from edgeward_protocol.api.devices import Device
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.mqtt.results import FrameResults
+from edgeward_tui import looks
+from edgeward_tui.calls import call
+from edgeward_tui.models.fleet import Row
+from edgeward_tui.screens.device.pane import Pane
+from edgeward_tui.widgets.line import Line
+from edgeward_tui.widgets.picture import PictureView, draw
+
+
+def _found(frame: FrameResults) -> str:
+    if any(result.box for result in frame.results):
+        return ", ".join(f"{count} {label}" for label, count in Counter(one.label for one in frame.results).items())
+    return ", ".join(f"{one.label} {one.score:.2f}" for one in frame.results[:3]) or "nothing found"
+
+
+class Camera(Pane, can_focus=True):
+    TITLE = "Frame"
+    EVERY_S = 0.5
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("down,j", "turn(1)"), Binding("up,k", "turn(-1)")]
+
+    def __init__(self, client: Client, row: Row) -> None:
+        super().__init__(client, row)
+        self.add_class("panel")
+        self._picture, self._caption, self._turns = PictureView(), Line(), 0
+
+    def compose(self) -> ComposeResult:
+        yield from (self._picture, self._caption)
+
+    def action_turn(self, step: int) -> None:
+        self._turns += step
+
+    async def load(self) -> None:
+        await self.show(await self.described())
+
+    async def show(self, device: Device) -> None:
+        if not device.sources:
+            self._caption.show((" It has no source: see `edgeward source add --help`.", looks.FAINT))
+            return
+        index = self._turns % len(device.sources)
+        source = device.sources[index]
+        which = f" · {index + 1} of {len(device.sources)}, ↑↓ for another" if len(device.sources) > 1 else ""
+        self.border_title = looks.title(f"{source.workload}/{source.name}{which}")
+        try:
+            picture = await call(self.client.snapshot, device.name, source.workload, source=source.name)
+            self._picture.show(await call(draw, picture, self._picture.size, colour=not self.app.no_color))
+        except EdgewardError as error:
+            self._picture.show(())
+            self._caption.show((f" ! {error}", looks.WARNING))
+            return
+        frame = picture.frame
+        timing = looks.marked(f" frame {frame.frame}, {looks.figure(frame.latency_ms)} ms", frame.simulated)
+        self._caption.show((f" {_found(frame)}", looks.BOLD), (f"{timing} ", looks.FAINT))

@@ -1,0 +1,195 @@
+"""The fleet: totals, charts and the live table."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.widgets import Input, Static
+
+from edgeward_protocol.errors import EdgewardError
+from edgeward_tui import looks
+from edgeward_tui.actions.catalogue import Subject
+from edgeward_tui.calls import call
+from edgeward_tui.dialogs.choice import Choice
+from edgeward_tui.models.fleet import TREND_SAMPLES, Row, Totals
+from edgeward_tui.models.fleet_view import ORDERS, FleetView
+from edgeward_tui.screens.page import Page
+from edgeward_tui.widgets.chart import FigureChart
+from edgeward_tui.widgets.entry import Entry
+from edgeward_tui.widgets.fleet_table import FleetTable
+from edgeward_tui.widgets.line import Line
+
+CHARTS_S = 900
+ARRANGE_EVERY_S = 0.25
+_UNGROUPED = "nothing"
+_NO_DEVICES = "No device has enrolled yet. Press t for a join token, or try `edgeward sim up ryzen=3`."
+
+
+class FleetScreen(Page):
+    KEYS: ClassVar[Mapping[str, str]] = {
+        "enter": "open",
+        "/": "filter",
+        "space": "mark",
+        "s": "sort",
+        "g": "group",
+        "d": "deploy",
+        "l": "label",
+        "b": "roll back",
+        "r": "restart",
+        "x": "quarantine",
+        "q": "quit",
+    }
+    COMMANDS = (("/", "Filter", "filter"), ("s", "Sort", "sort"), ("g", "Group", "group"))
+    BINDINGS: ClassVar[list[BindingType]] = [
+        # With priority the entry has the focus before the next key is read, which would else be an action.
+        Binding("slash", "filter", priority=True),
+        Binding("s", "sort"),
+        Binding("g", "group"),
+        Binding("down", "leave_filter"),
+    ]
+
+    def __init__(self, selector: str) -> None:
+        super().__init__()
+        self.every_s = 10
+        self.view = FleetView(self.top.fleet)
+        self.view.filter_by(selector)
+        self.table = FleetTable(self.view)
+        self._entry = Entry(selector, "filter: gate, site=berlin, state=rejected, temp>80")
+        self._totals, self._standing, self._problem = Line(id="totals"), Static(id="standing"), Line(id="problem")
+        self._charts = FigureChart.all()
+        self._recalled: set[str] = set()
+        self._arranged, self._is_due, self._is_recalling = 0.0, False, False
+        self._said = ""
+
+    def body(self) -> ComposeResult:
+        yield self._totals
+        yield Horizontal(*self._charts, classes="charts")
+        yield Horizontal(Static("/", classes="prompt"), self._entry, self._standing, classes="filter")
+        yield self._problem
+        yield self.table
+
+    def on_mount(self) -> None:
+        self.set_interval(1, self._recall_trends)
+
+    async def load(self) -> None:
+        if self.top.fleet.complete and self.has_class("-tall"):
+            chart = await call(self.top.client.telemetry.series, seconds=CHARTS_S, points=90)
+            for one in self._charts:
+                one.show(chart)
+
+    def subject(self) -> Subject:
+        return Subject(tuple(self.view.chosen), is_marked=bool(self.view.marks))
+
+    def open(self, table: object, line: object) -> bool:
+        assert isinstance(line, Row)
+        self.top.open_device(line.device.name)
+        return True
+
+    def fleet_changed(self) -> None:
+        """Updates that come close together share one pass over the fleet."""
+        if self._is_due:
+            return
+        if (wait_s := self._arranged + ARRANGE_EVERY_S - time.monotonic()) > 0 and self.view.lines:
+            self._is_due = True
+            self.set_timer(wait_s, self._arrange)
+        else:
+            self._arrange()
+
+    def _arrange(self) -> None:
+        self._is_due, self._arranged = False, time.monotonic()
+        before = self.view.cursor
+        self.view.arrange()
+        self.table.redraw(before)
+        totals = Totals.of(self.top.fleet.rows)
+        figures = f"{looks.figure(totals.per_second)} fps  {looks.figure(totals.power_w)} W"
+        simulated = f" {'all' if totals.simulated == totals.devices else f'{totals.simulated:,}'} simulated"
+        states = looks.tally(totals.states)
+        if sum(len(words) for words, _ in states) > self.size.width - 48:
+            states = looks.tally(totals.states, named=False)
+        self._totals.show(
+            [(f" {looks.counted(totals.devices)}  ", looks.BOLD), *states],
+            [(figures, looks.PLAIN), (simulated if totals.simulated else "", looks.VIOLET), (" ", looks.PLAIN)],
+        )
+        self._show_choice()
+
+    def _show_choice(self) -> None:
+        view, fleet = self.view, self.top.fleet
+        hidden = view.hidden_marks
+        parts = [
+            view.marks and f"✓ {len(view.marks):,} marked" + (f" ({hidden:,} hidden)" if hidden else ""),
+            view.filter.text and f"{len(view.shown):,} of {len(fleet.rows):,}",
+            view.grouping and f"by {view.grouping}",
+            not fleet.complete and "loading…",
+        ]
+        if (words := "  ".join(str(part) for part in parts if part)) != self._said:
+            self._standing.update(looks.text((words, looks.ACCENT)), layout=len(words) != len(self._said))
+            self._said = words
+        self._problem.show((f"   ✗ {view.error}", looks.BAD))
+        self._problem.display = bool(view.error)
+        if fleet.complete and not view.shown:
+            hint = view.filter.hint(fleet.rows)
+            self.table.empty = f"No device matches{': ' + hint if hint else '.'}" if fleet.rows else _NO_DEVICES
+
+    def on_table_moved(self) -> None:
+        self._show_choice()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self.table.change(lambda: self.view.filter_by(event.value))
+
+    def on_input_submitted(self) -> None:
+        if not self.view.error:
+            self.action_leave_filter()
+
+    def action_filter(self) -> None:
+        self.set_focus(self._entry)
+
+    def action_leave_filter(self) -> None:
+        self.set_focus(self.table)
+
+    def action_back(self) -> None:
+        """Each press undoes one thing: the filter, and then the marks."""
+        if self._entry.value or self._entry.has_focus:
+            self._entry.value = ""
+            self.action_leave_filter()
+        else:
+            self.table.change(self.view.marks.clear)
+
+    def action_sort(self) -> None:
+        def chosen(order: str | None) -> None:
+            if order:
+                self.table.change(lambda: self.view.sort_by(order))
+
+        self.app.push_screen(Choice("Sort by (again to reverse)", list(ORDERS), self.view.order), chosen)
+
+    def action_group(self) -> None:
+        def chosen(key: str | None) -> None:
+            if key:
+                self.table.change(lambda: self.view.group_by(None if key == _UNGROUPED else key))
+
+        keys = [_UNGROUPED, "state", "kind", "workload", "version", "variant", *self.top.fleet.label_keys()]
+        self.app.push_screen(Choice("Group by", list(dict.fromkeys(keys)), self.view.grouping), chosen)
+
+    def _recall_trends(self) -> None:
+        """The feed has only the latest sample, so the rows in sight get their past from the controller, one by one."""
+
+        def next_row() -> Row | None:
+            rows = (self.view.lines[index] for index in self.table.in_sight)
+            wanting = (row for row in rows if isinstance(row, Row) and row.figures.time is not None)
+            return next((row for row in wanting if row.id not in self._recalled), None)
+
+        async def recall() -> None:
+            with suppress(EdgewardError):
+                while self.is_active and (row := next_row()):
+                    self._recalled.add(row.id)
+                    chart = await call(self.top.client.telemetry.series, f"id={row.id}", seconds=10 * TREND_SAMPLES)
+                    row.recall(chart.series[0].points if chart.series else ())
+                    self.table.redraw(self.view.cursor)
+            self._is_recalling = False
+
+        if not (self._is_recalling or self.top.trouble) and self.top.fleet.complete and next_row():
+            self._is_recalling = True
+            self.run_worker(recall())

@@ -1,0 +1,77 @@
+"""The new version's figures beside those of the version that it replaces."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgeward_protocol.api.deployments import Status
+from edgeward_protocol.api.telemetry import Chart, Point
+from edgeward_tui import looks
+from edgeward_tui.widgets.columns import Column
+from edgeward_tui.widgets.table import Table
+
+CANARY_S = 900
+NOTABLE_CHANGE = 0.1
+
+# The two sides differ in size, so each figure is for one inference.
+_FIGURES: dict[str, Callable[[Point], float | None]] = {
+    "p50 ms": lambda total: total.p50_ms,
+    "p99 ms": lambda total: total.p99_ms,
+    "errors %": lambda total: 100 * total.errors / (total.inferences + total.errors or 1),
+    "dropped %": lambda total: 100 * total.dropped / (total.inferences + total.dropped or 1),
+    "J each": lambda total: total.joules_per_inference,
+}
+
+
+@dataclass(frozen=True)
+class Contrast:
+    name: str
+    canary: looks.Cell
+    baseline: looks.Cell
+    change: looks.Cell = ""
+
+
+def _change(canary: float | None, baseline: float | None) -> looks.Cell:
+    """Of a figure where less is better."""
+    if canary is None or baseline is None or canary == baseline:
+        return ""
+    if not baseline:
+        return "▲ worse", looks.BAD
+    change = canary / baseline - 1
+    if abs(change) < NOTABLE_CHANGE:
+        return f"{change:+.0%}", looks.FAINT
+    return (f"▲ {change:+.0%}", looks.BAD) if change > 0 else (f"▼ {change:+.0%}", looks.GOOD)
+
+
+def contrasts(status: Status, chart: Chart) -> list[Contrast]:
+    """The baseline is the other version that most devices serve, or else the one that served most lately."""
+    serving = Counter(device.version for device in status.devices)
+    totals = {series.version: series.total for series in chart.series}
+    others = [version for version in {*serving, *totals} if version and version != status.version]
+    before = max(others, key=lambda one: (serving[one], totals[one].inferences if one in totals else 0), default=None)
+    sides = [version if version is not None else "" for version in (status.version, before)]
+    found = [
+        Contrast("version", *((version or "-", looks.BOLD) for version in sides)),
+        Contrast("devices", *(f"{serving[version]:,}" if version else "-" for version in sides)),
+    ]
+    for name, read in _FIGURES.items():
+        canary, baseline = (read(totals[version]) if version in totals else None for version in sides)
+        found.append(Contrast(name, looks.figure(canary), looks.figure(baseline), _change(canary, baseline)))
+    return found
+
+
+class CanaryTable(Table[Contrast]):
+    def __init__(self) -> None:
+        super().__init__(
+            Column("", lambda line: (line.name, looks.FAINT)),
+            Column("canary", lambda line: line.canary, 7, right=True),
+            Column("baseline", lambda line: line.baseline, 8, right=True),
+            Column("", lambda line: line.change, right=True),
+            title="Canary",
+            id="canary",
+        )
+
+    def compare(self, status: Status, chart: Chart) -> None:
+        simulated = any(device.simulated for device in status.devices)
+        self.border_title = looks.title(looks.marked(f"Canary, last {looks.span_of(CANARY_S)}", simulated))
+        self.show(contrasts(status, chart))

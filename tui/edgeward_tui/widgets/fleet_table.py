@@ -1,0 +1,119 @@
+"""The live table of devices."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+
+from edgeward_tui import looks
+from edgeward_tui.looks import Cell, Span
+from edgeward_tui.models.fleet import TREND_SAMPLES, Row
+from edgeward_tui.models.fleet_view import FleetView, Group
+from edgeward_tui.widgets.columns import Column
+from edgeward_tui.widgets.table import Table
+
+WARM_C, HOT_C = 75, 85
+
+
+def _versions(row: Row) -> Cell:
+    return " ".join(one.version or "-" for one in row.device.workloads) or "-"
+
+
+def _temperature(row: Row) -> Cell:
+    degrees = row.figures.temperature_c
+    if degrees is None:
+        return "-"
+    if degrees >= HOT_C or row.figures.throttled:
+        return f"!{degrees:.0f}", looks.BAD
+    return f"{degrees:.0f}", looks.WARNING if degrees >= WARM_C else looks.PLAIN
+
+
+def _labels(row: Row) -> Cell:
+    pairs = " ".join(f"{key}={value}" for key, value in row.device.labels.items())
+    return [*((f"{note} ", looks.WARNING) for note in row.notes), (pairs, looks.FAINT)]
+
+
+def _columns(trend_samples: Callable[[], int]) -> tuple[Column[Any], ...]:
+    def trend(values: tuple[float, ...]) -> str:
+        return looks.sparkline(values[-trend_samples() :]).rjust(trend_samples())
+
+    return (
+        Column("device", lambda row: row.device.name, 13, key="name"),
+        Column("state", lambda row: looks.state(row.state), 10, key="state"),
+        Column("hardware", lambda row: looks.hardware(row.device.kind, row.device.simulated), 10, key="hardware"),
+        Column("workload", lambda row: " ".join(one.name for one in row.device.workloads), 11, spare=3),
+        Column("version", _versions, 8, key="version"),
+        Column("variant", lambda row: (" ".join(row.facts("variant")), looks.FAINT), 8, spare=5),
+        Column("fps", lambda row: looks.figure(row.figures.per_second), right=True, key="fps"),
+        Column("", lambda row: (trend(row.rates), looks.BUSY), spare=1, key="fps"),
+        Column("p99", lambda row: looks.figure(row.figures.p99_ms), right=True, key="p99"),
+        Column("", lambda row: (trend(row.latencies), looks.VIOLET), spare=2, key="p99"),
+        Column("°C", _temperature, right=True, key="temp"),
+        Column("W", lambda row: looks.figure(row.figures.power_w), right=True, key="power"),
+        Column("labels", _labels, 16, spare=4),
+    )
+
+
+class FleetTable(Table[Row | Group]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "mark"), Binding("a", "mark_all"), Binding("z", "fold")]
+
+    def __init__(self, view: FleetView) -> None:
+        super().__init__(*_columns(lambda: TREND_SAMPLES if self.size.width >= 120 else TREND_SAMPLES // 2))
+        self.listing = self.view = view
+        self.add_class("leading")
+
+    def change(self, edit: Callable[[], object]) -> None:
+        """For what the operator does, which unlike an update always brings the cursor into sight."""
+        edit()
+        self.redraw(self.view.cursor)
+        self.reveal()
+        self.post_message(self.Moved(self))
+
+    def action_mark(self) -> None:
+        self.view.toggle(self.view.pointed)
+        self.action_move(1)
+        self.refresh()
+
+    def action_mark_all(self) -> None:
+        self.change(lambda: self.view.toggle(self.view.shown))
+
+    def action_fold(self) -> None:
+        self.change(lambda: self.view.fold(*(line for line in self.view.lines if isinstance(line, Group))))
+
+    def action_open(self) -> None:
+        if isinstance(group := self.view.current, Group):
+            self.change(lambda: self.view.fold(group))
+        else:
+            super().action_open()
+
+    def title_clicked(self, column: Column[Row | Group]) -> None:
+        if column.key:
+            self.change(lambda: self.view.sort_by(column.key))
+
+    def line_clicked(self, event: events.Click, *, in_gutter: bool) -> None:
+        if in_gutter or event.ctrl:
+            self.change(lambda: self.view.toggle(self.view.pointed))
+        else:
+            super().line_clicked(event, in_gutter=in_gutter)
+
+    def heading(self, column: Column[Row | Group]) -> Span:
+        if column.title and column.key == self.view.order:
+            return column.title.upper() + ("▼" if self.view.descending else "▲"), looks.ACCENT
+        return super().heading(column)
+
+    def across(self, line: Row | Group) -> Cell | None:
+        if isinstance(line, Row):
+            return None
+        totals = line.totals
+        figures = f"{looks.figure(totals.per_second)} fps  {looks.figure(totals.power_w)} W"
+        return [
+            (f"{'▸' if line.folded else '▾'} {line.id}  ", looks.ACCENT),
+            *looks.tally(totals.states, named=self.size.width >= 120),
+            (looks.marked(f" {figures}", totals.simulated > 0), looks.FAINT),
+        ]
+
+    def is_marked(self, line: Row | Group) -> bool:
+        if isinstance(line, Group):
+            return all(row.id in self.view.marks for row in line.rows)
+        return line.id in self.view.marks

@@ -1,0 +1,31 @@
+"""The keys of a screen, along its foot."""
+
+from collections.abc import Mapping
+
+from edgeward_tui import looks
+from edgeward_tui.looks import Span
+from edgeward_tui.widgets.columns import length
+from edgeward_tui.widgets.line import Line, clickable
+
+_KEY_NAMES = {"esc": "escape", "←→": "right", "/": "slash", "?": "question_mark", ":": "colon"}
+
+
+def _hint(key: str, does: str) -> list[Span]:
+    press = f"app.simulate_key({_KEY_NAMES.get(key, key)!r})"
+    return clickable([(f" {key}", looks.ACCENT), (f" {does} ", looks.PLAIN)], press)
+
+
+class KeyBar(Line):
+    """As many as fit, in the order given. The help and the palette, which have them all, always do."""
+
+    def __init__(self, keys: Mapping[str, str]) -> None:
+        super().__init__()
+        self._keys = keys
+
+    def on_resize(self) -> None:
+        always = _hint(":", "commands") + _hint("?", "help")
+        shown: list[Span] = []
+        for key, does in self._keys.items():
+            if length(shown + (hint := _hint(key, does)) + always) <= self.size.width:
+                shown += hint
+        self.show(shown, always)

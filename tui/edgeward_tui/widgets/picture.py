@@ -1,0 +1,104 @@
+"""A camera's frame in character cells."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+from PIL import Image, ImageOps
+from rich.color import Color
+from rich.segment import Segment
+from rich.style import Style
+from textual.geometry import Size
+from textual.strip import Strip
+from textual.widget import Widget
+
+from edgeward.cameras.pictures import Picture
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.mqtt.results import FrameResults
+from edgeward_tui import looks
+
+Grid = list[list[Segment]]
+
+_BOX, _TAG = Style(color="#ffffff", bold=True), Style(color="#ffffff", bgcolor="#000000", bold=True, reverse=True)
+# The bit of each dot of a braille cell, as (x, y): The Unicode Standard, section 21.1.
+_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
+
+
+def draw(picture: Picture, room: Size, *, colour: bool) -> list[Strip]:
+    """Slow enough to belong in a thread. A cell is taken to be twice as high as wide."""
+    try:
+        image = Image.open(io.BytesIO(picture.jpeg), formats=["JPEG"])
+        scale = min(room.width / image.width, 2 * room.height / image.height)
+        cells = Size(max(1, int(image.width * scale)), max(1, int(image.height * scale / 2)))
+        image.draft("RGB", (4 * cells.width, 8 * cells.height))
+        grid = (_half_blocks if colour else _braille)(image.convert("RGB"), cells)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise EdgewardError(f"the device's frame is no picture: {error}") from None
+    for x, y, letter, style in _annotations(picture.frame, cells):
+        if 0 <= x < cells.width and 0 <= y < cells.height:
+            grid[y][x] = Segment(letter, (grid[y][x].style or looks.PLAIN) + style)
+    return [Strip(row).simplify() for row in grid]
+
+
+def _half_blocks(image: Image.Image, cells: Size) -> Grid:
+    data = image.resize((cells.width, 2 * cells.height), Image.Resampling.LANCZOS).tobytes()
+
+    def pixel(x: int, y: int) -> Color:
+        start = 3 * (y * cells.width + x)
+        return Color.from_rgb(*data[start : start + 3])
+
+    return [
+        [Segment("▀", Style.from_color(pixel(x, 2 * y), pixel(x, 2 * y + 1))) for x in range(cells.width)]
+        for y in range(cells.height)
+    ]
+
+
+def _braille(image: Image.Image, cells: Size) -> Grid:
+    """Without colour a half block is only on or off; eight dithered dots a cell still give shades."""
+    width = 2 * cells.width
+    grey = ImageOps.autocontrast(image.convert("L").resize((width, 4 * cells.height)), cutoff=5)
+    lit = grey.point(lambda level: level * level // 255).convert("1").convert("L").tobytes()
+
+    def cell(x: int, y: int) -> Segment:
+        bits = sum(1 << bit for bit, (dx, dy) in enumerate(_DOTS) if lit[(4 * y + dy) * width + 2 * x + dx])
+        return Segment(chr(0x2800 + bits))
+
+    return [[cell(x, y) for x in range(cells.width)] for y in range(cells.height)]
+
+
+def _annotations(frame: FrameResults, cells: Size) -> Iterator[tuple[int, int, str, Style]]:
+    """The device's own lines and letters blur at this size, so boxes and labels are drawn again as characters."""
+    tags = [(0, 0, one) for one in frame.results[:1] if one.box is None]
+    for result in frame.results:
+        if result.box:
+            left, top, right, bottom = (
+                int(min(max(0, edge * count / max(1, size)), count - 1))
+                for edge, count, size in zip(result.box, (*cells, *cells), frame.size * 2, strict=True)
+            )
+            yield from ((x, y, "─", _BOX) for x in range(left, right) for y in (top, bottom))
+            yield from ((x, y, "│", _BOX) for y in range(top, bottom) for x in (left, right))
+            corners = ((left, top, "┌"), (right, top, "┐"), (left, bottom, "└"), (right, bottom, "┘"))
+            yield from ((*corner, _BOX) for corner in corners)
+            tags.append((left, top, result))
+    for left, top, result in reversed(tags):
+        # One cell a letter: a wide one would push the rest of its row aside.
+        words = looks.text(f"{result.label[:24]} {result.score:.2f}").plain
+        for place, letter in enumerate(words, min(left, max(0, cells.width - len(words)))):
+            yield place, top, letter if Segment(letter).cell_length == 1 else "?", _TAG
+
+
+class PictureView(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._strips: Sequence[Strip] = ()
+
+    def show(self, strips: Sequence[Strip]) -> None:
+        self._strips = strips
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        row = y - max(0, self.size.height - len(self._strips)) // 2
+        strip = self._strips[row] if 0 <= row < len(self._strips) else Strip([])
+        margin = Strip.blank(max(0, self.size.width - strip.cell_length) // 2, looks.PLAIN)
+        return Strip.join([margin, strip]).adjust_cell_length(self.size.width, looks.PLAIN).apply_style(self.rich_style)

@@ -1,0 +1,24 @@
+"""Who can run a bundle, by a dry run."""
+
+from edgeward_protocol.api.deployments import DeviceStatus
+from edgeward_tui import looks
+from edgeward_tui.widgets.columns import Column
+from edgeward_tui.widgets.table import Table
+
+
+def _outlook(alike: list[DeviceStatus]) -> looks.Cell:
+    if alike[0].variant:
+        return f"✓ {alike[0].variant}", looks.GOOD
+    return looks.state(alike[0].state)
+
+
+class ProspectTable(Table[list[DeviceStatus]]):
+    def __init__(self, title: str = "") -> None:
+        super().__init__(
+            Column("devices", lambda alike: f"{len(alike):,}", right=True),
+            Column("hardware", lambda alike: looks.hardware(alike[0].kind, alike[0].simulated)),
+            Column("takes", _outlook, 14),
+            Column("note", lambda alike: (alike[0].reason, looks.FAINT), 20),
+            title=title,
+            empty="No device has enrolled.",
+        )

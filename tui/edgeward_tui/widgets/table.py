@@ -1,0 +1,196 @@
+"""A table that draws only the lines in sight, so that 10,000 cost no more than 30."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from edgeward_tui import looks
+from edgeward_tui.looks import Span
+from edgeward_tui.models.listing import Listing
+from edgeward_tui.widgets.columns import Column, fit, length, share_out
+
+T = TypeVar("T")
+
+GUTTER = 2
+_HEADING = looks.FAINT + looks.BOLD
+_CURSOR, _CURSOR_WITHOUT_COLOUR = Style(bgcolor="#2b3a52", bold=True), Style(reverse=True)
+
+
+class Table(ScrollView, Generic[T], can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("pageup", "turn(-1)"),
+        Binding("pagedown", "turn(1)"),
+        Binding("home", "go(0)"),
+        Binding("end,G", "go(-1)"),
+        Binding("enter", "open"),
+        Binding("v", "read"),
+    ]
+
+    @dataclass
+    class Opened(Message):
+        table: "Table[Any]"
+        line: Any
+
+    @dataclass
+    class Moved(Message):
+        table: "Table[Any]"
+
+    def __init__(
+        self,
+        *columns: Column[T],
+        key: Callable[[T], Hashable] | None = None,
+        title: str = "",
+        empty: str = "",
+        id: str | None = None,
+    ) -> None:
+        super().__init__(id=id, classes="panel" if title else None)
+        self.columns, self.listing, self.empty = columns, Listing(key), empty
+        self.border_title = looks.title(title) if title else None
+        self._top = int(any(column.title for column in columns))
+        self._wanted = [0] * len(columns)
+        self._widths, self._gap = self._wanted, 1
+        self._cells: dict[int, list[list[Span]] | None] = {}
+        self._measured: object = None
+        self._is_loaded = False
+
+    @property
+    def in_sight(self) -> range:
+        first = self.scroll_offset.y
+        return range(first, min(first + self._page, len(self.listing.lines)))
+
+    @property
+    def _page(self) -> int:
+        return max(1, self.size.height - self._top)
+
+    def show(self, lines: Sequence[T]) -> None:
+        before = self.listing.cursor
+        self.listing.replace(lines)
+        self.redraw(before)
+
+    def clear(self) -> None:
+        """Until the next `show` it does not claim to be empty."""
+        self.show(())
+        self._is_loaded = False
+
+    def redraw(self, cursor_before: int) -> None:
+        """The view follows the cursor's line, unless it is at the top: that is where one watches for newcomers."""
+        self.virtual_size = Size(0, len(self.listing.lines) + self._top)
+        if self.scroll_offset.y:
+            self.scroll_to(y=self.scroll_offset.y + self.listing.cursor - cursor_before, animate=False, force=True)
+        self._cells, self._measured, self._is_loaded = {}, None, True
+        self.refresh()
+
+    def reveal(self) -> None:
+        cursor = self.listing.cursor
+        self.scroll_to(y=min(max(self.scroll_offset.y, cursor - self._page + 1), cursor), animate=False, force=True)
+
+    def action_go(self, index: int) -> None:
+        before = self.listing.cursor
+        self.listing.move_to(len(self.listing.lines) if index < 0 else index)
+        self.reveal()
+        for line in (before, self.listing.cursor):
+            self.refresh_line(line + self._top)
+        self.post_message(self.Moved(self))
+
+    def action_move(self, step: int) -> None:
+        cursor, sight = self.listing.cursor, self.in_sight
+        self.action_go(max(0, cursor + step) if cursor in sight else sight.start)
+
+    def action_turn(self, pages: int) -> None:
+        self.action_move(pages * self._page)
+
+    def action_open(self) -> None:
+        if (line := self.listing.current) is not None:
+            self.post_message(self.Opened(self, line))
+
+    def action_read(self) -> None:
+        from edgeward_tui.dialogs.reading import Reading
+
+        if (line := self.listing.current) is not None and not self.across(line):
+            self.app.push_screen(Reading([(one.title.strip(), one.cell(line)) for one in self.columns]))
+
+    def on_click(self, event: events.Click) -> None:
+        if (spot := event.get_content_offset(self)) is None:
+            return
+        if spot.y < self._top:
+            edge = GUTTER
+            for column, width in zip(self.columns, self._widths, strict=True):
+                if edge <= spot.x < (edge := edge + (width and width + self._gap)):
+                    self.title_clicked(column)
+        elif (index := self.scroll_offset.y + spot.y - self._top) < len(self.listing.lines):
+            self.action_go(index)
+            self.line_clicked(event, in_gutter=spot.x < GUTTER)
+
+    def title_clicked(self, column: Column[T]) -> None:
+        pass
+
+    def line_clicked(self, event: events.Click, *, in_gutter: bool) -> None:
+        if event.chain == 2:
+            self.action_open()
+
+    def heading(self, column: Column[T]) -> Span:
+        return column.title.upper(), _HEADING
+
+    def across(self, line: T) -> looks.Cell | None:
+        """What to draw over the whole width in place of cells, as for the heading of a group."""
+        return None
+
+    def is_marked(self, line: T) -> bool:
+        return False
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        self.refresh()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._measured != (view := (self.in_sight, self.scrollable_content_region.width)):
+            self._measured = view
+            self._measure(*view)
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        index, style = self.scroll_offset.y + y - self._top, self.rich_style
+        if y < self._top:
+            segments = [Segment(" " * GUTTER), *self._join([[self.heading(column)] for column in self.columns])]
+        elif index in self._cells:
+            line, cells, pointed = self.listing.lines[index], self._cells[index], index == self.listing.cursor
+            gutter = ("›" if pointed and self.has_focus else " ") + ("✓" if self.is_marked(line) else " ")  # noqa: RUF001
+            whole = [Segment(*span) for span in looks.spans(self.across(line) or "")]
+            segments = [Segment(gutter, looks.ACCENT), *(whole if cells is None else self._join(cells))]
+            if pointed and (self.has_focus or self.has_class("leading")):
+                style += _CURSOR_WITHOUT_COLOUR if self.app.no_color else _CURSOR
+        else:
+            note = "" if y > self._top or self.listing.lines else self.empty if self._is_loaded else "…"
+            segments = fit(looks.spans((" " * GUTTER + note, looks.FAINT)), max(1, self.size.width))
+        return Strip(segments).adjust_cell_length(self.size.width, looks.PLAIN).apply_style(style).simplify()
+
+    def _measure(self, sight: range, room: int) -> None:
+        """Columns only ever widen, so that they stand still while figures change. An empty one takes no room."""
+        self._cells = {index: self._cells.get(index) or self._cells_of(self.listing.lines[index]) for index in sight}
+        rows = [cells for cells in self._cells.values() if cells]
+        for place, column in enumerate(self.columns):
+            if longest := max((length(cells[place]) for cells in rows), default=0):
+                self._wanted[place] = max(self._wanted[place], longest, len(self.heading(column)[0]))
+        self._widths, self._gap = share_out(self.columns, self._wanted, room - GUTTER)
+
+    def _cells_of(self, line: T) -> list[list[Span]] | None:
+        return None if self.across(line) else [looks.spans(column.cell(line)) for column in self.columns]
+
+    def _join(self, cells: Sequence[Sequence[Span]]) -> list[Segment]:
+        segments = []
+        for column, cell, width in zip(self.columns, cells, self._widths, strict=True):
+            if width:
+                segments += [*fit(cell, width, right=column.right), Segment(" " * self._gap)]
+        return segments
