@@ -3,6 +3,9 @@
 import asyncio
 import gc
 import os
+import signal
+import sys
+from contextlib import suppress
 from pkgutil import resolve_name
 from typing import ClassVar
 
@@ -11,15 +14,18 @@ from textual.binding import Binding, BindingType
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from edgeward import Client
+from edgeward import Client, EdgewardError
 from edgeward_protocol.api.access import Caller
 from edgeward_protocol.api.live import LiveUpdate
 from edgeward_system.redaction import printable
 from edgeward_tui import feed, looks
 from edgeward_tui.actions.catalogue import ACTIONS, Subject, perform
+from edgeward_tui.calls import call
 from edgeward_tui.models.fleet import Fleet
 from edgeward_tui.screens.fleet import FleetScreen
 from edgeward_tui.screens.page import PAGES, Page
+
+COUNT_ALERTS_EVERY_S = 3
 
 
 class Top(App[None]):
@@ -44,13 +50,15 @@ class Top(App[None]):
         self.trouble = ""
         """Why the feed is down."""
         self.alerts = 0
+        """Those that fire and are not silenced."""
+        self._alerts_changed = asyncio.Event()
         self.is_acting = False
         self._selector = selector
-        self._freezes = False
+        self._has_process = False
 
     def show(self) -> int:
         """Runs until the operator quits, and returns the exit status."""
-        self._freezes = True
+        self._has_process = True
         self.run()
         return self.return_code or 0
 
@@ -59,6 +67,11 @@ class Top(App[None]):
 
     def on_ready(self) -> None:
         self.run_worker(feed.follow(self.client, self._heard, self._lost))
+        self.run_worker(self._count_alerts())
+        if self._has_process and sys.platform != "win32":
+            # So that the terminal is put right, and a demo cleans up.
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, self.exit)
         if self.welcome:
             self.tell("The commands for a second terminal are under ?", "information")
 
@@ -116,15 +129,28 @@ class Top(App[None]):
 
     def _heard(self, update: LiveUpdate) -> None:
         returned, self.trouble = bool(self.trouble), ""
+        was_complete = self.fleet.complete
         self.fleet.apply(update)
+        everything = returned or self.fleet.complete != was_complete
+        if everything or "alerts" in update.changed:
+            self._alerts_changed.set()
         if returned:
             self.tell("The controller is back.")
         for page in self.pages:
-            page.heard(update, everything=returned)
-        if self._freezes and update.devices:
+            page.heard(update, everything=everything)
+        if self._has_process and not was_complete:
             # A full collection would walk every row, and hold up a key for 100 ms. Rows have no cycles to collect.
-            asyncio.get_running_loop().call_soon(gc.freeze)
-            self._freezes = update.more
+            gc.freeze()
+
+    async def _count_alerts(self) -> None:
+        while await self._alerts_changed.wait():
+            self._alerts_changed.clear()
+            with suppress(EdgewardError):
+                alerts = await call(self.client.alerts)
+                self.alerts = sum(not alert.silenced for alert in alerts)
+                for page in self.pages:
+                    page.show_standing()
+            await asyncio.sleep(COUNT_ALERTS_EVERY_S)
 
     def _lost(self, why: str) -> None:
         self.trouble = why

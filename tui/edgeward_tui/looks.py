@@ -36,12 +36,16 @@ ACCENT, VIOLET = Style(color=_ACCENT, bold=True), Style(color="#b79cf5")
 CHOSEN = Style(color=_ACCENT, bold=True, reverse=True)
 
 STATES = {
+    "down": ("!", BAD),
     "rejected": ("✗", BAD),
     "rolled-back": ("↶", BAD),
     "incompatible": ("≠", WARNING),
     "quarantined": ("■", VIOLET),
     "offline": ("○", FAINT),
     "revoked": ("⊘", FAINT),
+    "retiring": ("-", FAINT),
+    "retired": ("=", FAINT),
+    "awaited": ("+", FAINT),
     "downloading": ("↓", BUSY),
     "proving": ("◐", BUSY),
     "pending": ("◌", WARNING),

@@ -18,8 +18,8 @@ from edgeward_system.commandline import json_option
 def demo(headless: bool, model: Path | None, task: str | None, labels: Path | None, as_json: bool) -> None:
     """Deploy a real model to a simulated fleet, and run it on photographs.
 
-    The first run downloads ResNet-18 from Hugging Face. The fleet stays up until Ctrl-C, for commands from a second
-    terminal.
+    The first run downloads ResNet-18 from Hugging Face. On a terminal it then opens `edgeward top`. The fleet stays
+    up until you quit, for commands from a second terminal.
     """
     from edgeward_sim.demo.showing import run_demo
 

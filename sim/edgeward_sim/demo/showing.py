@@ -10,17 +10,23 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from edgeward import Client, DeploymentFailed, Status, Waiting
+from edgeward import Client, DeploymentFailed, SettingsChange, Status, Waiting
 from edgeward.commands.progress import Progress, show_status
 from edgeward.commands.tables import print_table
 from edgeward.home import Home
+from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.serving.calls import Result
 from edgeward_sim.demo.subject import Subject, own_subject, resnet_subject
 from edgeward_sim.fleet.fleet import Fleet
 from edgeward_sim.fleet.local_controller import LocalController
+from edgeward_sim.resnet.photos import PHOTO_FOLDER, PHOTOS
 from edgeward_system.commandline import print_json, say, stop_on_signals, wait_for_stop
 from edgeward_system.durable import make_folder
 from edgeward_system.locks import exclusive
+from edgeward_tui.command import has_terminal
+
+SAMPLE_EVERY_S = 2
+PHOTOS_A_SECOND = 1
 
 
 class Seen(Struct, frozen=True, kw_only=True):
@@ -52,10 +58,32 @@ def run_demo(model: Path | None, task: str | None, labels: Path | None, *, headl
             say(f"error: {failure}".partition("\n")[0], aside=True)
             sys.exit(failure.exit_status)
         _show(status, list(_look(client, status, subject)), as_json)
-        if not headless:
-            stop = stop_on_signals()
-            _suggest(home, status, subject, aside=as_json)
-            wait_for_stop(stop)
+        if headless:
+            return
+        commands = _commands(home, status, subject)
+        if has_terminal() and not as_json:
+            _open_top(client, status, subject, commands)
+            return
+        stop = stop_on_signals()
+        for line in ("", "The fleet stays up until Ctrl-C. From a second terminal, try:", *commands):
+            say(line, aside=as_json)
+        wait_for_stop(stop)
+
+
+def _open_top(client: Client, status: Status, subject: Subject, commands: list[str]) -> None:
+    """The photographs become a slow camera on each device, so that there are figures and frames to look at."""
+    from edgeward_tui.app import Top
+
+    welcome = ["The fleet stays up until you quit. From a second terminal, try:", *commands]
+    for line in ("", *welcome):
+        say(line)
+    client.change_devices(DeviceChange(selector="all", telemetry_s=SAMPLE_EVERY_S))
+    if subject.inputs == PHOTOS:
+        settings = SettingsChange(loop=True, max_fps=PHOTOS_A_SECOND)
+        client.sources.add("site=demo", status.name, PHOTO_FOLDER, name="photos", settings=settings)
+    if failed := Top(client, client.whoami(), welcome="\n".join(welcome)).show():
+        sys.exit(failed)
+    say("Stopping the demo.")
 
 
 @contextmanager
@@ -109,7 +137,7 @@ def _answer(seen: Seen) -> str:
     return ", ".join(f"{one.label} {one.score:.2f}" for one in seen.results[: 3 if seen.results[0].box else 1])
 
 
-def _suggest(home: Home, status: Status, subject: Subject, *, aside: bool) -> None:
+def _commands(home: Home, status: Status, subject: Subject) -> list[str]:
     """A second terminal has neither this one's variables nor its virtual environment."""
     outer = Home.from_environment()
     hidden = "EDGEWARD_HOME" in os.environ or outer.login.exists() or outer.controller.operator.exists()
@@ -119,7 +147,4 @@ def _suggest(home: Home, status: Status, subject: Subject, *, aside: bool) -> No
         start = f"EDGEWARD_HOME={shlex.quote(str(home.path))} {start}"
     commands = [["devices"], ["status", status.name, "--proofs"], ["compare", status.name], ["metrics"]]
     commands += [["infer", status.devices[0].name, status.name, str(path)] for path in subject.inputs[-1:]]
-    for line in ("", "The fleet stays up until Ctrl-C. From a second terminal, try:"):
-        say(line, aside=aside)
-    for command in commands:
-        say(f"  {start} {shlex.join(command)}", aside=aside)
+    return [f"  {start} {shlex.join(command)}" for command in commands]

@@ -27,6 +27,8 @@ class Subject:
     """An action on a rollout then concerns all its devices."""
     bundle: str = ""
     rule: str = ""
+    silence: tuple[str, str] | None = None
+    """Its id, and whom it silences."""
 
     @property
     def selector(self) -> str:
@@ -67,10 +69,11 @@ ACTIONS = {
         Action("A", "Abort a rollout", "rollouts", "abort"),
         Action("b", "Roll back", "rollouts", "roll_back"),
         Action("l", "Label", "devices", "label"),
-        Action("r", "Restart workloads", "devices", "restart"),
+        Action("r", "Restart", "devices", "restart"),
         Action("x", "Quarantine", "devices", "quarantine"),
         Action("X", "Lift a quarantine", "devices", "unquarantine"),
         Action("m", "Silence alerts", "devices", "silence"),
+        Action("M", "End a silence", "devices", "unsilence"),
         Action("R", "Revoke", "access", "revoke", "admin"),
         Action("t", "Make a token", "access", "make_token", "admin"),
     )

@@ -8,8 +8,11 @@ from edgeward_protocol.quantities import parse_duration
 from edgeward_tui.actions.catalogue import Subject, listed
 from edgeward_tui.app import Top
 from edgeward_tui.calls import call
+from edgeward_tui.dialogs.choice import Choice
 from edgeward_tui.dialogs.form import Answers, Field, Form
 from edgeward_tui.looks import counted
+
+_THE_AGENT = "the agent and all it runs"
 
 
 async def label(top: Top, subject: Subject) -> None:
@@ -35,23 +38,23 @@ async def label(top: Top, subject: Subject) -> None:
 
 async def restart(top: Top, subject: Subject) -> None:
     selector = subject.selector
-    plan = await call(top.client.restart, selector, dry_run=True)
-    left = [
-        f"{why}, and left alone: {listed(names)}"
-        for why, names in (("Offline", plan.offline), ("With too old an agent", plan.lacking))
-        if names
-    ]
-    if not plan.devices:
-        raise Conflict(f"Nothing to restart on {subject.names}. {' '.join(left)}")
-    # One that comes online meanwhile was not counted, so it is not touched.
-    ready = set(plan.devices)
-    touched = Subject([row for row in subject.devices if row.device.name in ready])
+    served = sorted({one.name for row in subject.devices for one in row.device.workloads if one.version})
+    what = await top.push_screen_wait(Choice("Restart what?", [*served, _THE_AGENT])) if served else _THE_AGENT
+    if what is None:
+        return
+    name = None if what == _THE_AGENT else what
+    plan = await call(top.client.restart, selector, name, dry_run=True)
 
     def submit(_: Answers) -> str:
-        return f"Restarted the workloads of {counted(len(top.client.restart(touched.selector).devices))}."
+        return f"Restarting {what} on {counted(len(top.client.restart(selector, name).devices))}."
 
-    notes = [touched.names, "Their workloads start afresh, and may miss frames meanwhile.", *left]
-    await top.push_screen_wait(Form(f"Restart {touched.count}", notes, submit, destroys=True))
+    exceptions = ("Offline, and restarted when they are back", plan.offline), ("Too old an agent", plan.lacking)
+    notes = [
+        listed(plan.devices),
+        f"This restarts {what}. Frames and calls may be missed meanwhile.",
+        *(f"{why}: {listed(names)}" for why, names in exceptions if names),
+    ]
+    await top.push_screen_wait(Form(f"Restart on {counted(len(plan.devices))}", notes, submit, destroys=True))
 
 
 async def quarantine(top: Top, subject: Subject) -> None:
@@ -87,3 +90,15 @@ async def silence(top: Top, subject: Subject) -> None:
     fields = Field("For", "1h", "30m, 2h, 7d"), Field("Rule", subject.rule, "all rules"), Field("Reason")
     notes = [subject.names, "Their alerts stay listed, and reach no webhook."]
     await top.push_screen_wait(Form(f"Silence {subject.count}", notes, submit, fields))
+
+
+async def unsilence(top: Top, subject: Subject) -> None:
+    if subject.silence is None:
+        raise BadInput("No silence is chosen: put the cursor on one, under Alerts.")
+    silence_id, whom = subject.silence
+
+    def submit(_: Answers) -> str:
+        top.client.alerts.unsilence(silence_id)
+        return "The silence has ended."
+
+    await top.push_screen_wait(Form("End the silence", [f"Alerts of {whom} reach the webhooks again."], submit))

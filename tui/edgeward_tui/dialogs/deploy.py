@@ -36,7 +36,9 @@ class DeployDialog(Form):
             Field("Soak", hint=f"{_INHERITED}, or 10m"),
             Field("Failures", hint=f"{_INHERITED}, or how many may fail before it halts"),
         ]
-        super().__init__("Deploy", [f"To {subject.count}: {subject.names}"] if self._fixed else [], self._deploy, fields)
+        super().__init__(
+            "Deploy", [f"To {subject.count}: {subject.names}"] if self._fixed else [], self._deploy, fields
+        )
         self._previewed: Answers | None = None
         self._table = ProspectTable()
         self.workload = ""

@@ -59,7 +59,8 @@ class Form(ModalScreen[bool]):
         super().__init__(classes="destroys" if destroys else None)
         self._question, self._notes, self._submit = question, notes, submit
         self._entries = {
-            one.name: Entry(one.value, one.hint, SuggestFromList(one.choices) if one.choices else None) for one in fields
+            one.name: Entry(one.value, one.hint, SuggestFromList(one.choices) if one.choices else None)
+            for one in fields
         }
         self._message = Static(id="message")
         self._yes = Button(looks.title(question), id="yes", compact=True)

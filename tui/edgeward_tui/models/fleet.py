@@ -24,11 +24,13 @@ def natural(words: str) -> str:
 
 def state_of(device: LiveDevice) -> str:
     """The one word that an operator most needs."""
-    for mark in ("revoked", "quarantined"):
+    for mark in ("revoked", "retired", "retiring", "awaited", "quarantined"):
         if mark in device.marks:
             return mark
     if not device.online:
         return "offline"
+    if any(one.down for one in device.workloads):
+        return "down"
     return min((one.state for one in device.workloads), key=lambda name: RANKS.get(name, -1), default="idle")
 
 
@@ -65,6 +67,7 @@ class Row:
         figures = self.figures
         return [
             *(mark for mark in self.device.marks if mark != self.state),
+            *(f"{one.name} is down" for one in self.device.workloads if one.down),
             *(["throttled"] if figures.throttled else []),
             *(["drifting"] if (figures.drift or 0) >= DRIFTING_FROM else []),
             *(f"{source} stalled" for source in figures.stalled),

@@ -118,7 +118,9 @@ class Page(Screen[None]):
         names = [f"{number} {name}" for number, name in enumerate(PAGES, 1)]
         names[list(PAGES).index("Alerts")] += f" ({top.alerts:,})" if top.alerts else ""
         link = ("✗ lost", looks.BAD) if top.trouble else ("● live", looks.GOOD)
-        who = f"{top.caller.name} ({top.caller.role}) at {top.client.api.connection.address}" if wide else top.caller.role
+        who = (
+            f"{top.caller.name} ({top.caller.role}) at {top.client.api.connection.address}" if wide else top.caller.role
+        )
         self._masthead.show(
             [(" edgeward ", looks.BOLD), *tabs(names, list(PAGES).index(self.PAGE), "app.page")],
             [(f"{who}  " if self.size.width >= 90 else "", looks.FAINT), link, (" ", looks.PLAIN)],

@@ -186,4 +186,6 @@ class RolloutScreen(Page):
         devices = self._status.devices if self._status else ()
         shown = [one for one in devices if self._cause is None or cause_of(one) == self._cause]
         self._devices.show(sorted(shown, key=lambda one: (RANKS.get(one.state, -1), natural(one.name))))
-        self._devices.border_title = f"{looks.counted(len(shown))}{' of that cause; esc shows all' if self._cause else ''}"
+        self._devices.border_title = (
+            f"{looks.counted(len(shown))}{' of that cause; esc shows all' if self._cause else ''}"
+        )
