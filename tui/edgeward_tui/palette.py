@@ -19,7 +19,7 @@ class Commands(Provider):
         assert isinstance(page, Page)
         for number, name in enumerate(PAGES, 1):
             yield f"Go to {name}", str(number), partial(page.top.go, name)
-        for key, does, action in page.COMMANDS:
+        for key, does, action in page.OWN_COMMANDS:
             yield does, key, partial(page.run_action, action)
         for name, one in ACTIONS.items():
             yield one.does, one.key, partial(page.action_act, name)

@@ -43,7 +43,7 @@ class FleetScreen(Page):
         "x": "quarantine",
         "q": "quit",
     }
-    COMMANDS = (("/", "Filter", "filter"), ("s", "Sort", "sort"), ("g", "Group", "group"))
+    OWN_COMMANDS = (("/", "Filter", "filter"), ("s", "Sort", "sort"), ("g", "Group", "group"))
     BINDINGS: ClassVar[list[BindingType]] = [
         # With priority the entry has the focus before the next key is read, which would else be an action.
         Binding("slash", "filter", priority=True),

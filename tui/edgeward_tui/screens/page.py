@@ -39,7 +39,7 @@ REST_FOR_EACH_BUSY_S = 4
 class Page(Screen[None]):
     PAGE: ClassVar[str] = "Fleet"
     KEYS: ClassVar[Mapping[str, str]] = {}
-    COMMANDS: ClassVar[Sequence[tuple[str, str, str]]] = ()
+    OWN_COMMANDS: ClassVar[Sequence[tuple[str, str, str]]] = ()
     """The screen's own, for the palette: key, what it does, action."""
     FOLLOWS: ClassVar[frozenset[str]] = frozenset()
     """Of `LiveUpdate.changed`, what makes it load again."""

@@ -39,17 +39,17 @@ class FigureChart(Widget):
     def __init__(self, field: str) -> None:
         super().__init__(classes="panel")
         self._field = field
-        self._name, self._unit, self._ink = _FIGURES[field]
+        self._called, self._unit, self._ink = _FIGURES[field]
         self._points: Sequence[Point] = ()
         self._step_s = 1
-        self.border_title = looks.title(self._name)
+        self.border_title = looks.title(self._called)
 
     @classmethod
     def all(cls) -> list["FigureChart"]:
         return [cls(field) for field in _FIGURES]
 
     def show(self, chart: Chart) -> None:
-        points = chart.series[0].points if chart.series else ()
+        points: Sequence[Point] = chart.series[0].points if chart.series else ()
         # The period that is still running has heard from only some of the devices.
         if len(points) > 1 and points[-1].devices < points[-2].devices:
             points = points[:-1]
@@ -60,7 +60,7 @@ class FigureChart(Widget):
             seconds = (points[-1].time - points[0].time).total_seconds() + chart.step_s
             now = f" {looks.figure(values[-1])}{self._unit}{' sim' if chart.simulated else ''}"
             peak = f"max {looks.figure(max(values))} in {looks.span_of(seconds)}"
-        self.border_title, self.border_subtitle = looks.title(self._name + now), looks.title(peak)
+        self.border_title, self.border_subtitle = looks.title(self._called + now), looks.title(peak)
         self.refresh()
 
     def render(self) -> Text:

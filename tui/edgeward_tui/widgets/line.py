@@ -31,8 +31,8 @@ class Line(Widget):
 
     ALLOW_SELECT = False
 
-    def __init__(self, left: Cell = "", right: Cell = "", *, id: str | None = None) -> None:
-        super().__init__(id=id)
+    def __init__(self, left: Cell = "", right: Cell = "", *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
         self.auto_links = False
         self._parts = looks.spans(left), looks.spans(right)
 

@@ -33,8 +33,8 @@ class Pane(Vertical):
 
     async def standings(self) -> dict[str, DeviceStatus]:
         """By workload."""
-        found = {}
+        found: dict[str, DeviceStatus] = {}
         for workload in self.row.device.workloads:
             status = await call(self.client.status, workload.name)
-            found |= {workload.name: one for one in status.devices if one.name == self.row.device.name}
+            found.update((status.name, one) for one in status.devices if one.name == self.row.device.name)
         return found

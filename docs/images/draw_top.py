@@ -1,0 +1,70 @@
+"""Draws top.svg: the real app, on a real controller and a simulated fleet. It takes about two minutes."""
+
+import asyncio
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from edgeward import Client, Policy, SettingsChange
+from edgeward.home import Home
+from edgeward_protocol.api.devices import DeviceChange
+from edgeward_sim.demo.subject import resnet_subject
+from edgeward_sim.faults.kinds import Overheating
+from edgeward_sim.fleet.fleet import Fleet
+from edgeward_sim.fleet.local_controller import LocalController
+from edgeward_sim.resnet.photos import PHOTO_FOLDER
+from edgeward_tui.app import Top
+
+SITES = {
+    "berlin": {"kv260": 2, "radeon": 1, "ryzen": 1},
+    "lisbon": {"kv260": 1, "vck190": 1, "ryzen-ai": 1},
+    "oslo": {"epyc": 1, "ryzen": 2},
+}
+SIZE = (124, 32)
+WATCH_S = 45
+
+
+@contextmanager
+def busy_fleet() -> Iterator[Client]:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
+        folder = Path(scratch)
+        subject = resnet_subject(Home.from_environment().demo.path / "resnet", folder)
+        controller = LocalController(folder / "home")
+        running.callback(controller.stop)
+        client = controller.start()
+        fleet = running.enter_context(Fleet(client, folder / "sim"))
+        devices = {one.name: one for site, kinds in SITES.items() for one in fleet.add(kinds, {"site": site})}
+        client.change_devices(DeviceChange(selector="all", telemetry_s=1))
+        status = fleet.deploy(subject.bundle.path, policy=Policy(autotune=False))
+        for site, rate in zip(SITES, (2.5, 1.7, 1.3), strict=True):
+            client.sources.add(
+                f"site={site}", status.name, PHOTO_FOLDER, settings=SettingsChange(loop=True, max_fps=rate)
+            )
+        devices["kv260-2"].inject(Overheating(ambient=85))
+        devices["ryzen-3"].shut_down()
+        client.quarantine("kv260-2", reason="its fan has stopped")
+        time.sleep(WATCH_S)
+        yield client
+
+
+async def draw(client: Client) -> str:
+    app = Top(client, client.whoami())
+    async with app.run_test(size=SIZE) as pilot:
+        await pilot.pause(3)
+        await pilot.press("g", "7", "down", "down", "down", "space", "space")
+        await pilot.pause(3)
+        return app.export_screenshot(title="edgeward top", simplify=True)
+
+
+def without_web_fonts(svg: str) -> str:
+    """Rich's template would have each reader's browser fetch a font from a third party."""
+    svg = re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", svg, flags=re.DOTALL)
+    return svg.replace("font-family: Fira Code,", 'font-family: "DejaVu Sans Mono", Menlo, Consolas,')
+
+
+if __name__ == "__main__":
+    with busy_fleet() as client:
+        Path(__file__).with_name("top.svg").write_text(without_web_fonts(asyncio.run(draw(client))), encoding="utf-8")
