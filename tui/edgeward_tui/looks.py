@@ -54,7 +54,7 @@ STATES = {
 }
 """The worst first. Each has a sign of its own, for terminals without colour."""
 
-BLOCKS = " ▁▂▃▄▅▆▇█"
+_BLOCKS = "▁▂▃▄▅"
 _FILLS = {GOOD: "█", BAD: "x", BUSY: "▒"}
 
 
@@ -131,7 +131,7 @@ def span_of(seconds: float) -> str:
 def sparkline(values: Sequence[float]) -> str:
     """From zero, so that noise looks flat; short of the full block, so that rows stay apart."""
     top = max(values, default=0) or 1
-    return "".join(BLOCKS[1 + round(5 * max(value, 0) / top)] for value in values)
+    return "".join(_BLOCKS[round(4 * max(value, 0) / top)] for value in values)
 
 
 def bar(counts: Mapping[str, int], width: int) -> list[Span]:

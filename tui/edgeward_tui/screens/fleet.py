@@ -106,9 +106,9 @@ class FleetScreen(Page):
         self.table.redraw(before)
         totals = Totals.of(self.top.fleet.rows)
         figures = f"{looks.figure(totals.per_second)} fps  {looks.figure(totals.power_w)} W"
-        simulated = f" {'all' if totals.simulated == totals.devices else f'{totals.simulated:,}'} simulated"
+        simulated = f"  {'all' if totals.simulated == totals.devices else f'{totals.simulated:,}'} simulated"
         states = looks.tally(totals.states)
-        if sum(len(words) for words, _ in states) > self.size.width - 48:
+        if sum(len(words) for words, _ in states) > self.size.width - len(figures + simulated) - 18:
             states = looks.tally(totals.states, named=False)
         self._totals.show(
             [(f" {looks.counted(totals.devices)}  ", looks.BOLD), *states],

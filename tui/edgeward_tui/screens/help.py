@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
@@ -32,10 +32,9 @@ _FLEET = {
     "esc": "Unfilter, unmark",
 }
 _NOTES = (
-    "An action touches the marked devices, or else the one or the group under the cursor.",
-    "A filter is a selector, as in site=berlin,kind!=radeon, or part of a name. "
-    "It also knows state, workload, version, variant, fps, p99, temp and power, as in temp>80.",
-    "Mouse: a click on a title sorts, one left of a name marks, and a double click opens.",
+    "Actions touch the marked devices, or the cursor's.",
+    "A filter is part of a name or a selector, which may use the columns: site=berlin,state=running,temp>80",
+    "Click a title to sort, left of a name to mark, and twice to open.",
 )
 
 
@@ -58,7 +57,8 @@ class HelpScreen(ModalScreen[None]):
             if self._welcome:
                 yield Static(looks.lines([*self._welcome.splitlines(), ""]))
             actions = {action.key: action.does for action in ACTIONS.values()}
-            yield Horizontal(_keys("Everywhere", _MOVING), _keys("Fleet", _FLEET), _keys("Actions", actions))
+            moving = Horizontal(_keys("Everywhere", _MOVING), _keys("Fleet", _FLEET))
+            yield Horizontal(Vertical(moving, Static(looks.lines(_NOTES), id="notes")), _keys("Actions", actions))
             # The blank of braille keeps each sign on the line of its word.
             signs = [(f"{sign}\u2800{name}  ", style) for name, (sign, style) in looks.STATES.items()]
-            yield Static(looks.lines([*_NOTES, [*signs, ("sim: simulated", looks.VIOLET)]]))
+            yield Static(looks.lines([[*signs, ("sim\u2800simulated", looks.VIOLET)]]))

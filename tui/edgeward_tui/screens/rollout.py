@@ -116,7 +116,10 @@ class RolloutScreen(Page):
         if not self._names:
             self._headline.show((" Nothing is deployed yet: press d.", looks.FAINT))
             return
-        self._workload = self._workload if self._workload in self._names else self._names[0]
+        if self._workload not in self._names:
+            rows = self.top.fleet.rows
+            unsettled = Counter(one.name for row in rows for one in row.device.workloads if one.state != "running")
+            self._workload = max(self._names, key=unsettled.__getitem__)
         self._show_tabs()
         self._status = status = await call(client.status, self._workload)
         self._show(status)
@@ -149,7 +152,11 @@ class RolloutScreen(Page):
             self.action_take((self._names.index(self._workload) + step) % len(self._names))
 
     def action_take(self, index: int) -> None:
-        self._workload, self._cause = self._names[index], None
+        self._workload, self._cause, self._status = self._names[index], None, None
+        for table in self.query(Table):
+            table.clear()
+        for line in (self._headline, self._progress):
+            line.show("")
         self._show_tabs()
         self.reload()
 

@@ -1,6 +1,6 @@
-"""One figure over time, in eighths of a cell."""
+"""One figure over time."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from rich.style import Style
@@ -9,40 +9,48 @@ from textual.widget import Widget
 
 from edgeward_protocol.api.telemetry import Chart, Point
 from edgeward_tui import looks
+from edgeward_tui.widgets.braille import braille
 
 _FIGURES = {
-    "per_second": ("fps", "", looks.BUSY),
-    "p99_ms": ("p99", " ms", looks.VIOLET),
-    "temperature_c": ("heat", " °C", Style(color=looks.ACCENT.color)),
-    "power_w": ("power", " W", looks.WARNING),
+    "per_second": ("{} fps", looks.BUSY),
+    "p99_ms": ("p99 {} ms", looks.VIOLET),
+    "temperature_c": ("{} °C", Style(color=looks.ACCENT.color)),
+    "power_w": ("{} W", looks.WARNING),
 }
+HEADROOM = 1.15
+GAP_STEPS = 2.5
+"""Samples drift against the steps, so one missing period is no outage."""
 
 
-def resample(points: Sequence[Point], field: str, step_s: float, width: int) -> list[float | None]:
-    """A value for each column: the highest of those that share it, so no peak is lost; None in a gap."""
-    starts = [point.time.timestamp() for point in points]
-    each = (starts[-1] + step_s - starts[0]) / width
-    columns = []
+def resample(times: Sequence[float], values: Sequence[float], step_s: float, width: int) -> list[float | None]:
+    """For each column the highest value in it, so that no peak is lost; else one on the line between; None in a gap."""
+    each = (times[-1] - times[0]) / width
+    columns: list[float | None] = []
     for column in range(width):
-        start = starts[0] + column * each
-        # Samples drift against the steps, so one missing period is no outage.
-        first = bisect_right(starts, start) - 1
-        first += start - starts[first] >= 2 * step_s
-        values = [getattr(point, field) for point in points[first : bisect_right(starts, start + each * 0.999)]]
-        columns.append(max((value for value in values if value is not None), default=None))
+        start = times[0] + column * each
+        first, end = bisect_left(times, start), bisect_right(times, start + each + 1e-3)
+        if end > first:
+            columns.append(max(values[first:end]))
+        elif (apart := times[first] - times[first - 1]) > GAP_STEPS * step_s:
+            columns.append(None)
+        else:
+            columns.append(values[first] - (values[first] - values[first - 1]) * (times[first] - start) / apart)
     return columns
 
 
 class FigureChart(Widget):
+    """Its scale starts at zero."""
+
     ALLOW_SELECT = False
 
     def __init__(self, field: str) -> None:
         super().__init__(classes="panel")
         self._field = field
-        self._called, self._unit, self._ink = _FIGURES[field]
-        self._points: Sequence[Point] = ()
+        self._wording, self._ink = _FIGURES[field]
+        self._times: list[float] = []
+        self._values: list[float] = []
         self._step_s = 1
-        self.border_title = looks.title(self._called)
+        self.border_title = self._wording.format("-")
 
     @classmethod
     def all(cls) -> list["FigureChart"]:
@@ -53,24 +61,31 @@ class FigureChart(Widget):
         # The period that is still running has heard from only some of the devices.
         if len(points) > 1 and points[-1].devices < points[-2].devices:
             points = points[:-1]
-        self._points = points = [point for point in points if getattr(point, self._field) is not None]
-        self._step_s = chart.step_s
-        now = peak = ""
-        if values := [getattr(point, self._field) for point in points]:
-            seconds = (points[-1].time - points[0].time).total_seconds() + chart.step_s
-            now = f" {looks.figure(values[-1])}{self._unit}{' sim' if chart.simulated else ''}"
-            peak = f"max {looks.figure(max(values))} in {looks.span_of(seconds)}"
-        self.border_title, self.border_subtitle = looks.title(self._called + now), looks.title(peak)
+        points = [point for point in points if getattr(point, self._field) is not None]
+        self._times, self._step_s = [point.time.timestamp() for point in points], chart.step_s
+        self._values = values = [getattr(point, self._field) for point in points]
+        self.border_title, self.border_subtitle = self._wording.format(looks.figure(values[-1] if values else None)), ""
+        if values:
+            span = looks.span_of(self._times[-1] - self._times[0] + chart.step_s)
+            peak = f"max {looks.figure(max(values))} in " if self.size.width >= 28 else ""
+            self.border_subtitle = f"{peak}{span}{', sim' if chart.simulated else ''}"
         self.refresh()
 
     def render(self) -> Text:
         width, height = self.size
-        if not (self._points and width):
+        if not (self._values and width):
             return looks.text(("no samples", looks.FAINT))
-        values = resample(self._points, self._field, self._step_s, width)
-        top = 1.1 * max(value or 0 for value in values) or 1
-        eighths = [0 if value is None else max(1, round(8 * height * value / top)) for value in values]
-        return looks.lines(
-            ("".join(looks.BLOCKS[min(8, max(0, level - 8 * row))] for level in eighths), self._ink)
-            for row in reversed(range(height))
-        )
+        top, dots = HEADROOM * max(self._values) or 1, 4 * height
+        edges = [
+            dots if value is None else dots - max(1, round(dots * value / top))
+            for value in resample(self._times, self._values, self._step_s, 2 * width)
+        ]
+
+        def is_lit(x: int, y: int) -> bool:
+            return y >= edges[x]
+
+        def cell(column: int, row: int) -> looks.Span:
+            is_inside = 4 * row > max(edges[2 * column : 2 * column + 2])
+            return braille(column, row, is_lit), self._ink + Style(dim=is_inside)
+
+        return looks.lines([cell(column, row) for column in range(width)] for row in range(height))

@@ -11,6 +11,8 @@ from edgeward_tui.looks import Cell, Span
 
 T = TypeVar("T")
 
+ROOMY = 110
+
 
 @dataclass(frozen=True)
 class Column(Generic[T]):
@@ -32,16 +34,16 @@ def share_out(columns: Sequence[Column[Any]], wanted: Sequence[int], room: int) 
     def free(gap: int) -> int:
         return room + gap - sum(width + gap for width in widths if width)
 
+    gap = 2 if room >= ROOMY else 1
     for index in sorted(range(len(columns)), key=lambda index: -columns[index].spare):
-        if free(1) < 0 and columns[index].spare:
+        if free(gap) < 0 and columns[index].spare:
             widths[index] = 0
-    gap = 2 if free(2) >= len(columns) else 1
     for spare in sorted({column.spare for column in columns}):
         growing = [index for index, column in enumerate(columns) if column.spare == spare and widths[index]]
         while growing := [index for index in growing if widths[index] < wanted[index]][: max(0, free(gap))]:
             for index in growing:
                 widths[index] += 1
-    return widths, gap
+    return widths, 2 if free(2) >= 0 else 1
 
 
 def length(cell: Sequence[Span]) -> int:

@@ -17,7 +17,7 @@ WARM_C, HOT_C = 75, 85
 
 
 def _versions(row: Row) -> Cell:
-    return " ".join(one.version or "-" for one in row.device.workloads) or "-"
+    return ",".join(one.version or "-" for one in row.device.workloads) or "-"
 
 
 def _temperature(row: Row) -> Cell:
@@ -35,23 +35,23 @@ def _labels(row: Row) -> Cell:
 
 
 def _columns(trend_samples: Callable[[], int]) -> tuple[Column[Any], ...]:
-    def trend(values: tuple[float, ...]) -> str:
-        return looks.sparkline(values[-trend_samples() :]).rjust(trend_samples())
+    def trend(row: Row, values: tuple[float, ...]) -> str:
+        return looks.sparkline(values[-trend_samples() :] if row.device.online else ()).rjust(trend_samples())
 
     return (
         Column("device", lambda row: row.device.name, 13, key="name"),
-        Column("state", lambda row: looks.state(row.state), 10, key="state"),
-        Column("hardware", lambda row: looks.hardware(row.device.kind, row.device.simulated), 10, key="hardware"),
-        Column("workload", lambda row: " ".join(one.name for one in row.device.workloads), 11, spare=3),
+        Column("state", lambda row: looks.state(row.state), 13, key="state"),
+        Column("hardware", lambda row: looks.hardware(row.device.kind, row.device.simulated), 12, key="hardware"),
+        Column("workload", lambda row: ",".join(one.name for one in row.device.workloads), 10, spare=3),
         Column("version", _versions, 8, key="version"),
-        Column("variant", lambda row: (" ".join(row.facts("variant")), looks.FAINT), 8, spare=5),
+        Column("variant", lambda row: (",".join(row.facts("variant")), looks.FAINT), 8, spare=5),
         Column("fps", lambda row: looks.figure(row.figures.per_second), right=True, key="fps"),
-        Column("", lambda row: (trend(row.rates), looks.BUSY), spare=1, key="fps"),
+        Column("", lambda row: (trend(row, row.rates), looks.BUSY), spare=1, key="fps"),
         Column("p99", lambda row: looks.figure(row.figures.p99_ms), right=True, key="p99"),
-        Column("", lambda row: (trend(row.latencies), looks.VIOLET), spare=2, key="p99"),
+        Column("", lambda row: (trend(row, row.latencies), looks.VIOLET), spare=2, key="p99"),
         Column("°C", _temperature, right=True, key="temp"),
         Column("W", lambda row: looks.figure(row.figures.power_w), right=True, key="power"),
-        Column("labels", _labels, 16, spare=4),
+        Column("labels", _labels, 12, spare=4),
     )
 
 
@@ -59,7 +59,7 @@ class FleetTable(Table[Row | Group]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "mark"), Binding("a", "mark_all"), Binding("z", "fold")]
 
     def __init__(self, view: FleetView) -> None:
-        super().__init__(*_columns(lambda: TREND_SAMPLES if self.size.width >= 120 else TREND_SAMPLES // 2))
+        super().__init__(*_columns(lambda: min(TREND_SAMPLES, self.size.width // 14)))
         self.listing = self.view = view
         self.add_class("leading")
 

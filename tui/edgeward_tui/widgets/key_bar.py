@@ -16,16 +16,17 @@ def _hint(key: str, does: str) -> list[Span]:
 
 
 class KeyBar(Line):
-    """As many as fit, in the order given. The help and the palette, which have them all, always do."""
+    """As many as fit, in the order given. The help, which has them all, always does."""
 
     def __init__(self, keys: Mapping[str, str]) -> None:
         super().__init__()
         self._keys = keys
 
     def on_resize(self) -> None:
-        always = _hint(":", "commands") + _hint("?", "help")
+        always = (_hint(":", "commands") if self.size.width >= 100 else []) + _hint("?", "help")
         shown: list[Span] = []
         for key, does in self._keys.items():
-            if length(shown + (hint := _hint(key, does)) + always) <= self.size.width:
-                shown += hint
+            if length(shown + (hint := _hint(key, does)) + always) > self.size.width:
+                break
+            shown += hint
         self.show(shown, always)

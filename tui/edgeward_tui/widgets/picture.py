@@ -15,12 +15,11 @@ from edgeward.cameras.pictures import Picture
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_tui import looks
+from edgeward_tui.widgets.braille import braille
 
 Grid = list[list[Segment]]
 
 _BOX, _TAG = Style(color="#ffffff", bold=True), Style(color="#ffffff", bgcolor="#000000", bold=True, reverse=True)
-# The bit of each dot of a braille cell, as (x, y): The Unicode Standard, section 21.1.
-_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
 
 
 def draw(picture: Picture, room: Size, *, colour: bool) -> list[Strip]:
@@ -58,11 +57,10 @@ def _braille(image: Image.Image, cells: Size) -> Grid:
     grey = ImageOps.autocontrast(image.convert("L").resize((width, 4 * cells.height)), cutoff=5)
     lit = grey.point(lambda level: level * level // 255).convert("1").convert("L").tobytes()
 
-    def cell(x: int, y: int) -> Segment:
-        bits = sum(1 << bit for bit, (dx, dy) in enumerate(_DOTS) if lit[(4 * y + dy) * width + 2 * x + dx])
-        return Segment(chr(0x2800 + bits))
+    def is_lit(x: int, y: int) -> int:
+        return lit[y * width + x]
 
-    return [[cell(x, y) for x in range(cells.width)] for y in range(cells.height)]
+    return [[Segment(braille(x, y, is_lit)) for x in range(cells.width)] for y in range(cells.height)]
 
 
 def _annotations(frame: FrameResults, cells: Size) -> Iterator[tuple[int, int, str, Style]]:

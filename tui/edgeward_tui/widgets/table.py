@@ -82,7 +82,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
     def clear(self) -> None:
         """Until the next `show` it does not claim to be empty."""
         self.show(())
-        self._is_loaded = False
+        self._is_loaded, self._wanted = False, [0] * len(self.columns)
 
     def redraw(self, cursor_before: int) -> None:
         """The view follows the cursor's line, unless it is at the top: that is where one watches for newcomers."""
@@ -149,6 +149,9 @@ class Table(ScrollView, Generic[T], can_focus=True):
 
     def is_marked(self, line: T) -> bool:
         return False
+
+    def on_resize(self) -> None:
+        self._wanted, self._cells, self._measured = [0] * len(self.columns), {}, None
 
     def watch_has_focus(self, _has_focus: bool) -> None:
         super().watch_has_focus(_has_focus)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from textual.app import ComposeResult
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Static
 
 from edgeward import Client
@@ -19,6 +19,7 @@ from edgeward_tui.looks import Cell
 from edgeward_tui.models.fleet import Row
 from edgeward_tui.screens.device.camera import Camera
 from edgeward_tui.screens.device.pane import Pane
+from edgeward_tui.screens.device.records import Events
 from edgeward_tui.widgets.chart import FigureChart
 from edgeward_tui.widgets.facts import facts
 
@@ -36,6 +37,7 @@ class Overview(Pane):
     def __init__(self, client: Client, row: Row) -> None:
         super().__init__(client, row)
         self._facts, self._charts, self._camera = Static(), FigureChart.all(), Camera(client, row)
+        self._events = Events(client, row)
         self._device: Device | None = None
         self._standings: dict[str, DeviceStatus] = {}
         self._manifests: dict[tuple[str, str | None], Manifest] = {}
@@ -43,7 +45,9 @@ class Overview(Pane):
         self._shown: object = None
 
     def compose(self) -> ComposeResult:
-        yield Horizontal(VerticalScroll(self._facts, classes="panel"), self._camera, id="glance")
+        self._events.add_class("panel").border_title = "Events"
+        left = Vertical(VerticalScroll(self._facts, classes="panel"), self._events)
+        yield Horizontal(left, self._camera, id="glance")
         yield Horizontal(*self._charts, classes="charts")
 
     async def load(self) -> None:
@@ -61,6 +65,8 @@ class Overview(Pane):
                         self._manifests[key] = await call(self.client.bundles.manifest, *key)
             self._explained = workloads
             self.row_changed()
+        if self._events.display:
+            await self._events.load()
         self._camera.set_class(bool(self._device.sources), "has-sources")
         if self._camera.display:
             await self._camera.show(self._device)
