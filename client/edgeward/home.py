@@ -51,6 +51,11 @@ class ControllerFolder:
         return self.path / "admission.json"
 
     @property
+    def listening(self) -> Path:
+        """The addresses and the broker of the last start."""
+        return self.path / "listening.json"
+
+    @property
     def back_ends(self) -> Path:
         """The URLs of the database and the store, with their passwords."""
         return self.path / "back-ends.json"

@@ -7,23 +7,31 @@ from contextlib import contextmanager
 
 from edgeward.home import ControllerFolder
 from edgeward_controller.access.certificates import Authority
+from edgeward_controller.back_ends import BackEnds
 from edgeward_controller.blobs.deltas import Deltas
-from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.brokers.seam import Admission
 from edgeward_controller.fleet.desired import desired_messages
+from edgeward_controller.health import Health
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.database import Inventory
+from edgeward_controller.replicas.membership import Membership
 from edgeward_protocol.wire import encode
 
 
 class Controller:
-    def __init__(self, folder: ControllerFolder, publish: Callable[[str, bytes], object]) -> None:
+    def __init__(
+        self, folder: ControllerFolder, publish: Callable[[str, bytes], object], back_ends: BackEnds | None = None
+    ) -> None:
+        back_ends = back_ends or BackEnds.of(folder)
         self.folder = folder
         self.publish = publish
-        self.inventory = Inventory(folder.inventory)
+        self.inventory = back_ends.inventory(folder)
         self.inventory.migrate()
-        self.blobs = BlobStore(folder.blobs)
-        self.deltas = Deltas(self.blobs, folder.blobs / "deltas")
+        self.blobs = back_ends.blobs(folder)
+        self.deltas = Deltas(self.blobs)
+        self.membership = Membership(self.inventory)
+        self.health = Health()
         self._authority: tuple[bytes, Authority] | None = None
+        self.admission = Admission({}, frozenset())
         self.tend_brokers: Callable[[], None] = lambda: None
         self.expected: dict[str, float] = {}
         self.rollouts_moved = threading.Event()

@@ -1,5 +1,7 @@
 import sqlite3
 from contextlib import closing
+from importlib import import_module
+from pkgutil import walk_packages
 
 import pytest
 from alembic import command
@@ -8,6 +10,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, select
 
+import edgeward_controller
 from edgeward_controller.blobs.ranges import requested_span
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
@@ -15,6 +18,10 @@ from edgeward_controller.inventory.devices import describe_device
 from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow, Row
 from edgeward_controller.telemetry.records import EVENTS_KEPT_S, forget_old
 from edgeward_protocol.errors import BadInput
+
+for module in walk_packages(edgeward_controller.__path__, "edgeward_controller."):
+    if module.name.endswith(".tables"):
+        import_module(module.name)
 
 
 def test_migrations_give_exactly_the_tables_of_this_release(tmp_path):

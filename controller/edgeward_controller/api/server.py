@@ -4,7 +4,7 @@ import asyncio
 import ssl
 
 import uvicorn
-from litestar import Litestar
+from litestar.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from edgeward_controller.api.callers import PEER
@@ -19,11 +19,12 @@ class _NamingProtocol(HttpToolsProtocol):
         super().connection_made(transport)
 
 
-def create_server(app: Litestar, context: ssl.SSLContext) -> uvicorn.Server:
+def create_server(app: ASGIApp, context: ssl.SSLContext) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         http=_NamingProtocol,
         ws="none",
+        interface="asgi3",
         loop="asyncio",
         lifespan="off",
         log_config=None,

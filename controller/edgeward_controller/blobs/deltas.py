@@ -5,12 +5,12 @@ import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.blobs.store import BlobStore, blob_key
 from edgeward_protocol.api.bundles import Delta
-from edgeward_protocol.wire import decode, encode
-from edgeward_system.digests import digest_of_file, hexadecimal
-from edgeward_system.durable import make_folder, move_durably, write_durably
+from edgeward_system.digests import digest_of_file
+from edgeward_system.durable import make_folder
 
 log = logging.getLogger(__name__)
 
@@ -22,25 +22,25 @@ Models = tuple[tuple[Path, str], tuple[Path, str]]
 
 
 class Deltas:
-    def __init__(self, blobs: BlobStore, folder: Path) -> None:
-        self._blobs, self._folder = blobs, folder
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs = blobs
         self._lock = threading.Lock()
-        self._making: set[Path] = set()
+        self._making: set[tuple[str, str]] = set()
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="delta")
 
     def find(self, base: str, target: str, models: Models | None = None) -> Delta:
         """`models` are the two ONNX files, and the names by which they know these blobs as external data."""
-        note = self._folder / f"{hexadecimal(base)}-{hexadecimal(target)}.json"
-        with self._lock:
-            if note.exists():
-                delta = decode(note.read_bytes(), Delta, str(note))
-                if delta.digest is None or self._blobs.path(delta.digest).exists():
-                    return delta
-            if note not in self._making:
+        # Asked before the note is, so that one which is finished in between is not made again.
+        if (base, target) not in self._making:
+            delta = self._blobs.note(base, target)
+            if delta and (delta.digest is None or self._blobs.has(delta.digest)):
+                return delta
+            with self._lock:
                 if len(self._making) >= MAX_QUEUED:
                     return Delta(ready=True)
-                self._making.add(note)
-                self._pool.submit(self._make, base, target, models, note)
+                if (base, target) not in self._making:
+                    self._making.add((base, target))
+                    self._pool.submit(self._make, base, target, models)
         return Delta(ready=False)
 
     def close(self) -> None:
@@ -49,28 +49,39 @@ class Deltas:
             if process.name == "delta":
                 process.kill()
 
-    def _make(self, base: str, target: str, models: Models | None, note: Path) -> None:
-        """In a process, since it is heavy and reads files that users made."""
-        out, delta = self._blobs.incoming / note.stem, Delta(ready=True)
+    def _make(self, base: str, target: str, models: Models | None) -> None:
         try:
-            make_folder(out.parent)
-            arguments = self._blobs.path(base), self._blobs.path(target), out, models
-            process = multiprocessing.get_context("spawn").Process(
-                target=_run, args=arguments, name="delta", daemon=True
-            )
-            process.start()
-            process.join(MAKING_S + 60)
-            process.kill()
-            if out.exists() and (size := out.stat().st_size) < WORTHWHILE_SHARE * self._blobs.size(target):
-                delta = Delta(ready=True, digest=digest_of_file(out), size=size)
-                move_durably(out, self._blobs.path(str(delta.digest)))
-            out.unlink(missing_ok=True)
-            write_durably(note, encode(delta))
+            make_folder(self._blobs.incoming)
+            with TemporaryDirectory(dir=self._blobs.incoming) as scratch:
+                delta = self._compute(base, target, models, Path(scratch))
+            # Another replica may have been quicker, and devices may be fetching its delta.
+            known = self._blobs.note(base, target)
+            if not (known and known.digest and self._blobs.has(known.digest)):
+                self._blobs.put_note(base, target, delta)
         except Exception:
             log.exception("could not make the delta from %s to %s", base, target)
         finally:
             with self._lock:
-                self._making.discard(note)
+                self._making.discard((base, target))
+
+    def _compute(self, base: str, target: str, models: Models | None, scratch: Path) -> Delta:
+        """In a process, since it is heavy and reads files that users made."""
+
+        def fetch(digest: str) -> Path:
+            return self._blobs.objects.as_file(blob_key(digest), scratch)
+
+        out = scratch / "delta"
+        beside = [(fetch(f"sha256:{model.name}"), name) for model, name in models or ()]
+        arguments = fetch(base), fetch(target), out, tuple(beside) or None
+        process = multiprocessing.get_context("spawn").Process(target=_run, args=arguments, name="delta", daemon=True)
+        process.start()
+        process.join(MAKING_S + 60)
+        process.kill()
+        if not (out.exists() and (size := out.stat().st_size) < WORTHWHILE_SHARE * self._blobs.size(target)):
+            return Delta(ready=True)
+        digest = digest_of_file(out)
+        self._blobs.objects.put(blob_key(digest), out)
+        return Delta(ready=True, digest=digest, size=size)
 
 
 def _run(base: Path, target: Path, out: Path, models: Models | None) -> None:

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from edgeward_bundles.manifest import Manifest
 from edgeward_bundles.trust.envelopes import is_signed, verify_manifest
 from edgeward_controller.access.trust import current_trust
+from edgeward_controller.blobs.holdings import has_files
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import describe_bundle, manifest_of
 from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow
@@ -32,6 +33,9 @@ def push(controller: Controller, envelope: Envelope, by: str) -> Push:
             )
     with controller.change() as change:
         bundle, digest = _same_release(change.db, manifest), digest_of(envelope.payload)
+        # Blobs are collected under this lock, so one that is here now stays.
+        if missing := tuple(blob for blob in files if not controller.blobs.has(blob)):
+            return Push(missing=missing)
         if bundle is None:
             bundle = BundleRow(
                 digest=digest,
@@ -43,9 +47,15 @@ def push(controller: Controller, envelope: Envelope, by: str) -> Push:
             )
             change.db.add(bundle)
             change.db.flush()
+        if not has_files(change.db, bundle.digest):
+            if bundle.digest != digest:
+                raise Conflict(
+                    f"{manifest.name}:{manifest.version} was deleted, and this is another build of it: "
+                    "give this one a new version"
+                )
             change.db.add_all(BundleBlobRow(bundle=digest, blob=blob) for blob in files)
             change.record("push", f"{by}: pushed {manifest.name}:{manifest.version}", workload=manifest.name)
-        elif bundle.digest == digest and not is_signed(bundle.envelope, MANIFEST_TYPE, trust.bundle_keys):
+        if bundle.digest == digest and not is_signed(bundle.envelope, MANIFEST_TYPE, trust.bundle_keys):
             bundle.envelope = envelope
         return Push(bundle=describe_bundle(bundle))
 

@@ -1,54 +1,100 @@
-"""A folder of files named by their SHA-256."""
+"""Files named by their SHA-256, and the notes that say which of them are deltas."""
 
+import re
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from edgeward_controller.blobs.objects import Entry, Objects
+from edgeward_protocol.api.bundles import Delta
 from edgeward_protocol.errors import BadInput, EdgewardError, NotFound
 from edgeward_protocol.names import check_digest
-from edgeward_system.digests import CHUNK_BYTES, Hasher, digest_of_file, hexadecimal
-from edgeward_system.durable import durable_file, move_durably
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.digests import Hasher, hexadecimal
+from edgeward_system.durable import make_folder
+
+_BLOB = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
+_NOTE = re.compile(r"deltas/([0-9a-f]{64})-([0-9a-f]{64})\.json")
+
+
+def blob_key(digest: str) -> str:
+    name = hexadecimal(check_digest(digest))
+    return f"{name[:2]}/{name}"
+
+
+def note_key(base: str, target: str) -> str:
+    return f"deltas/{hexadecimal(check_digest(base))}-{hexadecimal(check_digest(target))}.json"
 
 
 class BlobStore:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, objects: Objects) -> None:
+        self._folder, self.objects = folder, objects
         self.incoming = folder / "incoming"
 
     def clear_incoming(self) -> None:
         shutil.rmtree(self.incoming, ignore_errors=True)
 
     def path(self, digest: str) -> Path:
-        name = hexadecimal(check_digest(digest))
-        return self._folder / name[:2] / name
+        """Where a store in a folder has it."""
+        return self._folder / blob_key(digest)
+
+    def has(self, digest: str) -> bool:
+        return self.objects.size(blob_key(digest)) is not None
 
     def size(self, digest: str) -> int:
-        try:
-            return self.path(digest).stat().st_size
-        except FileNotFoundError:
-            raise NotFound(f"the controller has no blob {digest}: push the bundle again") from None
+        if (size := self.objects.size(blob_key(digest))) is None:
+            raise NotFound(f"the controller has no blob {digest}: push the bundle again")
+        return size
 
     def is_whole(self, digest: str) -> bool:
-        """Reads the blob, so that pushing a bundle again mends one that rotted on this disk."""
-        return self.path(digest).exists() and digest_of_file(self.path(digest)) == digest
-
-    def put(self, digest: str, chunks: Iterable[bytes], upload: str) -> None:
-        target, hasher = self.path(digest), Hasher()
-        try:
-            with durable_file(self.incoming / upload) as file:
-                for chunk in chunks:
-                    hasher.add([chunk])
-                    file.write(chunk)
-                if hasher.digest != digest:
-                    raise BadInput(
-                        f"the upload has digest {hasher.digest}, not {digest}: did the file change meanwhile?"
-                    )
-            move_durably(self.incoming / upload, target)
-        except OSError as error:
-            raise EdgewardError(f"the controller cannot store the file in {self._folder}: {error.strerror}") from None
+        """Reads the blob, so that pushing a bundle again mends one that rotted in the store."""
+        size = self.objects.size(blob_key(digest))
+        return size is not None and Hasher().add(self.read(digest, range(size))).digest == digest
 
     def read(self, digest: str, span: range) -> Iterator[bytes]:
-        with self.path(digest).open("rb") as file:
-            file.seek(span.start)
-            for start in span[::CHUNK_BYTES]:
-                yield file.read(min(CHUNK_BYTES, span.stop - start))
+        return self.objects.read(blob_key(digest), span)
+
+    def put(self, digest: str, chunks: Iterable[bytes]) -> None:
+        self._put(blob_key(digest), _checked(digest, chunks))
+
+    def note(self, base: str, target: str) -> Delta | None:
+        key = note_key(base, target)
+        size = self.objects.size(key)
+        return None if size is None else decode(b"".join(self.objects.read(key, range(size))), Delta, key)
+
+    def put_note(self, base: str, target: str, delta: Delta) -> None:
+        self._put(note_key(base, target), [encode(delta)])
+
+    def contents(self) -> tuple[dict[str, Entry], dict[tuple[str, str], Entry]]:
+        """Blobs by digest, and notes by base and target. Whatever else is there is somebody else's."""
+        blobs, notes = {}, {}
+        for entry in self.objects.entries():
+            if match := _BLOB.fullmatch(entry.key):
+                blobs[f"sha256:{match[2]}"] = entry
+            elif match := _NOTE.fullmatch(entry.key):
+                notes[f"sha256:{match[1]}", f"sha256:{match[2]}"] = entry
+        return blobs, notes
+
+    def _put(self, key: str, chunks: Iterable[bytes]) -> None:
+        upload = self.incoming / secrets.token_hex(16)
+        try:
+            make_folder(self.incoming)
+            with upload.open("xb") as file:
+                file.writelines(chunks)
+            self.objects.put(key, upload)
+        except OSError as error:
+            raise EdgewardError(f"the controller cannot store the file in {self._folder}: {error.strerror}") from None
+        finally:
+            with suppress(OSError):
+                upload.unlink()
+
+
+def _checked(digest: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    hasher = Hasher()
+    for chunk in chunks:
+        hasher.add([chunk])
+        yield chunk
+    if hasher.digest != digest:
+        raise BadInput(f"the upload has digest {hasher.digest}, not {digest}: did the file change meanwhile?")

@@ -5,7 +5,6 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
@@ -13,6 +12,7 @@ from edgeward_controller.brokers.admission import read_admission
 from edgeward_controller.brokers.choices import MOSQUITTO, Choice, Outside
 from edgeward_controller.brokers.embedded.broker import EmbeddedBroker
 from edgeward_controller.brokers.mosquitto.broker import Mosquitto
+from edgeward_controller.brokers.outside import OutsideBroker
 from edgeward_controller.brokers.seam import Admission, Broker
 from edgeward_controller.controller import Controller
 from edgeward_controller.identities import Identities
@@ -25,22 +25,6 @@ EVERY_S = 0.5
 POSING_LIFE = timedelta(minutes=10)
 
 
-@dataclass(frozen=True)
-class Untended:
-    """A broker that somebody else looks after, such as another replica's Mosquitto."""
-
-    addresses: tuple[str, ...]
-
-    def tend(self, admission: Admission) -> None:
-        pass
-
-    def trust(self, cas: tuple[str, ...]) -> None:
-        pass
-
-    def stop(self) -> None:
-        pass
-
-
 class Keeper:
     def __init__(
         self, controller: Controller, identities: Identities, choices: Sequence[Choice], listener: socket.socket | None
@@ -48,7 +32,7 @@ class Keeper:
         self._controller, self._identities = controller, identities
         self._lock = threading.Lock()
         self._stopped = False
-        self._admission = self._read()
+        self._controller.admission = self._read()
         self.brokers = [self._open(choice, listener) for choice in choices]
         self._pass_on_trust()
 
@@ -58,11 +42,11 @@ class Keeper:
             if self._stopped:
                 return
             with suppress(Unreachable):
-                self._admission = self._read()
+                self._controller.admission = self._read()
                 if self._identities.refresh():
                     self._pass_on_trust()
             for broker in self.brokers:
-                broker.tend(self._admission)
+                broker.tend(self._controller.admission)
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(EVERY_S):
@@ -86,11 +70,12 @@ class Keeper:
             broker.trust(self._identities.trust.cas)
 
     def _open(self, choice: Choice, listener: socket.socket | None) -> Broker:
+        pose_as = partial(self._identities.context_for, life=POSING_LIFE)
         if isinstance(choice, Outside):
-            return Untended(choice.nodes)
+            return OutsideBroker(choice.nodes, pose_as)
         assert listener is not None
         if choice != MOSQUITTO:
             return EmbeddedBroker(self._controller.folder, listener)
         host, port = listener.getsockname()[:2]
         listener.close()
-        return Mosquitto(self._controller.folder, host, port, partial(self._identities.context_for, life=POSING_LIFE))
+        return Mosquitto(self._controller.folder, host, port, pose_as)

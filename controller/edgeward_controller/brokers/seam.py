@@ -10,6 +10,8 @@ from edgeward_protocol.mqtt.topics import CONTROLLER, MAX_MESSAGE_BYTES
 
 MAX_PACKET_BYTES = MAX_MESSAGE_BYTES + 1024
 MAX_REPLICAS = 32
+EVICTOR = "evictor"
+"""The name under which the controller takes over a client id at an outside broker. It has no other right."""
 
 
 class Admission(Struct, frozen=True):

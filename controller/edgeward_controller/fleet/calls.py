@@ -29,15 +29,16 @@ class _Waiting:
 class Calls:
     """Used from the API's event loop only."""
 
-    def __init__(self, publish: Callable[[str, bytes], object]) -> None:
-        self._publish = publish
+    def __init__(self, publish: Callable[[str, bytes], object], slot: Callable[[], int] = int) -> None:
+        """`slot` is this replica's. Each id starts with it, so that the others know where the call waits."""
+        self._publish, self._slot = publish, slot
         self._waiting: dict[str, _Waiting] = {}
 
     async def place(self, device_id: str, device_name: str, workload: str, frame: bytes) -> bytes:
         held = sum(len(call.frame) for call in self._waiting.values())
         if len(self._waiting) >= MAX_WAITING_CALLS or held + len(frame) > MAX_WAITING_BYTES:
             raise Unreachable(f"{len(self._waiting)} inferences are waiting at the controller already: try again soon")
-        call_id, started = secrets.token_hex(16), time.monotonic()
+        call_id, started = f"{self._slot()}-{secrets.token_hex(16)}", time.monotonic()
         call = self._waiting[call_id] = _Waiting(device_id, frame)
         try:
             while not call.answer.done():

@@ -2,15 +2,20 @@
 
 import logging
 import threading
+import time
 from collections.abc import Sequence
+
+from sqlalchemy import func, select
 
 from edgeward_controller.brokers.seam import controller_name
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.ingest import Ingest
 from edgeward_controller.identities import Identities
-from edgeward_controller.inventory.devices import all_devices
+from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.replicas.membership import DEAD_AFTER_S
+from edgeward_controller.replicas.sharing import SHARDS
 from edgeward_protocol.errors import Unreachable
-from edgeward_protocol.mqtt.topics import ALL_UP
+from edgeward_protocol.mqtt.topics import ALL_UP, PREFIX
 from edgeward_system.mqtt import Dial, Link
 
 log = logging.getLogger(__name__)
@@ -21,29 +26,41 @@ class ControllerPeer:
         self, controller: Controller, ingest: Ingest, identities: Identities, addresses: Sequence[str]
     ) -> None:
         self._controller, self._ingest, self._identities, self._addresses = controller, ingest, identities, addresses
-        self._losses = 0
-        self._cause = "not connected yet"
+        self._losses, self._lost_at = 0, -DEAD_AFTER_S
+        self._dialled = self._duty()
+        self.cause = "not connected yet"
         self.subscribed = threading.Event()
         self.link = Link(self, longest_wait_s=1)
 
+    @property
+    def hears(self) -> bool:
+        """A moment without the broker does not count, or dialling for new shards would move them again."""
+        return self.subscribed.is_set() or time.monotonic() - self._lost_at < DEAD_AFTER_S
+
+    def follow_membership(self) -> None:
+        if self._duty() != self._dialled and self.subscribed.is_set():
+            log.info("this replica now has %d of the %d shards", len(self._duty()[1]), len(SHARDS))
+            self.link.reconnect()
+
     def check(self) -> None:
         if not self.subscribed.is_set():
-            raise Unreachable(self._cause)
+            raise Unreachable(self.cause)
 
     def dial(self) -> Dial:
-        name = controller_name(0)
+        name, shards = self._dialled = self._duty()
         return Dial(
             address=self._addresses[self._losses % len(self._addresses)],
             context=self._identities.context_for(name),
             client_id=name,
-            subscription=ALL_UP,
+            subscription=ALL_UP if shards == SHARDS else tuple(f"{PREFIX}/up/{shard}/#" for shard in shards),
             keep_alive_s=15,
         )
 
     def connected(self) -> None:
         """Devices may have spoken while nobody listened, so each is told its state and asked for its own."""
         with self._controller.change() as change:
-            for device in all_devices(change.db):
+            own = func.substr(DeviceRow.id, 1, 2).in_(self._dialled[1])
+            for device in change.db.scalars(select(DeviceRow).where(own, DeviceRow.revoked_at.is_(None))):
                 change.tell(device, report=True)
         self.subscribed.set()
 
@@ -52,6 +69,12 @@ class ControllerPeer:
 
     def lost(self, cause: str, *, refused: bool) -> None:
         if self.subscribed.is_set():
-            log.warning("lost the broker: %s", cause)
-        self._losses, self._cause = self._losses + 1, cause
+            self._lost_at = time.monotonic()
+            if self._duty() == self._dialled:
+                log.warning("lost the broker: %s", cause)
+        self._losses, self.cause = self._losses + 1, cause
         self.subscribed.clear()
+
+    def _duty(self) -> tuple[str, tuple[str, ...]]:
+        membership = self._controller.membership
+        return controller_name(membership.slot), membership.shards

@@ -1,75 +1,98 @@
 """Opens the inventory, and brings it up to this release's schema."""
 
-import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolExhausted
 from sqlalchemy.orm import Session
 
-from edgeward_protocol.errors import BadInput
+from edgeward_controller.inventory.sqlite import open_sqlite
+from edgeward_controller.urls import parse_url
+from edgeward_protocol.errors import BadInput, Unreachable
+
+# SQLSTATE: a lost connection, a lack of resources, a shutdown, and a standby that is not promoted yet.
+_PASSING = ("08", "53", "57P", "25006")
 
 
 class Inventory:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        # An error would otherwise quote its statement's values, and with them cameras' passwords.
-        self.engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1, hide_parameters=True)
-        # SQLite's own wait for the write lock polls, and can starve a writer.
+    def __init__(self, place: Path | str) -> None:
+        """A file of SQLite, or a URL of PostgreSQL."""
+        self.is_shared = isinstance(place, str)
+        if isinstance(place, str):
+            form = "postgresql://USER:PASSWORD@HOST[:PORT]/NAME"
+            url = parse_url(place, ("postgresql", "postgres", "postgresql+psycopg"), "--database", form)
+            from edgeward_controller.inventory.postgresql import open_postgresql
+
+            self.name, self.engine = str(url), open_postgresql(url)
+            # A snapshot would date from before the wait for the lock.
+            self._unlocked: Engine = self.engine.execution_options(isolation_level="READ COMMITTED")
+        else:
+            self.name, self.engine = str(place), open_sqlite(place)
+            self._unlocked = self.engine
+        self._writer = self._unlocked.execution_options(writes=True)
+        # SQLite's own wait for the write lock polls, and can starve a writer. In PostgreSQL each takes a connection.
         self._writing = threading.Lock()
-        event.listen(self.engine, "connect", _prepare)
-        event.listen(self.engine, "begin", _begin)
 
     def migrate(self) -> None:
         config = Config()
         config.set_main_option("script_location", "edgeward_controller.inventory:migrations")
         try:
-            with self.engine.execution_options(writes=True).begin() as connection:
-                config.attributes["connection"] = connection
+            with self.write() as db:
+                config.attributes["connection"] = db.connection()
                 command.upgrade(config, "head")
         except CommandError:
-            raise BadInput(f"{self.path} was written by a newer Edgeward: upgrade this one to open it") from None
+            raise BadInput(f"{self.name} was written by a newer Edgeward: upgrade this one to open it") from None
         except DatabaseError as error:
-            raise BadInput(f"{self.path} cannot be opened ({error.orig}): restore it from a backup") from None
+            fix = "give Edgeward an empty database that its user owns" if self.is_shared else "restore it from a backup"
+            raise BadInput(f"{self.name} cannot be opened ({_cause(error)}): {fix}") from None
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Sees one moment, whatever is written meanwhile."""
-        with Session(self.engine) as db:
+        with self._reaching(), Session(self.engine) as db:
             yield db
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """Commits when the block ends, and changes nothing if it raises."""
-        engine = self.engine.execution_options(writes=True)
-        with self._writing, Session(engine, expire_on_commit=False) as db, db.begin():
+        """One at a time, across all replicas. Commits when the block ends, and changes nothing if it raises."""
+        with self._reaching(), self._writing, Session(self._writer, expire_on_commit=False) as db, db.begin():
             yield db
 
-    def copy_to(self, path: Path) -> None:
-        with closing(sqlite3.connect(self.path)) as source, closing(sqlite3.connect(path)) as copy:
-            source.backup(copy)
+    @contextmanager
+    def beside_writers(self) -> Iterator[Connection]:
+        """In PostgreSQL, waits for no write lock: for rows that are the caller's alone."""
+        with self._reaching(), self._unlocked.begin() as connection:
+            yield connection
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except PoolExhausted:
+            raise Unreachable(f"all connections to the database {self.name} are busy: try again soon") from None
+        except DBAPIError as error:
+            state = getattr(error.orig, "sqlstate", None)
+            passing = state.startswith(_PASSING) if state else isinstance(error, OperationalError)
+            # During a move, the failure may be the other inventory's.
+            if self.is_shared and hasattr(error.orig, "sqlstate") and (passing or error.connection_invalidated):
+                raise Unreachable(f"cannot use the database {self.name}: {_cause(error)}") from None
+            raise
 
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def _prepare(connection: sqlite3.Connection, _record: object) -> None:
-    # Left to itself, the driver starts a transaction only at the first write, and never around a schema change.
-    connection.isolation_level = None
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "busy_timeout=30000"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin(connection: Connection) -> None:
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+def _cause(error: DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0]

@@ -1,6 +1,5 @@
 """Routes for bundles and their files."""
 
-import secrets
 from collections.abc import Iterator
 
 import anyio
@@ -13,6 +12,7 @@ from edgeward_bundles.trust.envelopes import sign
 from edgeward_bundles.trust.keys import read_signing_key
 from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
+from edgeward_controller.blobs.holdings import HAS_FILES
 from edgeward_controller.blobs.pushing import push
 from edgeward_controller.blobs.ranges import requested_span
 from edgeward_controller.blobs.store import BlobStore
@@ -27,7 +27,8 @@ from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
 def list_bundles(controller: TheController) -> list[PushedBundle]:
     with controller.inventory.read() as db:
         return [
-            describe_bundle(row) for row in db.scalars(select(BundleRow).order_by(BundleRow.name, BundleRow.pushed_at))
+            describe_bundle(row)
+            for row in db.scalars(select(BundleRow).where(HAS_FILES).order_by(BundleRow.name, BundleRow.pushed_at))
         ]
 
 
@@ -64,7 +65,7 @@ async def upload_blob(controller: TheController, request: AnyRequest, digest: st
         while (chunk := anyio.from_thread.run(next_chunk)) is not None:
             yield chunk
 
-    await anyio.to_thread.run_sync(controller.blobs.put, digest, chunks(), secrets.token_hex(16))
+    await anyio.to_thread.run_sync(controller.blobs.put, digest, chunks())
 
 
 @get("/blobs/{digest:str}", opt=OPERATOR, sync_to_thread=True)

@@ -1,0 +1,28 @@
+"""The route at which RabbitMQ asks what a client may do. It is answered from memory."""
+
+from urllib.parse import parse_qsl
+
+from litestar import MediaType, post
+
+from edgeward_controller.api.callers import PEER, PUBLIC, AnyRequest
+from edgeward_controller.api.parts import TheController
+from edgeward_controller.brokers.rabbitmq.rules import ASKER, allows
+from edgeward_protocol.errors import Unauthenticated
+
+
+@post(
+    "/broker/{question:str}",
+    opt=PUBLIC,
+    status_code=200,
+    media_type=MediaType.TEXT,
+    include_in_schema=False,
+    request_max_body_size=64 * 1024,
+)
+async def answer_broker(controller: TheController, request: AnyRequest, question: str) -> str:
+    if request.state.get(PEER) != ASKER:
+        raise Unauthenticated("this route is for brokers, which show the certificate of `edgeward broker rabbitmq`")
+    form = dict(parse_qsl((await request.body()).decode(), keep_blank_values=True))
+    return "allow" if allows(controller.admission, question, form) else "deny"
+
+
+ROUTES = [answer_broker]

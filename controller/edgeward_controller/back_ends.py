@@ -1,0 +1,52 @@
+"""Where a controller keeps its inventory and its blobs."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from edgeward.home import ControllerFolder
+from edgeward_controller.blobs.folder import FolderObjects
+from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.inventory.database import Inventory
+from edgeward_protocol.errors import NotFound
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+
+class BackEnds(Struct, frozen=True, kw_only=True):
+    """URLs, with their passwords. None is the controller's own folder."""
+
+    database: str | None = None
+    store: str | None = None
+
+    @classmethod
+    def of(cls, folder: ControllerFolder) -> "BackEnds":
+        path = folder.back_ends
+        return decode(path.read_bytes(), cls, str(path)) if path.exists() else cls()
+
+    def overlaid(self, given: "BackEnds") -> "BackEnds":
+        return replace(self, database=given.database or self.database, store=given.store or self.store)
+
+    def remember(self, folder: ControllerFolder) -> None:
+        if self != BackEnds.of(folder):
+            write_durably(folder.back_ends, encode(self), private=True)
+
+    def inventory(self, folder: ControllerFolder) -> Inventory:
+        return Inventory(self.database or folder.inventory)
+
+    def blobs(self, folder: ControllerFolder) -> BlobStore:
+        if self.store is None:
+            return BlobStore(folder.blobs, FolderObjects(folder.blobs))
+        from edgeward_controller.blobs.s3 import S3Objects
+
+        return BlobStore(folder.blobs, S3Objects(self.store))
+
+
+def is_founded(folder: ControllerFolder) -> bool:
+    return folder.inventory.exists() or folder.back_ends.exists()
+
+
+def require_founded(folder: ControllerFolder) -> None:
+    if not is_founded(folder):
+        raise NotFound(
+            f"{folder.path} holds no controller: run this where `edgeward serve` runs, with its EDGEWARD_HOME"
+        )

@@ -1,0 +1,26 @@
+"""A broker that somebody else runs: a RabbitMQ cluster, or another replica's Mosquitto."""
+
+from collections.abc import Callable
+from ssl import SSLContext
+
+from edgeward_controller.brokers.eviction import Evictor
+from edgeward_controller.brokers.seam import EVICTOR, Admission
+
+
+class OutsideBroker:
+    def __init__(self, addresses: tuple[str, ...], context_for: Callable[[str], SSLContext]) -> None:
+        self.addresses = addresses
+        self._evictor = Evictor(addresses, lambda _: context_for(EVICTOR))
+        self._admission = Admission({}, frozenset())
+
+    def tend(self, admission: Admission) -> None:
+        """RabbitMQ asks about a connection only as it opens."""
+        before, self._admission = self._admission, admission
+        for client in (admission.revoked - before.revoked) | (before.grants.keys() - admission.grants.keys()):
+            self._evictor.evict(client)
+
+    def trust(self, cas: tuple[str, ...]) -> None:
+        """Whoever runs it gives it the CAs."""
+
+    def stop(self) -> None:
+        self._evictor.close()

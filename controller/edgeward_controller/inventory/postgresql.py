@@ -1,0 +1,96 @@
+"""An inventory in PostgreSQL, made to behave as the one in SQLite does.
+
+Writers take one lock, in turn, across all replicas. So changes are serial, and ids grow in the order of their commits,
+which every reader that pages by id relies on.
+"""
+
+from typing import Any
+from urllib.parse import parse_qsl
+
+from sqlalchemy import BigInteger, Connection, Engine, Integer, create_engine, event
+from sqlalchemy.ext.compiler import compiles
+
+from edgeward_controller.urls import Url
+from edgeward_protocol.errors import BadInput
+
+try:
+    from psycopg import ProgrammingError
+    from psycopg.abc import Buffer
+    from psycopg.adapt import Loader
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.types.string import StrDumperUnknown
+except ImportError:
+    raise BadInput("--database needs a driver: pip install 'edgeward[postgresql]'") from None
+
+WRITE_LOCK = int.from_bytes(b"edgeward")
+SILENT_WRITER_S = 60
+"""A replica that hangs or is cut off while it holds the lock loses it after this long."""
+
+# libpq would wait for hours on a server that has vanished.
+_DEFAULTS = {
+    "application_name": "edgeward",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    "client_encoding": "utf8",
+}
+
+
+class _Text(StrDumperUnknown):
+    """PostgreSQL refuses NUL, and a record that can never be stored would block its device's stream."""
+
+    def dump(self, obj: str) -> Buffer | None:
+        return super().dump(obj.replace("\0", "\ufffd"))
+
+
+class _Number(Loader):
+    """A sum of integers is `numeric`, which would come as a Decimal."""
+
+    def load(self, data: Buffer) -> float:
+        text = bytes(data)
+        return int(text) if text.lstrip(b"-").isdigit() else float(text)
+
+
+@compiles(Integer, "postgresql")
+def _wide_integer(*_: object, **__: object) -> str:
+    """As in SQLite. 10,000 devices would use up 32 bits of sample ids in 25 days."""
+    return "BIGINT"
+
+
+def open_postgresql(url: Url) -> Engine:
+    try:
+        given = conninfo_to_dict(
+            f"postgresql://{url.host}/{url.path}?{url.query}", user=url.user, password=url.password
+        )
+    except ProgrammingError:
+        keys = ", ".join(key for key, _ in parse_qsl(url.query))
+        raise BadInput(f"--database {url}: one of its parameters ({keys}) is not libpq's, or has no value") from None
+    engine = create_engine(
+        "postgresql+psycopg://",
+        connect_args=_DEFAULTS | given,
+        isolation_level="REPEATABLE READ",
+        pool_size=10,
+        max_overflow=20,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
+    # This makes generated ids BIGSERIAL.
+    engine.dialect.colspecs = {**engine.dialect.colspecs, Integer: BigInteger}
+    event.listen(engine, "connect", _prepare)
+    event.listen(engine, "begin", _begin)
+    return engine
+
+
+def _prepare(connection: Any, _record: object) -> None:
+    connection.adapters.register_dumper(str, _Text)
+    connection.adapters.register_loader("numeric", _Number)
+
+
+def _begin(connection: Connection) -> None:
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(
+            f"SELECT set_config('idle_in_transaction_session_timeout', '{SILENT_WRITER_S}s', true), "
+            f"pg_advisory_xact_lock({WRITE_LOCK})"
+        )

@@ -1,0 +1,79 @@
+"""What a new replica needs that the database does not hold. The root key is not among it."""
+
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from edgeward.credentials import Credentials
+from edgeward.home import ControllerFolder
+from edgeward_controller.back_ends import BackEnds, is_founded
+from edgeward_controller.brokers.choices import EMBEDDED, MOSQUITTO
+from edgeward_controller.founding import new_folder
+from edgeward_controller.inventory.tables import FleetRow
+from edgeward_controller.listening import Where
+from edgeward_controller.replicas.listing import shared_back_ends
+from edgeward_controller.settling import fleet_of
+from edgeward_protocol.errors import BadInput, Conflict, TooLarge
+from edgeward_protocol.names import check_word
+from edgeward_protocol.tokens import parse_token
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+MAX_BYTES = 1024 * 1024
+
+
+class ReplicaKeys(Struct, frozen=True, kw_only=True):
+    keys: dict[str, str]
+    operator: Credentials
+    back_ends: BackEnds
+    broker: tuple[str, ...]
+
+
+def export_keys(folder: ControllerFolder, target: Path) -> None:
+    back_ends, broker = shared_back_ends(folder), Where.of(folder).broker[0].lower()
+    if broker == EMBEDDED:
+        raise BadInput("replicas cannot share the embedded broker: start this controller with `--broker mosquitto`")
+    if back_ends.store is None:
+        raise BadInput("replicas share a store, and this controller's is a folder: see `edgeward migrate --help`")
+    if broker == MOSQUITTO:
+        with closing(back_ends.inventory(folder)) as inventory, inventory.read() as db:
+            broker = f"mqtts://{','.join(db.scalars(select(FleetRow.endpoints)).one().mqtt)}"
+    keys = ReplicaKeys(
+        keys={path.stem: path.read_text() for path in _shared_keys(folder)},
+        operator=decode(folder.operator.read_bytes(), Credentials, str(folder.operator)),
+        back_ends=back_ends,
+        broker=(broker,),
+    )
+    write_durably(target, encode(keys), private=True)
+
+
+def import_keys(source: Path, folder: ControllerFolder) -> None:
+    """Into a replica that exists, and may be running, only the keys go."""
+    if source.stat().st_size > MAX_BYTES:
+        raise TooLarge(f"{source} is over {MAX_BYTES} bytes, so it is not from `edgeward replica export`")
+    try:
+        given = decode(source.read_text(encoding="utf-8-sig").encode(), ReplicaKeys, str(source))
+    except (BadInput, UnicodeError):
+        raise BadInput(f"{source} is not a whole file from `edgeward replica export`: make one again") from None
+    fleet = parse_token(given.operator.token).fleet
+    if not is_founded(folder):
+        with new_folder(folder) as draft:
+            _write_keys(draft, given)
+            given.operator.save(draft.operator)
+            given.back_ends.remember(draft)
+            Where(broker=given.broker).remember(draft)
+    elif fleet_of(folder) == fleet:
+        _write_keys(folder, given)
+    else:
+        raise Conflict(f"{folder.path} holds the fleet {fleet_of(folder)}, not {fleet}: use an empty EDGEWARD_HOME")
+
+
+def _shared_keys(folder: ControllerFolder) -> list[Path]:
+    return [path for name in ("ca*", "bundle") for path in folder.key(name).parent.glob(f"{name}.pem")]
+
+
+def _write_keys(folder: ControllerFolder, given: ReplicaKeys) -> None:
+    for name, text in given.keys.items():
+        write_durably(folder.key(check_word(name, "key name")), text.encode(), private=True)

@@ -1,0 +1,65 @@
+"""The loop that does the rounds, on the one replica that leads."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from edgeward_controller.brokers.choices import EMBEDDED, Choice
+from edgeward_controller.brokers.embedded.broker import COMFORTABLE_DEVICES
+from edgeward_controller.controller import Controller
+from edgeward_controller.fleet.presence import sweep_silent
+from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.rounds import ROUNDS, Round, do_rounds
+from edgeward_protocol.errors import Unreachable
+
+log = logging.getLogger(__name__)
+
+SPARE_FILES = 256
+CATCHING_UP_S = 30.0
+"""After the database or the leader was away, the silence was ours, and devices get this long to be heard."""
+
+
+class SizeLimit(NamedTuple):
+    devices: int
+    warning: str
+
+
+def size_limit(broker: Choice, files: int | None) -> SizeLimit | None:
+    if broker == EMBEDDED:
+        warning = f"the embedded broker slows down beyond {COMFORTABLE_DEVICES} devices: use `--broker mosquitto`"
+        return SizeLimit(COMFORTABLE_DEVICES, warning)
+    if files is None:
+        return None
+    return SizeLimit(files - SPARE_FILES, f"the fleet nears the limit of {files} open files: raise `ulimit -Hn`")
+
+
+def tend(controller: Controller, limit: SizeLimit | None, stop: threading.Event) -> None:
+    """Moves rollouts whenever something happened, and does the rounds once a second."""
+    due: dict[Round, float] = {}
+    while not stop.is_set():
+        controller.rollouts_moved.clear()
+        started, led = time.monotonic(), False
+        with suppress(Unreachable):
+            if controller.membership.leads:
+                size = fleet_size(controller)
+                do_rounds(controller, due, started)
+                led = True
+                if limit and size > limit.devices:
+                    log.warning(limit.warning)
+                    with controller.change() as change:
+                        change.record("broker", limit.warning)
+                    limit = None
+        if not led:
+            due |= {one: started + CATCHING_UP_S for one in ROUNDS if one.work is sweep_silent}
+        # However large the fleet, this loop leaves the write lock free for most of the time.
+        stop.wait(min(2 * (time.monotonic() - started), 10))
+        controller.rollouts_moved.wait(1)
+
+
+def fleet_size(controller: Controller) -> int:
+    with controller.inventory.read() as db:
+        return db.scalar(select(func.count(DeviceRow.id))) or 0

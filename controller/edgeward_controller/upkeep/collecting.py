@@ -1,0 +1,123 @@
+"""Deletes old bundles, and the blobs and deltas that no bundle needs.
+
+A blob goes only under the write lock, having been found unreferenced there. A push looks for its blobs under that same
+lock, so it never ends as a bundle with one missing.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+
+from msgspec import Struct
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from edgeward.bundles import split_reference
+from edgeward.home import ControllerFolder
+from edgeward_controller.back_ends import require_founded
+from edgeward_controller.blobs.holdings import HAS_FILES, referenced_blobs
+from edgeward_controller.blobs.objects import Entry
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.bundles import find_bundle
+from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, DeploymentRow, WorkloadRow
+from edgeward_protocol.api.deployments import UNDONE_STATES
+from edgeward_protocol.errors import BadInput, Conflict
+
+DELETED_AT_ONCE = 20
+
+
+class Collected(Struct, kw_only=True):
+    dry_run: bool
+    bundles: list[str] = []
+    kept: dict[str, str] = {}
+    """Those that `--keep` left over but that are in use, and why."""
+    blobs: int = 0
+    deltas: int = 0
+    bytes: int = 0
+
+
+def collect(
+    folder: ControllerFolder, named: Sequence[str], keep: int | None, age_s: float, *, dry_run: bool
+) -> Collected:
+    require_founded(folder)
+    controller, found = Controller(folder, lambda *_: None), Collected(dry_run=dry_run)
+    with closing(controller.inventory):
+        blobs, notes = controller.blobs.contents()
+        with controller.change() as change:
+            doomed = _doomed(change.db, named, keep, found)
+            of_doomed, before = BundleBlobRow.bundle.in_(doomed), referenced_blobs(change.db)
+            needed = set(change.db.scalars(select(BundleBlobRow.blob).where(~of_doomed)))
+            if doomed and not dry_run:
+                change.db.execute(delete(BundleBlobRow).where(of_doomed))
+                change.record("gc", f"deleted {', '.join(found.bundles)}")
+        deltas = {pair: delta.digest for pair in notes if (delta := controller.blobs.note(*pair))}
+        stale = [pair for pair in deltas if not needed.issuperset(pair)]
+        needed |= {digest for pair, digest in deltas.items() if digest and needed.issuperset(pair)}
+        known, horizon = before | set(deltas.values()), time.time() - age_s
+        strays = [
+            one for one, entry in blobs.items() if one not in needed and (one in known or entry.modified < horizon)
+        ]
+        if not dry_run:
+            for pair in stale:
+                controller.blobs.objects.delete(notes[pair].key)
+            strays = _delete(controller, {digest: blobs[digest] for digest in strays})
+    found.deltas = len(set(deltas.values()).intersection(strays))
+    found.blobs, found.bytes = len(strays) - found.deltas, sum(blobs[digest].size for digest in strays)
+    return found
+
+
+def _delete(controller: Controller, strays: dict[str, Entry]) -> list[str]:
+    digests, deleted = list(strays), []
+    for start in range(0, len(digests), DELETED_AT_ONCE):
+        some = digests[start : start + DELETED_AT_ONCE]
+        with controller.inventory.write() as db:
+            for digest in set(some) - set(db.scalars(select(BundleBlobRow.blob).where(BundleBlobRow.blob.in_(some)))):
+                controller.blobs.objects.delete(strays[digest].key)
+                deleted.append(digest)
+    return deleted
+
+
+def _doomed(db: Session, named: Sequence[str], keep: int | None, found: Collected) -> list[str]:
+    asked = {_find(db, text).digest for text in named}
+    uses, newer, doomed = _uses(db) if named or keep else {}, Counter[str](), []
+    query = select(BundleRow.digest, BundleRow.name, BundleRow.version).where(HAS_FILES)
+    for digest, name, version in db.execute(query.order_by(BundleRow.name, BundleRow.pushed_at.desc())):
+        newer[name] += 1
+        if digest in asked and digest in uses:
+            raise Conflict(f"{name}:{version} cannot be deleted: {uses[digest]}")
+        if digest in asked or (keep and newer[name] > keep):
+            if digest in uses:
+                found.kept[f"{name}:{version}"] = uses[digest]
+            else:
+                found.bundles.append(f"{name}:{version}")
+                doomed.append(digest)
+    return doomed
+
+
+def _find(db: Session, text: str) -> BundleRow:
+    if (parts := split_reference(text)) is None:
+        raise BadInput(f'"{text}" is not a pushed bundle: write name:version, as `edgeward bundle list` shows')
+    return find_bundle(db, *parts)
+
+
+def _uses(db: Session) -> dict[str | None, str]:
+    """By manifest: the weightiest reason to keep it."""
+    deployments = db.execute(
+        select(DeploymentRow.name, DeploymentRow.selector, DeploymentRow.manifest)
+        .where(DeploymentRow.state.not_in([state.value for state in UNDONE_STATES]))
+        .order_by(DeploymentRow.id)
+    )
+    latest = {(name, selector): manifest for name, selector, manifest in deployments}
+    uses = {
+        manifest: f'a new device that matches "{selector}" would get it' for (_, selector), manifest in latest.items()
+    }
+    uses |= dict.fromkeys(db.scalars(select(WorkloadRow.fallback).distinct()), "a rollback would return to it")
+    for column in (WorkloadRow.target, WorkloadRow.pin):
+        uses |= dict.fromkeys(db.scalars(select(column).distinct()), "a device is to run it")
+    for desired, report in db.execute(select(WorkloadRow.desired, WorkloadRow.report)):
+        if desired:
+            uses.setdefault(desired.manifest, "a device is to run it")
+        if report and report.serving:
+            uses[report.serving.manifest] = "a device runs it"
+    return uses

@@ -1,0 +1,64 @@
+"""Moves a controller's data to other back ends. Nothing old is deleted, and until the end nothing has changed."""
+
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import Struct
+
+from edgeward.home import ControllerFolder
+from edgeward_controller.back_ends import BackEnds, require_founded
+from edgeward_controller.blobs.store import BlobStore
+from edgeward_controller.inventory.copying import copy_inventory
+from edgeward_controller.inventory.database import Inventory
+from edgeward_controller.replicas.membership import living
+from edgeward_protocol.errors import BadInput, Conflict, EdgewardError
+from edgeward_system.locks import exclusive
+
+
+class Moved(Struct, kw_only=True):
+    database: str | None = None
+    rows: dict[str, int] = {}
+    """By table."""
+    store: str | None = None
+    objects: int = 0
+
+
+def move(folder: ControllerFolder, given: BackEnds) -> Moved:
+    require_founded(folder)
+    old, moved = BackEnds.of(folder), Moved()
+    new = old.overlaid(given)
+    if new == old:
+        raise BadInput("there is nothing to move: give a new --database, a new --store, or both")
+    running = f"a controller is running on {folder.path}: stop it first. Devices go on serving meanwhile"
+    with exclusive(folder.path, running), closing(old.inventory(folder)) as source:
+        source.migrate()
+        _require_stopped(source)
+        if new.store != old.store:
+            store = new.blobs(folder)
+            moved.store, moved.objects = store.objects.name, _copy_blobs(old.blobs(folder), store, folder.path)
+        if new.database != old.database:
+            with closing(new.inventory(folder)) as target:
+                moved.database, moved.rows = target.name, copy_inventory(source, target)
+        new.remember(folder)
+    return moved
+
+
+def _require_stopped(inventory: Inventory) -> None:
+    if inventory.is_shared:
+        with inventory.read() as db:
+            if replicas := living(db.connection()):
+                raise Conflict(f"the replica at {replicas[0].profile.address} is running: stop them all first")
+
+
+def _copy_blobs(source: BlobStore, target: BlobStore, scratch_in: Path) -> int:
+    """Goes on where an earlier try stopped."""
+    target.objects.check()
+    entries = [entry for kind in source.contents() for entry in kind.values()]
+    for entry in entries:
+        if target.objects.size(entry.key) != entry.size:
+            with TemporaryDirectory(dir=scratch_in) as scratch:
+                target.objects.put(entry.key, source.objects.as_file(entry.key, Path(scratch)))
+            if (size := target.objects.size(entry.key)) != entry.size:
+                raise EdgewardError(f"{entry.key} has {entry.size} bytes, but {size} arrived in {target.objects.name}")
+    return len(entries)
