@@ -41,10 +41,6 @@ class _Sender:
     """Both by workload and source."""
 
 
-def take_results(change: Change, device: DeviceRow, batch: ResultBatch) -> None:
-    take_result_batches(change, [(device.id, batch)])
-
-
 def take_result_batches(change: Change, batches: Sequence[tuple[str, ResultBatch]]) -> None:
     """Each with its device's id. A `DeviceRow` that the session holds already keeps its old `source_runs`."""
     if not batches:
