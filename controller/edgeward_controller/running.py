@@ -1,6 +1,5 @@
 """Starts a controller's parts, keeps them going, and stops them."""
 
-import gc
 import logging
 import threading
 import time
@@ -80,9 +79,6 @@ def run_controller(folder: ControllerFolder, urls: BackEnds, **given: object) ->
         _start(stack, controller, listeners, endpoints, brokers)
         structs.replace(where, port=port, mqtt_port=mqtt_port).remember(folder)
         back_ends.remember(folder)
-        # Ingest makes many small tuples, and each collection would walk all that was imported.
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 20)
         yield endpoints
 
 

@@ -13,7 +13,7 @@ from edgeward_controller.brokers.embedded.broker import COMFORTABLE_DEVICES
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import sweep_silent
 from edgeward_controller.inventory.tables import DeviceRow
-from edgeward_controller.rounds import ROUNDS, Round, do_rounds
+from edgeward_controller.rounds import ROUNDS, do_rounds
 from edgeward_protocol.errors import Unreachable
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def size_limit(broker: Choice, files: int | None) -> SizeLimit | None:
 
 def tend(controller: Controller, limit: SizeLimit | None, stop: threading.Event) -> None:
     """Moves rollouts whenever something happened, and does the rounds once a second."""
-    due: dict[Round, float] = {}
+    due: dict[object, float] = {}
     while not stop.is_set():
         controller.rollouts_moved.clear()
         started, led = time.monotonic(), False

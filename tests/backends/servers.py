@@ -130,7 +130,6 @@ class Seaweed(Server):
         config = Config(retries={"total_max_attempts": 1})
         s3 = boto3.Session("key", PASSWORD).client("s3", endpoint_url=self.endpoint, config=config)
         self.wait_for(lambda: s3.create_bucket(Bucket="blobs"), Exception)
-        self.wait_for(lambda: s3.put_object(Bucket="blobs", Key="first", Body=bytes(4096)), Exception)
 
     def new_url(self):
         return f"s3://key:{PASSWORD}@blobs/{secrets.token_hex(4)}?endpoint={self.endpoint}"

@@ -1,35 +1,27 @@
 import sqlite3
 from contextlib import closing
-from importlib import import_module
-from pkgutil import walk_packages
 
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, select
 
-import edgeward_controller
 from edgeward_controller.blobs.ranges import requested_span
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.inventory.devices import describe_device
-from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow, Row
+from edgeward_controller.inventory.schema import all_tables, upgrade
+from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow
 from edgeward_controller.telemetry.records import EVENTS_KEPT_S, forget_old
 from edgeward_protocol.errors import BadInput
 
-for module in walk_packages(edgeward_controller.__path__, "edgeward_controller."):
-    if module.name.endswith(".tables"):
-        import_module(module.name)
 
-
-def test_migrations_give_exactly_the_tables_of_this_release(tmp_path):
+def test_new_inventory_has_exactly_the_tables_of_this_release(tmp_path):
     with closing(Inventory(tmp_path / "a ?#% b.sqlite")) as inventory:
         inventory.migrate()
         inventory.migrate()
         with inventory.engine.connect() as connection:
-            assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+            assert compare_metadata(MigrationContext.configure(connection), all_tables()) == []
             assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
@@ -38,9 +30,7 @@ def test_inventory_of_the_first_release_opens_with_every_row_whole(tmp_path):
     texts |= dict.fromkeys(("desired", "report", "failure"))
     with closing(Inventory(tmp_path / "inventory.sqlite")) as inventory:
         with inventory.engine.begin() as connection:
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "edgeward_controller.inventory:migrations")
-            command.upgrade(config, "1")
+            upgrade(connection, "1")
             first = MetaData()
             first.reflect(connection)
             tables = [table for table in first.sorted_tables if table.name != "alembic_version"]
@@ -53,7 +43,7 @@ def test_inventory_of_the_first_release_opens_with_every_row_whole(tmp_path):
         with inventory.read() as db:
             assert len(tables) == 11
             assert [db.execute(table.select()).one() for table in tables] == before
-            assert compare_metadata(MigrationContext.configure(db.connection()), Row.metadata) == []
+            assert compare_metadata(MigrationContext.configure(db.connection()), all_tables()) == []
             assert db.scalars(select(FleetRow)).one().results_bytes == 0
             device = describe_device(db.scalars(select(DeviceRow)).one(), 2)
             assert (device.labels, device.sources) == ({"site": "berlin"}, ())

@@ -1,11 +1,11 @@
 """What `--broker` may say."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from edgeward_protocol.addresses import DEFAULT_MQTT_PORT, join_address, split_address
 from edgeward_protocol.errors import BadInput, suggest
-from edgeward_system.redaction import redact
 
 EMBEDDED, MOSQUITTO = "embedded", "mosquitto"
 OWN_BROKERS = (EMBEDDED, MOSQUITTO)
@@ -46,14 +46,13 @@ def _parse(text: str) -> Choice:
     if text.lower() in OWN_BROKERS:
         return text.lower()
     scheme, separator, rest = text.partition("://")
-    if not separator:
-        raise BadInput(f'--broker "{text.rpartition("@")[2]}" is neither known nor {_FORM}{suggest(text, OWN_BROKERS)}')
-    if "@" in rest:
+    if "@" in text:
         raise BadInput("--broker takes no user or password: the controller shows a certificate, as devices do")
+    if not separator:
+        raise BadInput(f'--broker "{text}" is neither known nor {_FORM}{suggest(text, OWN_BROKERS)}')
     if scheme.lower() != "mqtts":
-        raise BadInput(f'--broker "{redact(text)}" must start with mqtts://: there is no MQTT without TLS')
-    try:
-        nodes = tuple(join_address(*split_address(one, DEFAULT_MQTT_PORT)) for one in rest.rstrip("/").split(","))
-    except BadInput:
-        raise BadInput(f'--broker "{redact(text)}" is not {_FORM}') from None
-    return Outside(nodes)
+        raise BadInput("--broker must start with mqtts://: there is no MQTT without TLS")
+    with suppress(BadInput):
+        if not set("/?#").intersection(hosts := rest.rstrip("/")):
+            return Outside(tuple(join_address(*split_address(one, DEFAULT_MQTT_PORT)) for one in hosts.split(",")))
+    raise BadInput(f"--broker is not {_FORM}")

@@ -1,5 +1,7 @@
 """`edgeward serve`."""
 
+import gc
+
 import click
 
 from edgeward.home import Home
@@ -41,6 +43,8 @@ def serve(as_json: bool, database: str | None, store: str | None, **where: objec
     the last start.
     """
     stop = stop_on_signals()
+    # Starting makes many objects and little garbage.
+    gc.disable()
     from edgeward_controller.back_ends import BackEnds
     from edgeward_controller.running import run_controller
 
@@ -48,6 +52,10 @@ def serve(as_json: bool, database: str | None, store: str | None, **where: objec
     home = Home.from_environment()
     given = {key: value for key, value in where.items() if value not in (None, ())}
     with run_controller(home.controller, BackEnds(database=database, store=store), **given) as endpoints:
+        # Ingest makes many small tuples, and each collection would walk all that was imported.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
+        gc.enable()
         if as_json:
             print_json(endpoints)
         else:

@@ -4,10 +4,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from alembic.migration import MigrationContext
 from sqlalchemy import Connection, MetaData, Table, func, select
 
 from edgeward_controller.inventory.database import Inventory
+from edgeward_controller.inventory.schema import revision_of
 from edgeward_controller.inventory.tables import FleetRow
 from edgeward_protocol.errors import BadInput, Conflict, EdgewardError
 
@@ -32,7 +32,7 @@ def copy_inventory(source: Inventory, target: Inventory) -> dict[str, int]:
     with source.read() as reading, target.write() as writing:
         _refuse_fleet(target, writing.scalar(select(FleetRow.name)))
         old, new = reading.connection(), writing.connection()
-        if len({MigrationContext.configure(one).get_current_revision() for one in (old, new)}) > 1:
+        if revision_of(old) != revision_of(new):
             raise BadInput(f"{source.name} is of another release: use the Edgeward that the controller runs")
         from_tables = _tables(old)
         return {name: _copy(old, from_tables[name], new, table) for name, table in _tables(new).items()}

@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolExhausted
 from sqlalchemy.orm import Session
 
+from edgeward_controller.inventory.schema import NewerSchema, bring_up_to_date
 from edgeward_controller.inventory.sqlite import open_sqlite
 from edgeward_controller.urls import parse_url
 from edgeward_protocol.errors import BadInput, Unreachable
@@ -42,13 +40,10 @@ class Inventory:
         self._writing = threading.Lock()
 
     def migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", "edgeward_controller.inventory:migrations")
         try:
             with self.write() as db:
-                config.attributes["connection"] = db.connection()
-                command.upgrade(config, "head")
-        except CommandError:
+                bring_up_to_date(db.connection())
+        except NewerSchema:
             raise BadInput(f"{self.name} was written by a newer Edgeward: upgrade this one to open it") from None
         except DatabaseError as error:
             fix = "give Edgeward an empty database that its user owns" if self.is_shared else "restore it from a backup"

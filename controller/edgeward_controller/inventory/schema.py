@@ -1,0 +1,53 @@
+"""Brings a database up to this release's tables. Alembic is slow to import, and most starts need none of it."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import iter_modules
+
+from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
+
+import edgeward_controller
+from edgeward_controller.inventory.migrations import versions
+from edgeward_controller.inventory.tables import Row
+
+REVISIONS = tuple(sorted(int(one.name[1:].partition("_")[0]) for one in iter_modules(versions.__path__)))
+"""From the names of their files, such as `v2_sources_and_results.py`."""
+
+_VERSION = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+
+
+class NewerSchema(Exception):
+    pass
+
+
+def all_tables() -> MetaData:
+    """Each part keeps its own in a module called `tables`."""
+    for part in iter_modules(edgeward_controller.__path__, f"{edgeward_controller.__name__}."):
+        if part.ispkg and find_spec(f"{part.name}.tables"):
+            import_module(f"{part.name}.tables")
+    return Row.metadata
+
+
+def revision_of(connection: Connection) -> str | None:
+    return connection.scalar(select(_VERSION)) if inspect(connection).has_table(_VERSION.name) else None
+
+
+def bring_up_to_date(connection: Connection) -> None:
+    stored, newest = revision_of(connection), str(REVISIONS[-1])
+    if stored is None and connection.dialect.name == "sqlite":
+        all_tables().create_all(connection, checkfirst=False)
+        _VERSION.create(connection)
+        connection.execute(_VERSION.insert().values(version_num=newest))
+    elif stored not in (None, *map(str, REVISIONS)):
+        raise NewerSchema
+    elif stored != newest:
+        upgrade(connection, newest)
+
+
+def upgrade(connection: Connection, revision: str) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "edgeward_controller.inventory:migrations")
+    command.upgrade(config, revision)
