@@ -14,6 +14,7 @@ from sqlalchemy import insert, update
 from edgeward.home import ControllerFolder
 from edgeward_agent.probes.machine import probe
 from edgeward_controller.alerts.rules import set_rule
+from edgeward_controller.alerts.silences import MAX_SILENCES, add_silence
 from edgeward_controller.alerts.watching import standing_alerts, watch_alerts
 from edgeward_controller.alerts.webhooks import add_webhook, list_webhooks
 from edgeward_controller.controller import Controller
@@ -22,7 +23,7 @@ from edgeward_controller.inventory.devices import all_devices
 from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
 from edgeward_controller.prometheus.families import exposition
 from edgeward_controller.telemetry.tables import FiguresRow
-from edgeward_protocol.api.alerts import RuleChange, WebhookRequest
+from edgeward_protocol.api.alerts import RuleChange, SilenceRequest, WebhookRequest
 from edgeward_protocol.api.telemetry import Figures, WorkloadFigures
 from edgeward_protocol.features import FEATURES
 from edgeward_protocol.mqtt.desired import Endpoints
@@ -89,6 +90,10 @@ def main(folder):
         db.execute(update(DeviceRow).values(online=False))
     show("evaluate, as all fire at once", lambda: watch_alerts(controller, now), 1)
     show("evaluate, while all fire", lambda: watch_alerts(controller, now))
+    with controller.change() as change:
+        for number in range(MAX_SILENCES):
+            add_silence(change, SilenceRequest(selector=f"site=other-{number}", seconds=3600), "benchmark")
+    show(f"the same, with {MAX_SILENCES} silences", lambda: watch_alerts(controller, now))
     print(f"{len(read(standing_alerts))} alerts wait in {read(list_webhooks)[0].waiting} requests")
     controller.inventory.close()
 

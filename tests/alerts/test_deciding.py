@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from edgeward_controller.alerts.conditions import Observed
 from edgeward_controller.alerts.course import Verdict, advance
 from edgeward_controller.alerts.evaluation import differences, evaluate
-from edgeward_controller.alerts.matching import Matcher
+from edgeward_controller.alerts.matching import Matcher, Silenced
 from edgeward_controller.alerts.rules import DEFAULTS, changed
 from edgeward_controller.inventory.outlines import outline_of
 from edgeward_protocol.api.alerts import RuleChange
@@ -111,13 +111,27 @@ def test_each_trouble_raises_its_own_rule_and_no_other(seen, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["cam", "kind=kv260", "kind!=kv260", "simulated=false", "site=x,online=true", "disk_bytes>999", "id=1|2"]
+    "text",
+    [
+        "all",
+        "x,c*",
+        "x,cam",
+        "cam",
+        "kind=kv260",
+        "kind!=kv260",
+        "simulated=false",
+        "site=x,online=true",
+        "disk_bytes>999",
+        "id=1|2",
+    ],
 )
 @pytest.mark.parametrize("labels", [{}, {"site": "x", "disk_bytes": "5"}])
 def test_quick_matching_agrees_with_the_inventory(text, labels):
     seen = device(labels=labels)
     facts = device_facts(seen.id, seen.name, seen.online, labels, CAPABILITIES)
-    assert Matcher().matches(text, seen) == parse_selector(text).matches(facts)
+    silenced = Silenced([(text, "hot")], Matcher())
+    assert Matcher().matches(text, seen) == silenced.covers("hot", seen) == parse_selector(text).matches(facts)
+    assert not silenced.covers("slow", seen)
 
 
 def test_new_threshold_moves_the_level_that_clears():

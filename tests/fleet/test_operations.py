@@ -1,13 +1,15 @@
 """Logs, restarts, support archives, alerts and completion, through a real controller."""
 
 import json
+import re
 import shutil
 import subprocess
 import zipfile
 
 import pytest
 
-from edgeward import Client, EdgewardError, NotFound, Unreachable
+from edgeward import BadInput, Client, Conflict, EdgewardError, NotFound, RuleChange, Unreachable
+from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.features import FEATURES, LOGS, RESTART
 from tests import models
 from tests.fleet.scripted import Scripted
@@ -76,13 +78,27 @@ def test_support_archive_holds_the_proofs_and_no_secret(site, tmp_path, closed_p
     assert json.loads(files["controller-events.json"])
 
 
-def test_alert_is_listed_and_silenced(site):
+def test_alert_is_listed_silenced_and_kept_to_a_scope(site):
     admin = site.client
     site.old.go_offline()
     site.edgeward("alert", "set", "gone", "--kind", "offline", "--only", "site=paris", "--hold", "0")
     assert [(one.rule, one.device) for one in until(lambda: admin.alerts())] == [("gone", "old")]
-    silence = admin.alerts.silence("old", seconds=60)
-    assert "firing, silenced" in site.edgeward("alerts").stdout
+    scoped = admin.create_token("operator", scope="site=berlin")
+    with Client(token=scoped.token) as berlin:
+        assert berlin.alerts() == []
+        assert berlin.alerts.silence("all", seconds=60).devices == ("ryzen-1",)
+        assert not admin.alerts()[0].silenced
+        silence = admin.alerts.silence("old", seconds=60)
+        assert "firing, silenced" in site.edgeward("alerts").stdout
+        for refused in (
+            lambda: berlin.alerts.unsilence(silence.id),
+            lambda: berlin.alerts.set_rule(RuleChange(name="gone", enabled=False)),
+            lambda: berlin.logs("old"),
+            lambda: berlin.restart("old"),
+            berlin.webhooks,
+        ):
+            with pytest.raises(BadInput):
+                refused()
     admin.alerts.unsilence(silence.id)
     assert not admin.alerts("old")[0].silenced
 
@@ -116,3 +132,22 @@ def test_tab_offers_names_and_is_silent_with_no_controller(site, tmp_path):
     assert until(lambda: tab("edgeward alert silence old,r")) == ["old,ryzen-1"]
     assert until(lambda: tab("edgeward restart all ")) == ["doors"]
     assert tab("edgeward logs ", home=tmp_path) == []
+
+
+def test_inferences_reach_the_histogram(site):
+    def counted():
+        text = site.client.api.connection.send("GET", "/v1/prometheus").decode()
+        return sum(map(float, re.findall(r'_seconds_count\{simulated="true".*\} (.*)', text)))
+
+    site.client.change_devices(DeviceChange(selector="ryzen-1", telemetry_s=0.5))
+    before = counted()
+    for _ in range(3):
+        site.factor("ryzen-1", "doors")
+    until(lambda: counted() >= before + 3)
+
+
+def test_leased_device_is_restarted_only_by_its_holder(site):
+    with site.client.leases.keep(site.client.leases.acquire("ryzen-1")) as lease:
+        with pytest.raises(Conflict, match="is leased to"):
+            site.client.restart("ryzen-1", dry_run=True)
+        assert site.client.under(lease.id).restart("all", dry_run=True).devices == ("ryzen-1",)

@@ -39,3 +39,5 @@ class Restarts:
             with self._host.tenancy.lock if uses_fabric(running.candidate.variant) else nullcontext():
                 self._host.tell("restart", name, "its worker restarts, as asked")
                 server.make_room()
+        elif server:
+            self._host.tell("restart", name, "it has no worker to restart: one is being started already")

@@ -1,7 +1,10 @@
 """Alerts, their rules and silences, and webhooks."""
 
+import math
+
 from edgeward.api import Api
 from edgeward_protocol.api.alerts import (
+    MAX_SILENCE_S,
     Alert,
     Named,
     Rule,
@@ -12,6 +15,7 @@ from edgeward_protocol.api.alerts import (
     Webhook,
     WebhookRequest,
 )
+from edgeward_protocol.errors import BadInput
 from edgeward_protocol.names import check_word
 
 
@@ -28,6 +32,9 @@ class Alerts:
 
     def set_rule(self, change: RuleChange) -> Rule:
         check_word(change.name, "rule name")
+        # JSON would carry them as null, which means no change.
+        if not all(math.isfinite(level) for level in (change.threshold, change.clear) if level is not None):
+            raise BadInput("--threshold and --clear must be finite numbers")
         return self._api.post(Rule, change, "alerts", "rules")
 
     def remove_rule(self, name: str) -> list[Rule]:
@@ -36,6 +43,8 @@ class Alerts:
 
     def silence(self, selector: str, *, seconds: float, rule: str | None = None, reason: str = "") -> Silence:
         rule = None if rule is None else check_word(rule, "rule name")
+        if not 0 < seconds <= MAX_SILENCE_S:
+            raise BadInput(f"--for is {seconds:g} s: a silence must last for some time, and at most 365 days")
         request = SilenceRequest(selector=selector, seconds=seconds, rule=rule, reason=reason)
         return self._api.post(Silence, request, "alerts", "silences")
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from edgeward_controller.alerts.conditions import CONDITIONS, Observed
 from edgeward_controller.alerts.course import Course, Verdict, advance
-from edgeward_controller.alerts.matching import Matcher
+from edgeward_controller.alerts.matching import Hush, Matcher, Silenced
 from edgeward_controller.inventory.database import moment
 from edgeward_protocol.api.alerts import Alert, Rule
 
@@ -65,19 +65,18 @@ class Differences:
 def evaluate(
     rules: Iterable[Rule],
     devices: Sequence[Observed],
-    silences: Sequence[tuple[str, str | None]],
+    silences: Iterable[Hush],
     before: Iterable[Standing],
     now: float,
 ) -> list[Standing]:
-    """A silence is a selector and perhaps a rule."""
     known: dict[str, dict[str, dict[str, Standing]]] = {}
     for one in before:
         known.setdefault(one.rule, {}).setdefault(one.device_id, {})[one.subject] = one
     matcher = Matcher()
+    quiet = Silenced(silences, matcher)
     after: list[Standing] = []
     for rule in rules:
         if rule.enabled and rule.kind in CONDITIONS:
-            quiet = [selector for selector, name in silences if name in (None, rule.name)]
             after += _under(rule, devices, known.get(rule.name, {}), quiet, matcher, now)
     return after
 
@@ -86,7 +85,7 @@ def _under(
     rule: Rule,
     devices: Sequence[Observed],
     known: Mapping[str, Mapping[str, Standing]],
-    quiet: Sequence[str],
+    quiet: Silenced,
     matcher: Matcher,
     now: float,
 ) -> Iterator[Standing]:
@@ -98,7 +97,7 @@ def _under(
             continue
         unfound = (Verdict.UNKNOWN if findings is None else Verdict.WELL, "")
         findings, had = findings or {}, had or {}
-        silenced = any(matcher.matches(selector, device) for selector in quiet)
+        silenced = quiet.covers(rule.name, device)
         for subject in findings.keys() | had.keys():
             (verdict, message), old = findings.get(subject, unfound), had.get(subject)
             course = Course(old.since, old.firing, old.well_since) if old else None

@@ -1,5 +1,6 @@
 """Selectors over many devices, without flattening capabilities that they do not ask about."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import msgspec
@@ -7,15 +8,22 @@ import msgspec
 from edgeward_controller.alerts.conditions import Observed
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.mqtt.reported import Identity
-from edgeward_protocol.selectors import Facts, Selector, device_facts, parse_selector
+from edgeward_protocol.selectors import Facts, Selector, Term, device_facts, parse_selector
 
 _DEEP_KEYS = frozenset(Capabilities.__struct_fields__) - {"kind", "simulated"}
+
+Hush = tuple[str, str | None]
+"""A silence's selector, and its rule if it has one."""
+
+
+def _is_deep(term: Term) -> bool:
+    return term.key.partition(".")[0] in _DEEP_KEYS
 
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> tuple[Selector, bool]:
     selector = parse_selector(text)
-    return selector, any(term.key.partition(".")[0] in _DEEP_KEYS for term in selector.terms)
+    return selector, any(map(_is_deep, selector.terms))
 
 
 class Matcher:
@@ -28,9 +36,41 @@ class Matcher:
         if text == "all":
             return True
         selector, is_deep = _parsed(text)
+        return selector.matches(self.facts(device, is_deep))
+
+    def facts(self, device: Observed, is_deep: bool = False) -> Facts:
         if (facts := self._facts.get((device.id, is_deep))) is None:
             facts = self._facts[device.id, is_deep] = _facts_of(device, is_deep)
-        return selector.matches(facts)
+        return facts
+
+
+class Silenced:
+    """Files each silence under the facts of which a device must have one, so that few are tried on each."""
+
+    def __init__(self, silences: Iterable[Hush], matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._by_fact: dict[tuple[str, str] | None, list[Hush]] = {}
+        for silence in silences:
+            for fact in _needed_facts(silence[0]) or [None]:
+                self._by_fact.setdefault(fact, []).append(silence)
+
+    def covers(self, rule: str, device: Observed) -> bool:
+        if not self._by_fact:
+            return False
+        facts = (None, *((key, values[0]) for key, values in self._matcher.facts(device).items()))
+        return any(
+            name in (None, rule) and self._matcher.matches(selector, device)
+            for fact in facts
+            for selector, name in self._by_fact.get(fact, ())
+        )
+
+
+def _needed_facts(text: str) -> list[tuple[str, str] | None]:
+    selector, _ = _parsed(text)
+    for terms in filter(None, (selector.names, *((term,) for term in selector.terms))):
+        if all(term.relation == "=" and not _is_deep(term) and "*" not in "".join(term.values) for term in terms):
+            return [(term.key, value) for term in terms for value in term.values]
+    return []
 
 
 def _facts_of(device: Observed, is_deep: bool) -> Facts:

@@ -44,10 +44,11 @@ def find_rule(rules: dict[str, Rule], name: str) -> Rule:
 
 
 def changed(rules: dict[str, Rule], request: RuleChange) -> Rule:
-    if request.name in rules or request.kind is None:
-        rule = find_rule(rules, request.name)
+    if rule := rules.get(request.name):
         if request.kind not in (None, rule.kind):
             raise Conflict(f'rule "{rule.name}" is of the kind {rule.kind}: choose another name for a new rule')
+    elif request.kind is None:
+        raise NotFound(f'there is no rule "{request.name}", and a new one needs --kind{suggest(request.name, rules)}')
     elif len(rules) >= MAX_RULES:
         raise TooLarge(f"there are {MAX_RULES} rules already, which is the limit: remove one")
     else:

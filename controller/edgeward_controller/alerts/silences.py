@@ -11,7 +11,7 @@ from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import moment
 from edgeward_protocol.api.alerts import Silence, SilenceRequest
 from edgeward_protocol.errors import TooLarge
-from edgeward_protocol.selectors import brief
+from edgeward_protocol.selectors import brief, parse_selector
 
 MAX_SILENCES = 500
 
@@ -33,6 +33,8 @@ def describe_silence(row: SilenceRow, devices: tuple[str, ...] = ()) -> Silence:
 
 
 def add_silence(change: Change, request: SilenceRequest, by: str) -> SilenceRow:
+    # Narrowed to a scope it may have grown past the limit, and would then fail every evaluation.
+    parse_selector(request.selector)
     if request.rule:
         find_rule(rules_of(change.db), request.rule)
     change.db.execute(delete(SilenceRow).where(SilenceRow.until <= change.now))

@@ -28,7 +28,8 @@ def observe(db: Session, awaited: Mapping[str, float], now: float) -> list[Obser
     figures = latest_figures(db)
     row = DeviceRow
     named = select(row.id, row.name, row.labels, IDENTITY_TEXT, row.intervals)
-    rows = db.execute(
+    # The connection hands rows over one by one. A session would hold them all, and set off the garbage collector.
+    rows = db.connection().execute(
         named.add_columns(row.online, row.last_seen, row.certificate_expires, row.cloned_at).where(IN_SERVICE)
     )
     return [
@@ -53,7 +54,7 @@ def observe(db: Session, awaited: Mapping[str, float], now: float) -> list[Obser
 
 def standing_alerts(db: Session) -> list[Standing]:
     columns = (getattr(AlertRow, name) for name in Standing.__struct_fields__)
-    return [Standing(*row) for row in db.execute(select(*columns))]
+    return [Standing(*row) for row in db.execute(select(*columns).execution_options(yield_per=200))]
 
 
 def watch_alerts(controller: Controller, now: float | None = None) -> None:

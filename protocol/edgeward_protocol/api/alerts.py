@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 from edgeward_protocol.names import Line, Word
 
+MAX_SILENCE_S = 365 * 86400
+
 Kind = Literal["offline", "hot", "throttled", "slow", "stalled", "drift", "disk", "certificate", "clone"]
 Severity = Literal["warning", "critical"]
 Hold = Annotated[float, Meta(ge=0, le=30 * 86400)]
@@ -69,7 +71,7 @@ class Alert(Struct, frozen=True, kw_only=True):
 
 class SilenceRequest(Struct, frozen=True, kw_only=True):
     selector: str
-    seconds: Annotated[float, Meta(gt=0, le=365 * 86400)]
+    seconds: Annotated[float, Meta(gt=0, le=MAX_SILENCE_S)]
     rule: Word | None = None
     reason: Line = ""
 

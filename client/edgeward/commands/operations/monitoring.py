@@ -24,5 +24,5 @@ def monitoring(folder: Path, devices: str | None, as_json: bool) -> None:
         return
     config, _, token, dashboard = written
     say(f"Start: prometheus --config.file={shlex.quote(str(config))}")
-    say(f"or list that file under scrape_config_files. Prometheus's user must be able to read {token}.")
+    say(f"or copy its job into your own config. Prometheus's user must be able to read {token}.")
     say(f"Import {dashboard} into Grafana.")

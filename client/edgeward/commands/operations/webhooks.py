@@ -29,8 +29,8 @@ def add(hook: str, url: str, severity: Severity, group_s: float, as_json: bool) 
     if as_json:
         print_json(added)
     else:
-        say(f"Added {added.name}: try it with `edgeward webhook test {added.name}`. This secret signs its requests, ")
-        say("and is not shown again:")
+        say(f"Added {added.name}: try it with `edgeward webhook test {added.name}`.")
+        say("This secret signs its requests, and is not shown again:")
         say(added.secret or "")
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sqlalchemy.orm import Session
 
 from edgeward_controller.alerts import rules, silences
-from edgeward_controller.alerts.matching import Matcher
+from edgeward_controller.alerts.matching import Matcher, Silenced
 from edgeward_controller.alerts.tables import SilenceRow
 from edgeward_controller.alerts.watching import observe, standing_alerts
 from edgeward_controller.api.callers import OPERATOR, SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
@@ -31,13 +31,9 @@ def list_alerts(controller: TheController, selector: str = "all", pending: bool 
             devices = {one.id: one for one in observe(db, {}, now) if matcher.matches(selector, one)}
             found = [one for one in found if one.device_id in devices]
     found.sort(key=lambda one: (not one.firing, one.severity != "critical", one.rule, one.device, one.subject))
+    silenced = Silenced(quiet, matcher)
     return [
-        replace(
-            one,
-            silenced=any(
-                rule in (None, one.rule) and matcher.matches(to, devices[one.device_id]) for to, rule in quiet
-            ),
-        ).shown()
+        replace(one, silenced=bool(quiet) and silenced.covers(one.rule, devices[one.device_id])).shown()
         for one in found
     ]
 
