@@ -32,6 +32,7 @@ HANDLERS = {
     "collect": f"{__name__}:_fetch_pictures",
     "logs": "edgeward_agent.logs.reading:answer",
     "support": "edgeward_agent.doctor.answering:answer",
+    "channel": "edgeward_agent.replay.channel:answer",
 }
 """Each is imported at its first call, so that the supervisor holds only what is used."""
 
