@@ -10,6 +10,8 @@ the CPU time of decoding and inference alone.
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -60,6 +62,16 @@ def usual_loop(video: Path, model: Path) -> float:
     return FRAMES / (time.perf_counter() - started)
 
 
+def bare_inference(model: Path) -> Callable[[], object]:
+    """Warm, and on one thread."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(model, options)
+    feed = {each.name: np.random.default_rng(0).random(each.shape, np.float32) for each in session.get_inputs()}
+    session.run(None, feed)
+    return lambda: session.run(None, feed)
+
+
 def bare_costs(video: Path, model: Path) -> dict[str, float]:
     """Milliseconds of CPU for one frame, each on one thread."""
     with av.open(str(video)) as container:
@@ -67,15 +79,26 @@ def bare_costs(video: Path, model: Path) -> dict[str, float]:
         started = time.process_time()
         count = sum(1 for _ in container.decode(video=0))
         decoding = (time.process_time() - started) / count
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = ort.InferenceSession(model, options)
-    feed = {each.name: np.random.default_rng(0).random(each.shape, np.float32) for each in session.get_inputs()}
-    session.run(None, feed)
-    started = time.process_time()
+    infer, started = bare_inference(model), time.process_time()
     for _ in range(FRAMES // 3):
-        session.run(None, feed)
+        infer()
     return {"decoding": decoding * 1000, "inference": (time.process_time() - started) * 1000 / (FRAMES // 3)}
+
+
+def bare_together(video: Path, model: Path) -> float:
+    """Frames a second of nothing but decoding and inference, in turn, on every core at once."""
+    infer = bare_inference(model)
+
+    def lane(_: int) -> float:
+        with av.open(str(video)) as container:
+            container.streams.video[0].thread_count = 1
+            started = time.perf_counter()
+            for _frame in islice(container.decode(video=0), FRAMES // 3):
+                infer()
+            return FRAMES // 3 / (time.perf_counter() - started)
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return sum(pool.map(lane, range(usable_cores())))
 
 
 def through_the_agent(rig: Rig, video: Path) -> tuple[float, dict[str, float]]:
@@ -102,13 +125,14 @@ def main(original: Path, model: Path) -> int:
         rig.client.deploy(model, to=DEVICE, name="model", task="detect", wait=True)
         for _ in range(ROUNDS):
             usual, bare = usual_loop(video, model), bare_costs(video, model)
-            ours, costs = through_the_agent(rig, video)
+            together, (ours, costs) = bare_together(video, model), through_the_agent(rig, video)
             ceiling = usable_cores() * 1000 / sum(bare.values())
-            rounds.append((ours / usual, ours / ceiling))
+            rounds.append((ours / usual, ours / ceiling, together / ceiling))
             spent = ", ".join(f"{name} {ms:.1f}" for name, ms in (bare | costs).items())
             print(f"usual {usual:.1f}, agent {ours:.1f}, ceiling {ceiling:.1f} frames/s; ms of CPU a frame: {spent}")
-    ratio, share = map(statistics.median, zip(*rounds, strict=True))
+    ratio, share, bare_share = map(statistics.median, zip(*rounds, strict=True))
     print(f"median: {ratio:.2f} times the usual loop, {share:.0%} of the ceiling, on {usable_cores()} cores")
+    print(f"decoding and inference alone, on all cores at once, reach {bare_share:.0%} of the ceiling")
     return int(ratio < TARGET_RATIO or share < TARGET_SHARE)
 
 
