@@ -1,17 +1,22 @@
 """How a command finds its controller, and is sure of it."""
 
 import os
+import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edgeward.home import Home
 from edgeward_protocol.addresses import join_address, split_address
 from edgeward_protocol.errors import BadInput, Unreachable
-from edgeward_protocol.tokens import parse_token
+from edgeward_protocol.tokens import Token, parse_token
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.durable import write_durably
+from edgeward_system.https import Connection
+from edgeward_system.tls import client_context
 
 
 class Credentials(Struct, frozen=True, kw_only=True):
@@ -32,13 +37,33 @@ class Found:
 
 def credentials_for(token: str, url: str | None = None) -> Credentials:
     """Asks the controller for the fleet's CAs, and checks them against the root key that the token pins."""
-    from edgeward_bundles.trust.chain import anchor, fetch_chain
-
     parsed = parse_token(token)
     if parsed.role == "join":
         raise BadInput("this is a join token, which only enrols devices: use `edgeward token create --role operator`")
     addresses = (join_address(*split_address(url)),) if url else parsed.api
-    return Credentials(addresses=addresses, token=parsed.text(), cas=anchor(parsed, fetch_chain(addresses)).cas)
+    return Credentials(addresses=addresses, token=parsed.text(), cas=_current_cas(parsed, addresses))
+
+
+def connect(credentials: Credentials) -> Connection:
+    """It follows the fleet to a new CA, and so does the stored login."""
+    fleet = parse_token(credentials.token).fleet
+
+    def new_context() -> ssl.SSLContext:
+        cas = _current_cas(parse_token(credentials.token), credentials.addresses)
+        login = Home.from_environment().login
+        with suppress(OSError):
+            if (stored := decode(login.read_bytes(), Credentials, str(login))).token == credentials.token:
+                replace(stored, cas=cas).save(login)
+        return client_context(fleet, cas)
+
+    context = client_context(fleet, credentials.cas)
+    return Connection(credentials.addresses, context, token=credentials.token, new_context=new_context)
+
+
+def _current_cas(token: Token, addresses: tuple[str, ...]) -> tuple[str, ...]:
+    from edgeward_bundles.trust.chain import anchor, fetch_chain
+
+    return anchor(token, fetch_chain(addresses)).cas
 
 
 def find_credentials(home: Home | None = None, url: str | None = None) -> Found:

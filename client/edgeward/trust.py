@@ -18,13 +18,17 @@ def current_trust(api: Api) -> TrustDocument:
     return read_document(api.get(TrustChain, "trust").documents[-1])
 
 
-def extend_trust(api: Api, root_key: Path, change: Callable[[TrustDocument], TrustDocument]) -> TrustDocument:
+def verified_trust(api: Api, root_key: Path) -> TrustDocument:
     key, chain = read_signing_key(root_key), api.get(TrustChain, "trust").documents
     # A stolen controller could offer a document of its own making, hoping to have it countersigned.
     signed_by_us = [n for n, one in enumerate(chain) if is_signed(one, TRUST_TYPE, [public_bytes(key)])]
     if not signed_by_us:
         raise BadInput(f"{root_key} is not a root key of this fleet")
-    current = advance(read_document(chain[signed_by_us[0]]), chain[signed_by_us[0] + 1 :])
+    return advance(read_document(chain[signed_by_us[0]]), chain[signed_by_us[0] + 1 :])
+
+
+def extend_trust(api: Api, root_key: Path, change: Callable[[TrustDocument], TrustDocument]) -> TrustDocument:
+    current = verified_trust(api, root_key)
     document = replace(change(current), version=current.version + 1)
-    api.post(TrustChain, sign(TRUST_TYPE, encode(document), key), "trust")
+    api.post(TrustChain, sign(TRUST_TYPE, encode(document), read_signing_key(root_key)), "trust")
     return document

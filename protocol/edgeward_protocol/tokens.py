@@ -11,6 +11,9 @@ from edgeward_protocol.wire import decode, encode
 
 Role = Literal["join", "viewer", "operator", "admin"]
 
+TOKEN_ID_DIGITS = 12
+"""A token's id is the start of its secret's digest."""
+
 _PREFIX = "ew1."
 TOKEN_PATTERN = re.compile(re.escape(_PREFIX) + r"[A-Za-z0-9_-]{40,}")
 

@@ -98,6 +98,7 @@ def test_every_route_but_the_public_ones_refuses_a_stranger(pair):
         "get /health",
         "get /trust",
         "post /enrolments",
+        "post /farewells",
         "post /renewals",
         "post /renewals/challenges",
     }

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from edgeward_agent.errands.requests import Enrol, Request, Result, Verify
+from edgeward_agent.errands.requests import Enrol, Request, Result, Retire, Verify
 from edgeward_agent.store.folder import StateFolder
 from edgeward_bundles.trust.envelopes import verify_manifest
 from edgeward_protocol.errors import EdgewardError, Failure
@@ -15,9 +15,12 @@ def carry_out(folder: StateFolder, request: Request) -> None:
         verify_manifest(request.envelope, folder.membership().trust)
         return
     from edgeward_agent.errands.certificates import enrol, refresh
+    from edgeward_agent.errands.wiping import retire
 
     if isinstance(request, Enrol):
         enrol(folder, request)
+    elif isinstance(request, Retire):
+        retire(folder, request)
     else:
         refresh(folder, request)
 

@@ -30,6 +30,7 @@ def enrol(folder: StateFolder, request: Enrol) -> None:
         name=request.name,
         host_name=request.host_name,
         labels=request.labels,
+        hardware_ids=request.hardware_ids,
     )
     connection = Connection(token.api, client_context(trust.fleet, trust.cas, check_dates=request.check_dates))
     enrolled = connection.call("POST", "/v1/enrolments", enrolment, Enrolled)
@@ -48,7 +49,13 @@ def refresh(folder: StateFolder, request: Refresh) -> None:
         connection = Connection(request.addresses, context)
         challenge = connection.call("POST", "/v1/renewals/challenges", None, Challenge).challenge
         signature = key.sign(renewal_message(trust.fleet, membership.id, challenge), ec.ECDSA(hashes.SHA256()))
-        renewal = Renewal(id=membership.id, challenge=challenge, signature=signature, certificate=_certificate(folder))
+        renewal = Renewal(
+            id=membership.id,
+            challenge=challenge,
+            signature=signature,
+            certificate=_certificate(folder),
+            hardware_ids=request.hardware_ids,
+        )
         _save_identity(folder, key, connection.call("POST", "/v1/renewals", renewal, Enrolled))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from edgeward_protocol.errors import EdgewardError, Failure
-from edgeward_protocol.trust import Envelope
+from edgeward_protocol.trust import Envelope, TrustDocument
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.deadline import run_with_deadline
 
@@ -19,6 +19,7 @@ class Enrol(Struct, frozen=True, kw_only=True, tag="enrol"):
     host_name: str
     labels: dict[str, str]
     check_dates: bool
+    hardware_ids: tuple[str, ...] = ()
 
 
 class Refresh(Struct, frozen=True, kw_only=True, tag="refresh"):
@@ -27,13 +28,30 @@ class Refresh(Struct, frozen=True, kw_only=True, tag="refresh"):
     addresses: tuple[str, ...]
     renew: bool
     check_dates: bool
+    hardware_ids: tuple[str, ...] = ()
+
+
+class Retire(Struct, frozen=True, kw_only=True, tag="retire"):
+    root: str
+    check_dates: bool
+
+
+class Retirement(Struct, frozen=True, kw_only=True):
+    """All that a retired device keeps. None of it is secret."""
+
+    id: str
+    trust: TrustDocument
+    addresses: tuple[str, ...]
+    signature: bytes | None = None
+    """Of its farewell."""
+    heard: bool = False
 
 
 class Verify(Struct, frozen=True, kw_only=True, tag="verify"):
     envelope: Envelope
 
 
-Request = Enrol | Refresh | Verify
+Request = Enrol | Refresh | Retire | Verify
 
 
 class Result(Struct, frozen=True):

@@ -1,16 +1,20 @@
 """The device's standing with its controller: certificate, trust, and the way there."""
 
 import logging
+import random
 import ssl
 import threading
 import time
 from pathlib import Path
 
-from edgeward_agent.errands.requests import Refresh, run_errand
+from edgeward_agent.errands.requests import Refresh, Retirement, run_errand
 from edgeward_agent.probes.clock import clock_is_trusted
+from edgeward_agent.probes.hardware.numbers import hardware_ids
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.store.state import StateFile
 from edgeward_protocol.errors import EdgewardError, Unreachable
+from edgeward_protocol.wire import encode
+from edgeward_system.durable import write_durably
 from edgeward_system.https import Connection
 from edgeward_system.tls import client_context
 
@@ -26,7 +30,9 @@ class Access:
         self.membership = folder.membership()
         self.needed_trust = 0
         """The version of the newest trust document, as the controller last said."""
+        self.is_retired = False
         self._lock = threading.Lock()
+        self._renewing = threading.Lock()
         self._connection: tuple[object, Connection] | None = None
         self._certificates = 0
         self._renew_after, self._renewal_gap_s = 0.0, FIRST_RENEWAL_GAP_S
@@ -55,24 +61,42 @@ class Access:
     def renew_soon(self) -> None:
         """In the background, and ever more rarely while renewing does not help."""
         now = time.monotonic()
-        if now >= self._renew_after:
+        if now >= self._renew_after and self._renewing.acquire(blocking=False):
             rested = now > self._renew_after + LONGEST_RENEWAL_GAP_S
             self._renewal_gap_s = FIRST_RENEWAL_GAP_S if rested else min(2 * self._renewal_gap_s, LONGEST_RENEWAL_GAP_S)
             self._renew_after = now + self._renewal_gap_s
             threading.Thread(target=self._renew, daemon=True).start()
 
+    def retire(self) -> None:
+        """The agent then stops, and `retiring.finish_retiring` does the rest, at this start or a later one."""
+        record = Retirement(id=self.membership.id, trust=self.membership.trust, addresses=self._state.now.endpoints.api)
+        # Under the lock, so that no renewal writes a key back after the wipe.
+        with self._lock:
+            if not self.is_retired:
+                write_durably(self._folder.retired, encode(record))
+                self.is_retired = True
+
     def _renew(self) -> None:
         try:
+            # A new CA has the whole fleet renew.
+            time.sleep(random.uniform(0, self._state.now.reconnect_jitter_s))
             with self._lock:
                 self._refresh(renew=True)
                 self._certificates += 1
             log.info("renewed the certificate")
         except EdgewardError as error:
             log.warning("cannot renew the certificate: %s", error)
+        finally:
+            self._renewing.release()
 
     def _refresh(self, *, renew: bool) -> None:
+        if self.is_retired:
+            return
         request = Refresh(
-            addresses=self._state.now.endpoints.api, renew=renew, check_dates=clock_is_trusted(self._root)
+            addresses=self._state.now.endpoints.api,
+            renew=renew,
+            check_dates=clock_is_trusted(self._root),
+            hardware_ids=hardware_ids(self._root),
         )
         run_errand(self._folder.path, request)
         self.membership = self._folder.membership()

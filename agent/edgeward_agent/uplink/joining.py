@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgeward_agent.errands.requests import Enrol, run_errand
 from edgeward_agent.probes.clock import clock_is_trusted
+from edgeward_agent.probes.hardware.numbers import hardware_ids
 from edgeward_agent.store.folder import StateFolder
 from edgeward_protocol.errors import BadInput, Conflict
 from edgeward_protocol.tokens import Token
@@ -21,7 +22,14 @@ def join(folder: StateFolder, root: Path, token: Token, name: str | None, labels
         dates = clock_is_trusted(root)
         run_errand(
             folder.path,
-            Enrol(token=token.text(), name=name, host_name=host_name, labels=dict(labels), check_dates=dates),
+            Enrol(
+                token=token.text(),
+                name=name,
+                host_name=host_name,
+                labels=dict(labels),
+                check_dates=dates,
+                hardware_ids=hardware_ids(root),
+            ),
         )
     elif folder.membership().trust.fleet != token.fleet:
         raise Conflict(

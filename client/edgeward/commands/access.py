@@ -7,10 +7,11 @@ import click
 from edgeward.api import Api
 from edgeward.client import Client
 from edgeward.commands.options import duration_option
+from edgeward.commands.tables import print_table
 from edgeward.credentials import credentials_for
 from edgeward.home import Home
 from edgeward_protocol.addresses import split_address
-from edgeward_protocol.api.access import Caller
+from edgeward_protocol.api.access import Caller, KnownToken
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.tokens import Role
 from edgeward_system.commandline import json_option, print_json, say
@@ -41,7 +42,8 @@ def login(url: str, token: str | None, as_json: bool) -> None:
     if as_json:
         print_json(caller)
     else:
-        say(f"Connected to https://{credentials.addresses[0]} as {caller.name} ({caller.role}).")
+        scope = f" for {caller.scope}" if caller.scope else ""
+        say(f"Connected to https://{credentials.addresses[0]} as {caller.name} ({caller.role}{scope}).")
 
 
 @click.command()
@@ -52,7 +54,7 @@ def logout() -> None:
 
 @click.group()
 def token() -> None:
-    """Make tokens for devices, people and CI jobs."""
+    """Make, list and revoke tokens for devices, people and CI jobs."""
 
 
 @token.command()
@@ -64,14 +66,67 @@ def token() -> None:
     help="For a person or a CI job.",
 )
 @click.option("--name", help="Stands in the history beside what its holder does.")
+@click.option("--scope", metavar="SELECTOR", help="With --role: it reaches only these devices.")
+@click.option("--listed", is_flag=True, help="It enrols only devices from `edgeward device import`, and all of them.")
 @duration_option("--expires", "expires_s", "Its life: 24h for a join token, and endless for the others.")
 @json_option
-def create(uses: int | None, role: Role, name: str | None, expires_s: float | None, as_json: bool) -> None:
+def create(
+    uses: int | None,
+    role: Role,
+    name: str | None,
+    scope: str | None,
+    listed: bool,
+    expires_s: float | None,
+    as_json: bool,
+) -> None:
     """Make a join token; with --role, one for a person or a CI job."""
-    issued = Client().create_token(role, name=name, uses=uses, expires_s=expires_s)
+    issued = Client().create_token(role, name=name, uses=uses, expires_s=expires_s, scope=scope, listed_only=listed)
     if as_json:
         print_json(issued)
         return
     say(issued.token)
     if role == "join":
         say("On the device: edgeward-agent run --state DIR --join TOKEN", aside=True)
+
+
+@token.command("list")
+@click.option("--all", "everything", is_flag=True, help="Also those that are expired, used up or revoked.")
+@json_option
+def list_tokens(everything: bool, as_json: bool) -> None:
+    """List the tokens that are valid. Their secrets are not kept, and cannot be shown."""
+    tokens = [one for one in Client().tokens() if everything or one.state == "valid"]
+    if as_json:
+        print_json(tokens)
+    else:
+        _show(tokens)
+
+
+@token.command()
+@click.argument("which", metavar="NAME|ID|TOKEN")
+@json_option
+def revoke(which: str, as_json: bool) -> None:
+    """End a token now. The devices that it enrolled and the tokens that it made stay."""
+    revoked = Client().revoke_token(which)
+    if as_json:
+        print_json(revoked)
+    else:
+        _show([revoked])
+
+
+def _show(tokens: list[KnownToken]) -> None:
+    print_table(
+        ("id", "name", "role", "state", "scope", "uses left", "expires", "made by"),
+        [
+            (
+                one.id,
+                one.name,
+                one.role,
+                one.state,
+                "listed devices" if one.listed_only else one.scope,
+                one.uses,
+                one.expires and f"{one.expires.astimezone():%Y-%m-%d %H:%M}",
+                one.created_by,
+            )
+            for one in tokens
+        ],
+    )

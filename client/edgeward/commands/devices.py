@@ -1,9 +1,13 @@
 """`edgeward devices`, `label` and `device`."""
 
+from collections import Counter
+from pathlib import Path
+
 import click
 
 from edgeward.client import Client
-from edgeward.commands.options import duration_option
+from edgeward.commands.confirming import confirm, count_devices, yes_option
+from edgeward.commands.options import PATH, duration_option
 from edgeward.commands.tables import kind_of, print_table
 from edgeward_protocol.api.devices import Device, DeviceChange
 from edgeward_protocol.names import parse_labels
@@ -38,7 +42,7 @@ def label(selector: str, pairs: tuple[str, ...], removed: tuple[str, ...], as_js
 
 @click.group()
 def device() -> None:
-    """Rename devices, and set their intervals."""
+    """Import, rename and replace devices, and set their intervals."""
 
 
 @device.command()
@@ -83,6 +87,56 @@ def intervals(
         print_table(("device", *keys), [(one.name, *(getattr(one.intervals, key) for key in keys)) for one in changed])
 
 
+@device.command("import")
+@click.argument("file", type=PATH)
+@click.option("--dry-run", is_flag=True, help="Only say what would change.")
+@click.option("--readmit", is_flag=True, help="Await the hardware of revoked devices too.")
+@json_option
+def import_list(file: Path, dry_run: bool, readmit: bool, as_json: bool) -> None:
+    """Label devices from a CSV file, and await those that have not enrolled. All or nothing.
+
+    It has a column "name", and "serial" or "mac" for devices that are yet to enrol. Every other column is a label.
+    """
+    imported = Client().import_devices(file, dry_run=dry_run, readmit=readmit)
+    if as_json:
+        print_json(imported)
+        return
+    if shown := [one for one in imported if one.outcome != "unchanged" or one.note]:
+        print_table(
+            ("name", "outcome", "hardware", "labels", "note"),
+            [(one.name, one.outcome, " ".join(one.hardware_ids), _pairs(one.labels), one.note) for one in shown],
+        )
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(one.outcome for one in imported).items())
+    say(f"Dry run, so nothing was changed: {counts}." if dry_run else f"{counts}.")
+
+
+@device.command()
+@click.argument("selector")
+@json_option
+def forget(selector: str, as_json: bool) -> None:
+    """Stop awaiting devices that were imported and have not enrolled."""
+    forgotten = Client().forget_devices(selector)
+    if as_json:
+        print_json(forgotten)
+    else:
+        say(f"No longer awaited: {count_devices([one.name for one in forgotten])}.")
+
+
+@device.command()
+@click.argument("old")
+@click.argument("spare")
+@yes_option
+@json_option
+def replace(old: str, spare: str, yes: bool, as_json: bool) -> None:
+    """Give the name, labels, sources and workloads of OLD to SPARE, and revoke OLD."""
+    confirm(f'Put "{spare}" in its place, and revoke', lambda: [old], yes=yes)
+    show_devices([Client().replace_device(old, spare)], as_json)
+
+
+def _pairs(labels: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
 def show_devices(found: list[Device], as_json: bool) -> None:
     if as_json:
         print_json(found)
@@ -93,11 +147,11 @@ def show_devices(found: list[Device], as_json: bool) -> None:
             (
                 one.name,
                 kind_of(one.kind, one.simulated),
-                "online" if one.online else "offline",
+                one.standing if one.standing != "enrolled" else "online" if one.online else "offline",
                 one.capabilities.cpu.model,
                 " ".join(f"{name}:{version}" for name, version in one.workloads.items()),
                 " ".join(f"{source.workload}/{source.name}:{source.state}" for source in one.sources),
-                ",".join(f"{key}={value}" for key, value in one.labels.items()),
+                _pairs(one.labels),
                 "; ".join(one.warnings),
             )
             for one in found

@@ -1,4 +1,4 @@
-"""`edgeward revoke`."""
+"""`edgeward revoke` and `retire`."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from edgeward.commands.devices import show_devices
 from edgeward.commands.options import together
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.errors import BadInput
-from edgeward_system.commandline import json_option
+from edgeward_system.commandline import json_option, say
 
 _dismissal_options = together(
     click.argument("selector"),
@@ -29,9 +29,26 @@ def revoke(selector: str, reason: str, dry_run: bool, yes: bool, as_json: bool) 
     show_devices(_confirmed(Client().revoke, "Revoke", selector, reason, dry_run, yes), as_json)
 
 
+@click.command()
+@_dismissal_options
+def retire(selector: str, reason: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Have devices wipe their keys, models, camera passwords and frames, and then revoke them.
+
+    One that is offline does so when it is back. Their names are free at once.
+    """
+    found = _confirmed(Client().retire, "Wipe and retire", selector, reason, dry_run, yes)
+    show_devices(found, as_json)
+    if any(one.standing == "revoked" for one in found):
+        say("A revoked device is cut off, and cannot be told to wipe itself: wipe its card by hand.", aside=True)
+    if any(one.standing == "retiring" for one in found):
+        say("`edgeward devices standing=retiring` lists those that have yet to say that they are wiped.", aside=True)
+
+
 def _confirmed(
     act: Callable[..., list[Device]], verb: str, selector: str, reason: str, dry_run: bool, yes: bool
 ) -> list[Device]:
+    if dry_run:
+        say(f"Dry run: nothing is changed. {verb}:", aside=True)
     if dry_run or yes:
         return act(selector, reason=reason, dry_run=dry_run)
     names = [one.name for one in act(selector, dry_run=True)]

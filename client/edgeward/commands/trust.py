@@ -1,6 +1,8 @@
 """`edgeward trust`."""
 
+import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -8,17 +10,19 @@ from msgspec.structs import replace
 
 from edgeward.bundles import split_reference
 from edgeward.client import Client
+from edgeward.commands.confirming import count_devices
 from edgeward.commands.options import PATH, F
 from edgeward.home import Home
 from edgeward.releases import BuildOptions
+from edgeward.rotation import find_key, without_key
 from edgeward.trust import current_trust, extend_trust
 from edgeward_bundles.trust.keys import create_signing_key, key_id, public_bytes, read_signing_key
-from edgeward_protocol.errors import BadInput, NotFound
+from edgeward_protocol.api.access import Rotation
+from edgeward_protocol.errors import BadInput, Forbidden, NotFound
 from edgeward_protocol.names import check_digest
 from edgeward_protocol.trust import TrustDocument
 from edgeward_system.commandline import json_option, print_json, say
-
-SHORTEST_KEY_ID = 8
+from edgeward_system.durable import move_durably
 
 
 def _root_option(command: F) -> F:
@@ -29,14 +33,18 @@ def _root_option(command: F) -> F:
 
 @click.group()
 def trust() -> None:
-    """Change signing keys, and withdraw releases. Each change is signed by the root key."""
+    """Change signing keys and the CA, and withdraw releases. Each change is signed by the root key."""
 
 
 @trust.command()
 @json_option
 def show(as_json: bool) -> None:
     """Show whom the fleet trusts."""
-    _show(current_trust(Client().api), as_json)
+    client, rotation = Client(), None
+    # An older controller has no such route, and a token with a scope may not ask.
+    with suppress(NotFound, Forbidden):
+        rotation = client.rotation()
+    _show(current_trust(client.api), as_json, rotation)
 
 
 @trust.command("add-key")
@@ -60,13 +68,54 @@ def add_key(file: Path, root_key: Path | None, as_json: bool) -> None:
 def remove_key(identifier: str, root_key: Path | None, as_json: bool) -> None:
     """Stop trusting a bundle key. What it signed keeps serving, and is taken by no further device."""
 
-    def remove(document: TrustDocument) -> TrustDocument:
-        kept = tuple(key for key in document.bundle_keys if not key_id(key).startswith(identifier))
-        if len(identifier) < SHORTEST_KEY_ID or kept == document.bundle_keys:
-            raise NotFound(f'no bundle key has the id "{identifier}": copy one from `edgeward trust show`')
-        return replace(document, bundle_keys=kept)
+    _extend(root_key, lambda document: without_key(document, find_key(document.bundle_keys, identifier)), as_json)
 
-    _extend(root_key, remove, as_json)
+
+@trust.command("rotate-key")
+@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--old", metavar="ID", help="The key to replace, if the fleet has several.")
+@_root_option
+@json_option
+def rotate_key(file: Path | None, old: str | None, root_key: Path | None, as_json: bool) -> None:
+    """Replace a bundle key with the one in FILE, which is made if need be and signs the old key's releases.
+
+    With no FILE, on the controller's machine, it replaces the key that the controller signs with.
+    """
+    client, folder = Client(), Home.from_environment().controller
+    held = key_id(public_bytes(read_signing_key(folder.key("bundle")))) if folder.key("bundle").exists() else None
+    if file is None and (held is None or old):
+        raise BadInput("give FILE, where the new key is or is to be made")
+    root_key, new_key = _root(root_key), file or folder.key("bundle-next")
+    signed = []
+    if file or held in _key_ids(client) or not new_key.exists():
+        signed = client.rotate_key(root_key, new_key, old=old if file else held)
+    if file is None:
+        move_durably(new_key, folder.key("bundle"))
+    elif held and held not in _key_ids(client):
+        say(f"{folder.key('bundle')} signs no more: delete it, and deploy with --key {file}", aside=True)
+    say(f"Releases that the new key has signed: {len(signed)}", aside=True)
+    _show(current_trust(client.api), as_json)
+
+
+@trust.command("rotate-ca")
+@_root_option
+@json_option
+def rotate_ca(root_key: Path | None, as_json: bool) -> None:
+    """Trust a new CA beside the old one, and have every device renew. `trust show` says how far they are."""
+    client = Client()
+    rotation = client.rotate_ca(_root(root_key))
+    _show(current_trust(client.api), as_json, rotation)
+
+
+@trust.command("drop-ca")
+@click.option("--force", is_flag=True, help="Even if that cuts off consumers, or devices that are online.")
+@_root_option
+@json_option
+def drop_ca(force: bool, root_key: Path | None, as_json: bool) -> None:
+    """Stop trusting the old CA, and delete its key. Devices that are absent renew when they are back."""
+    client = Client()
+    rotation = client.drop_ca(_root(root_key), force=force)
+    _show(current_trust(client.api), as_json, rotation)
 
 
 @trust.command()
@@ -87,21 +136,49 @@ def withdraw(what: str, root_key: Path | None, as_json: bool) -> None:
     )
 
 
+def _root(given: Path | None) -> Path:
+    path = given or Home.from_environment().controller.key("root")
+    if not path.exists():
+        raise BadInput(f"the root key is not at {path}: give --root-key")
+    return path
+
+
+def _key_ids(client: Client) -> list[str]:
+    return [key_id(key) for key in current_trust(client.api).bundle_keys]
+
+
 def _extend(root_key: Path | None, change: Callable[[TrustDocument], TrustDocument], as_json: bool) -> None:
-    root_key = root_key or Home.from_environment().controller.key("root")
-    if not root_key.exists():
-        raise BadInput(f"the root key is not at {root_key}: give --root-key")
+    root_key = _root(root_key)
     _show(extend_trust(Client().api, root_key, change), as_json)
 
 
-def _show(document: TrustDocument, as_json: bool) -> None:
-    keys = {
-        kind: [key_id(key) for key in getattr(document, kind)] for kind in ("root_keys", "bundle_keys", "agent_keys")
+def _show(document: TrustDocument, as_json: bool, rotation: Rotation | None = None) -> None:
+    listed = {
+        **{
+            kind: [key_id(key) for key in getattr(document, kind)]
+            for kind in ("root_keys", "bundle_keys", "agent_keys")
+        },
+        "cas": [key_id(ssl.PEM_cert_to_DER_cert(one)) for one in document.cas],
+        "withdrawn": list(document.withdrawn),
     }
     if as_json:
-        print_json({"fleet": document.fleet, "version": document.version, **keys, "withdrawn": document.withdrawn})
+        print_json({"fleet": document.fleet, "version": document.version, **listed, "rotation": rotation})
         return
     say(f"{document.fleet}, trust document {document.version}")
-    for kind, values in {**keys, "withdrawn": list(document.withdrawn)}.items():
+    for kind, values in listed.items():
         for value in values:
             say(f"{kind.removesuffix('s').replace('_', ' '):11} {value}")
+    if rotation is None:
+        return
+    left = {"online": rotation.waiting, "absent": rotation.absent}
+    if rotation.under_way or any(left.values()):
+        say(
+            f"The new CA has certified {rotation.renewed} of {rotation.renewed + sum(map(len, left.values()))} devices."
+        )
+    for what, names in left.items():
+        if names:
+            say(f"Yet to renew: {count_devices(names)}, {what}.")
+    if rotation.consumers:
+        say(f"Consumers of the old CA, to remove and make again: {', '.join(rotation.consumers)}.")
+    if rotation.under_way and not (rotation.waiting or rotation.consumers):
+        say("Finish with `edgeward trust drop-ca`. Devices that are absent renew when they are back.")

@@ -6,8 +6,10 @@ from msgspec.structs import asdict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from edgeward_controller.access.certificates import Authority, certificate_pem
+from edgeward.home import ControllerFolder
+from edgeward_controller.access.certificates import certificate_pem
 from edgeward_controller.access.enrolment import requested_key
+from edgeward_controller.access.rotation import held_authorities
 from edgeward_controller.access.trust import current_trust
 from edgeward_controller.brokers.consumers import Grants, new_consumer_id
 from edgeward_controller.inventory.change import Change
@@ -21,11 +23,12 @@ from edgeward_protocol.mqtt import topics
 CONSUMER_LIFE = timedelta(days=10 * 365)
 
 
-def create_consumer(change: Change, authority: Authority, request: ConsumerRequest, by: str) -> IssuedConsumer:
+def create_consumer(change: Change, folder: ControllerFolder, request: ConsumerRequest, by: str) -> IssuedConsumer:
     if change.db.scalar(select(ConsumerRow).filter_by(name=request.name)):
         raise Conflict(f'a consumer called "{request.name}" exists already: choose another name, or remove it first')
     consumer_id = new_consumer_id()
-    certificate = authority.issue(consumer_id, requested_key(request.request), CONSUMER_LIFE)
+    trust = current_trust(change.db)
+    certificate = held_authorities(folder, trust)[-1].issue(consumer_id, requested_key(request.request), CONSUMER_LIFE)
     row = ConsumerRow(
         id=consumer_id,
         name=request.name,
@@ -39,7 +42,7 @@ def create_consumer(change: Change, authority: Authority, request: ConsumerReque
     return IssuedConsumer(
         **asdict(describe_consumer(row)),
         certificate=certificate_pem(certificate),
-        cas=current_trust(change.db).cas,
+        cas=trust.cas,
         brokers=change.fleet.endpoints.mqtt,
     )
 

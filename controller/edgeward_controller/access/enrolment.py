@@ -9,12 +9,16 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from sqlalchemy import select
 
-from edgeward_controller.access.certificates import DEVICE_LIFE, Authority, certificate_pem
+from edgeward.home import ControllerFolder
+from edgeward_controller.access.certificates import DEVICE_LIFE, certificate_pem
 from edgeward_controller.access.revoking import refuse_revoked
+from edgeward_controller.access.rotation import held_authorities
+from edgeward_controller.access.tables import AwaitedRow
 from edgeward_controller.access.tokens import check_token, find_token
+from edgeward_controller.access.trust import current_trust
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import free_name, name_is_taken
-from edgeward_controller.inventory.tables import DeviceRow, FleetRow
+from edgeward_controller.inventory.tables import DeviceRow, FleetRow, TokenRow
 from edgeward_protocol.api.access import Enrolled, Enrolment, Renewal, renewal_message
 from edgeward_protocol.errors import BadInput, Conflict, Forbidden, Unauthenticated
 from edgeward_protocol.mqtt.topics import DEVICE_ID_DIGITS, is_device_id
@@ -23,7 +27,7 @@ from edgeward_protocol.names import check_device_name, check_labels
 CHALLENGE_LIFE_S = 300
 
 
-def enrol(change: Change, authority: Authority, enrolment: Enrolment) -> Enrolled:
+def enrol(change: Change, folder: ControllerFolder, enrolment: Enrolment) -> Enrolled:
     """A device whose answer was lost asks again with the same key, and spends no second use of the token."""
     token = find_token(change.db, enrolment.secret)
     if token.role != "join":
@@ -32,18 +36,41 @@ def enrol(change: Change, authority: Authority, enrolment: Enrolment) -> Enrolle
     device = change.db.scalar(select(DeviceRow).filter_by(public_key=_key_bytes(key)))
     refuse_revoked(device)
     if device is None:
-        token.uses_left = (check_token(token, change.now).uses_left or 1) - 1
-        if enrolment.name is not None and name_is_taken(change.db, enrolment.name):
-            raise Conflict(f'a device called "{enrolment.name}" is enrolled already: choose another --name')
-        name = check_device_name(
-            free_name(change.db, enrolment.host_name) if enrolment.name is None else enrolment.name
-        )
+        if uses := check_token(token, change.now).uses_left:
+            token.uses_left = uses - 1
+        name, labels = _place_of(change, token, enrolment)
         device = DeviceRow(
-            id=secrets.token_hex(DEVICE_ID_DIGITS // 2), name=name, labels=check_labels(enrolment.labels)
+            id=secrets.token_hex(DEVICE_ID_DIGITS // 2), name=name, labels=labels, hardware_ids=enrolment.hardware_ids
         )
         change.db.add(device)
         change.record("enrol", f"enrolled with the token {token.name}", device=device)
-    return _certify(change, authority, device, key)
+    return _certify(change, folder, device, key)
+
+
+def _place_of(change: Change, token: TokenRow, enrolment: Enrolment) -> tuple[str, dict[str, str]]:
+    """The name and labels of a new device. What the list says counts before what the device asks for."""
+    numbers = enrolment.hardware_ids
+    listed = change.db.scalars(
+        select(AwaitedRow).where(AwaitedRow.serial.in_(numbers) | AwaitedRow.mac.in_(numbers))
+    ).all()
+    if len(listed) > 1:
+        raise Conflict(
+            f"this board ({', '.join(numbers)}) is listed both as {listed[0].name} and as {listed[1].name}: "
+            "correct the list, and import it again"
+        )
+    if listed:
+        change.db.delete(listed[0])
+        return listed[0].name, check_labels({**({} if token.listed_only else enrolment.labels), **listed[0].labels})
+    if token.listed_only:
+        raise Forbidden(
+            f"the token is for listed devices, and this board ({', '.join(numbers) or 'no serial number or MAC'}) "
+            "is not awaited: add it with `edgeward device import`"
+        )
+    if enrolment.name is not None and name_is_taken(change.db, enrolment.name):
+        state = "awaited as other hardware" if change.db.get(AwaitedRow, enrolment.name) else "enrolled already"
+        raise Conflict(f'a device called "{enrolment.name}" is {state}: choose another --name')
+    name = free_name(change.db, enrolment.host_name) if enrolment.name is None else enrolment.name
+    return check_device_name(name), check_labels(enrolment.labels)
 
 
 def make_challenge(fleet: FleetRow, now: float) -> str:
@@ -51,22 +78,23 @@ def make_challenge(fleet: FleetRow, now: float) -> str:
     return _challenge(fleet, str(int(now)))
 
 
-def renew(change: Change, authority: Authority, renewal: Renewal) -> Enrolled:
+def renew(change: Change, folder: ControllerFolder, renewal: Renewal) -> Enrolled:
     made = renewal.challenge.partition(".")[0]
     genuine = hmac.compare_digest(_challenge(change.fleet, made).encode(), renewal.challenge.encode())
     if not genuine or abs(change.now - int(made)) > CHALLENGE_LIFE_S:
         raise Unauthenticated("the renewal challenge is not a fresh one of this controller: ask for another")
     device = change.db.get(DeviceRow, renewal.id)
     try:
-        key = _enrolled_key(authority, device, renewal)
+        key = _enrolled_key(change, folder, device, renewal)
         message = renewal_message(change.fleet.name, renewal.id, renewal.challenge)
         key.verify(renewal.signature, message, ec.ECDSA(hashes.SHA256()))
     except (InvalidSignature, ValueError, TypeError, UnsupportedAlgorithm):
         raise Unauthenticated(f"the renewal is not signed by the enrolled key of device {renewal.id}") from None
     refuse_revoked(device)
     device = device or adopt(change, renewal.id)
+    device.hardware_ids = renewal.hardware_ids or device.hardware_ids
     change.record("renew", "got a new certificate", device=device)
-    return _certify(change, authority, device, key)
+    return _certify(change, folder, device, key)
 
 
 def adopt(change: Change, device_id: str) -> DeviceRow:
@@ -78,8 +106,12 @@ def adopt(change: Change, device_id: str) -> DeviceRow:
     return device
 
 
-def _certify(change: Change, authority: Authority, device: DeviceRow, key: ec.EllipticCurvePublicKey) -> Enrolled:
+def _certify(change: Change, folder: ControllerFolder, device: DeviceRow, key: ec.EllipticCurvePublicKey) -> Enrolled:
+    trust = current_trust(change.db)
+    authority = held_authorities(folder, trust)[-1]
     certificate = authority.issue(device.id, key, DEVICE_LIFE)
+    # A replica that lacks the new CA's key must not count the device as done.
+    device.renewal_due = bool(device.renewal_due) and authority.pem != trust.cas[-1]
     device.public_key, device.certificate_expires = _key_bytes(key), certificate.not_valid_after_utc.timestamp()
     return Enrolled(
         id=device.id, name=device.name, certificate=certificate_pem(certificate), endpoints=change.fleet.endpoints
@@ -100,11 +132,20 @@ def requested_key(pem: str) -> ec.EllipticCurvePublicKey:
     raise BadInput("the enrolment needs a certificate signing request in PEM, signed with its own P-256 key")
 
 
-def _enrolled_key(authority: Authority, device: DeviceRow | None, renewal: Renewal) -> ec.EllipticCurvePublicKey:
+def stored_key(der: bytes) -> ec.EllipticCurvePublicKey:
+    return _p256(serialization.load_der_public_key(der))
+
+
+def _enrolled_key(
+    change: Change, folder: ControllerFolder, device: DeviceRow | None, renewal: Renewal
+) -> ec.EllipticCurvePublicKey:
     if device and device.public_key:
-        return _p256(serialization.load_der_public_key(device.public_key))
+        return stored_key(device.public_key)
     certificate = x509.load_pem_x509_certificate(renewal.certificate.encode())
-    certificate.verify_directly_issued_by(authority.certificate)
+    held = {one.certificate.subject: one.certificate for one in held_authorities(folder, current_trust(change.db))}
+    if certificate.issuer not in held:
+        raise InvalidSignature
+    certificate.verify_directly_issued_by(held[certificate.issuer])
     # Consumers hold this CA's certificates too.
     if not is_device_id(renewal.id) or certificate.subject.rfc4514_string() != f"CN={renewal.id}":
         raise InvalidSignature

@@ -2,37 +2,50 @@
 
 import secrets
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_bundles.trust.chain import read_document
 from edgeward_bundles.trust.keys import key_id
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.scopes import SCOPE, narrowed, plain_scope, within_scope
 from edgeward_controller.inventory.tables import TokenRow, TrustRow
-from edgeward_protocol.api.access import IssuedToken, TokenRequest
-from edgeward_protocol.errors import BadInput, Unauthenticated
-from edgeward_protocol.tokens import Token
-from edgeward_system.digests import digest_of
+from edgeward_protocol.api.access import Caller, IssuedToken, KnownToken, TokenRequest
+from edgeward_protocol.errors import BadInput, Conflict, Forbidden, NotFound, Unauthenticated, suggest
+from edgeward_protocol.tokens import TOKEN_ID_DIGITS, Token
+from edgeward_system.digests import digest_of, hexadecimal
 
 JOIN_LIFE_S = 24 * 3600
 _FIX = "make a new one with `edgeward token create`"
 
 
-def create_token(change: Change, request: TokenRequest, by: str) -> IssuedToken:
+def create_token(change: Change, request: TokenRequest, by: str, *, until: float | None = None) -> IssuedToken:
+    """`until` is the latest that it may expire."""
     joins = request.role == "join"
     if request.uses is not None and not joins:
         raise BadInput("only a join token has a number of uses: leave out --uses, or --role")
+    if request.listed_only and not joins:
+        raise BadInput("only a join token can be for listed devices: leave out --listed, or --role")
+    if joins and SCOPE.get():
+        raise Forbidden("a device chooses its own labels as it joins, so a token with a scope makes no join token")
+    if joins and request.scope is not None:
+        raise BadInput("a join token has no scope: add --role, or limit it to imported devices with --listed")
     secret = secrets.token_urlsafe(24)
     life_s = request.expires_s or (JOIN_LIFE_S if joins else None)
+    ends = [end for end in (until, change.now + life_s if life_s else None) if end]
     row = TokenRow(
         digest=digest_of(secret.encode()),
         name=request.name or f"{request.role}-{secrets.token_hex(3)}",
         role=request.role,
-        uses_left=(request.uses or 1) if joins else None,
-        expires=change.now + life_s if life_s else None,
+        uses_left=request.uses or (1 if joins and not request.listed_only else None),
+        expires=min(ends, default=None),
+        scope=plain_scope(narrowed("all" if request.scope is None else request.scope)),
+        listed_only=request.listed_only,
+        created_by=by,
     )
     change.db.add(row)
-    change.record("token", f"{by}: made the {row.role} token {row.name}")
+    change.record("token", f"{by}: made the {row.role} token {row.name}" + (f" for {row.scope}" if row.scope else ""))
     token = Token(
         role=request.role,
         fleet=change.fleet.name,
@@ -42,8 +55,66 @@ def create_token(change: Change, request: TokenRequest, by: str) -> IssuedToken:
         trust_version=change.fleet.trust_version,
         secret=secret,
     )
-    expires = moment(row.expires) if row.expires else None
-    return IssuedToken(token=token.text(), name=row.name, role=request.role, uses=row.uses_left, expires=expires)
+    return IssuedToken(
+        token=token.text(),
+        name=row.name,
+        role=request.role,
+        uses=row.uses_left,
+        expires=moment(row.expires) if row.expires else None,
+        id=token_id(row),
+        scope=row.scope,
+        listed_only=row.listed_only,
+    )
+
+
+def token_id(row: TokenRow) -> str:
+    return hexadecimal(row.digest)[:TOKEN_ID_DIGITS]
+
+
+def all_tokens(db: Session) -> list[TokenRow]:
+    """Those that reach no further than the caller's."""
+    rows = db.scalars(select(TokenRow).order_by(TokenRow.name, TokenRow.digest))
+    return [row for row in rows if within_scope(row.scope)]
+
+
+def revoke_token(change: Change, wanted: str, caller: Caller) -> TokenRow:
+    """By id or name. Nobody revokes their own, so an admin's token is always left."""
+    rows = all_tokens(change.db)
+    found = [row for row in rows if wanted in (token_id(row), row.name)]
+    if not found:
+        raise NotFound(f'there is no token "{wanted}"{suggest(wanted, {row.name for row in rows})}')
+    row, *more = [row for row in found if _state(row, change.now) == "valid"] or found[:1]
+    if more:
+        ids = ", ".join(map(token_id, [row, *more]))
+        raise Conflict(f'{len(more) + 1} tokens are called "{wanted}": give one id of {ids}')
+    if token_id(row) == caller.id:
+        raise Conflict(f'"{wanted}" is the token of this request: make another for an admin, and revoke it with that')
+    if row.revoked_at is None:
+        row.revoked_at = change.now
+        change.record("token", f"{caller.name}: revoked the {row.role} token {row.name}")
+    return row
+
+
+def describe_token(row: TokenRow, now: float) -> KnownToken:
+    return KnownToken(
+        id=token_id(row),
+        name=row.name,
+        role=row.role,
+        state=_state(row, now),
+        scope=row.scope,
+        listed_only=row.listed_only,
+        uses=row.uses_left,
+        expires=moment(row.expires) if row.expires else None,
+        created_by=row.created_by,
+    )
+
+
+def _state(row: TokenRow, now: float) -> str:
+    if row.revoked_at is not None:
+        return "revoked"
+    if row.expires is not None and row.expires <= now:
+        return "expired"
+    return "used up" if row.uses_left == 0 else "valid"
 
 
 def find_token(db: Session, secret: str) -> TokenRow:
@@ -53,6 +124,8 @@ def find_token(db: Session, secret: str) -> TokenRow:
 
 
 def check_token(row: TokenRow, now: float) -> TokenRow:
+    if row.revoked_at is not None:
+        raise Unauthenticated(f"the token {row.name} was revoked: {_FIX}")
     if row.expires is not None and row.expires <= now:
         raise Unauthenticated(f"the token expired on {moment(row.expires):%Y-%m-%d at %H:%M:%S} UTC: {_FIX}")
     if row.uses_left == 0:

@@ -3,12 +3,16 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from edgeward.home import ControllerFolder
 from edgeward_bundles.trust.chain import advance, read_document
+from edgeward_bundles.trust.envelopes import verify_manifest
+from edgeward_controller.access.rotation import follow_trust
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import all_devices
-from edgeward_controller.inventory.tables import TrustRow
-from edgeward_protocol.errors import BadInput
+from edgeward_controller.inventory.tables import BundleRow, TrustRow
+from edgeward_protocol.errors import BadInput, NotFound
 from edgeward_protocol.trust import Envelope, TrustChain, TrustDocument
+from edgeward_system.digests import digest_of
 
 
 def trust_chain(db: Session) -> TrustChain:
@@ -19,12 +23,23 @@ def current_trust(db: Session) -> TrustDocument:
     return read_document(db.scalars(select(TrustRow.envelope).order_by(TrustRow.version.desc()).limit(1)).one())
 
 
-def extend_trust(change: Change, envelope: Envelope, own_ca: str, by: str) -> None:
-    document = advance(current_trust(change.db), [envelope])
-    if own_ca not in document.cas or not document.root_keys:
-        raise BadInput("the trust document must keep a root key and this controller's CA, or the fleet would be lost")
+def extend_trust(change: Change, envelope: Envelope, folder: ControllerFolder, by: str) -> None:
+    before = current_trust(change.db)
+    document = advance(before, [envelope])
+    if not document.root_keys:
+        raise BadInput("the trust document must keep a root key, or the fleet would be lost")
+    follow_trust(change, folder, before, document)
     change.db.add(TrustRow(version=document.version, envelope=envelope))
     change.fleet.trust_version = document.version
     for device in all_devices(change.db):
         change.new_generation(device)
     change.record("trust", f"{by}: added trust document {document.version}")
+
+
+def sign_again(change: Change, envelope: Envelope) -> BundleRow:
+    manifest = verify_manifest(envelope, current_trust(change.db))
+    bundle = change.db.get(BundleRow, digest_of(envelope.payload))
+    if bundle is None:
+        raise NotFound(f"{manifest.name}:{manifest.version} was not pushed with this manifest")
+    bundle.envelope = envelope
+    return bundle

@@ -10,8 +10,9 @@ from litestar.handlers import BaseRouteHandler
 from sqlalchemy.orm import lazyload
 
 from edgeward_controller.access.revoking import refuse_revoked
-from edgeward_controller.access.tokens import check_token, find_token
+from edgeward_controller.access.tokens import check_token, find_token, token_id
 from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.scopes import SCOPE
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_protocol.api.access import Caller
@@ -82,4 +83,11 @@ def current_caller(connection: ASGIConnection[Any, Any, Any, Any]) -> Caller:
     controller: Controller = connection.app.state.controller
     with controller.inventory.read() as db:
         row = check_token(find_token(db, token.secret), time.time())
-        return Caller(name=row.name, role=row.role, fleet=token.fleet, scope=row.scope)  # type: ignore[arg-type]
+        return Caller(
+            name=row.name,
+            role=row.role,  # type: ignore[arg-type]
+            fleet=token.fleet,
+            id=token_id(row),
+            scope=row.scope,
+            expires=moment(row.expires) if row.expires else None,
+        )

@@ -1,40 +1,75 @@
 """An operator's changes to devices: names, labels and intervals."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import name_is_taken, require_devices
-from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.inventory.scopes import SCOPE, in_scope, within_scope
+from edgeward_controller.inventory.tables import DeviceRow, SourceRuleRow
 from edgeward_controller.rollouts.targets import converge
 from edgeward_controller.sources.assigning import converge_sources, follow_rename
+from edgeward_controller.sources.rules import Rules
 from edgeward_protocol.api.devices import DeviceChange
-from edgeward_protocol.errors import BadInput, Conflict
+from edgeward_protocol.errors import BadInput, Conflict, Forbidden
 from edgeward_protocol.mqtt.desired import Intervals
 from edgeward_protocol.names import check_device_name, check_labels
+from edgeward_protocol.source_urls import SourceKind, kind_of
 
 
 def change_devices(change: Change, request: DeviceChange, by: str) -> list[DeviceRow]:
     devices = require_devices(change.db, request.selector)
     if request.name is not None and len(devices) > 1:
         raise BadInput(f'selector "{request.selector}" matches {len(devices)} devices, and a name is for one')
+    rules = Rules(change.db) if SCOPE.get() else None
+    matched = {device: set(rules.matching(device)) for device in devices} if rules else {}
     for device in devices:
         if request.name is not None and request.name != device.name:
             if name_is_taken(change.db, request.name):
                 raise Conflict(f'a device called "{request.name}" exists already: choose another name')
-            change.record("rename", f"{by}: renamed from {device.name}", device=device)
-            device.former_names = (*device.former_names, (device.name, change.newest_deployment))
-            follow_rename(change, device.name, check_device_name(request.name))
-            device.name = request.name
+            rename(change, device, check_device_name(request.name), by)
         labels = {key: value for key, value in {**device.labels, **request.labels}.items() if value is not None}
-        if labels != device.labels:
-            device.labels = check_labels(labels)
-            change.record("label", f"{by}: changed {', '.join(request.labels)}", device=device)
+        relabel(change, device, labels, by)
         if (intervals := _intervals(device.intervals, request)) != device.intervals:
             device.intervals = intervals
             change.new_generation(device)
+    if matched:
+        _check_scope(Rules(change.db), matched)
+    follow_changes(change, devices)
+    return devices
+
+
+def rename(change: Change, device: DeviceRow, name: str, by: str) -> None:
+    if name != device.name:
+        change.record("rename", f"{by}: renamed from {device.name}", device=device)
+        device.former_names = (*device.former_names, (device.name, change.newest_deployment))
+        follow_rename(change, device.name, name)
+        device.name = name
+
+
+def relabel(change: Change, device: DeviceRow, labels: dict[str, str], by: str) -> None:
+    if labels != device.labels:
+        keys = [key for key in {**device.labels, **labels} if labels.get(key) != device.labels.get(key)]
+        device.labels = check_labels(labels)
+        change.record("label", f"{by}: changed {', '.join(keys)}", device=device)
+
+
+def follow_changes(change: Change, devices: Sequence[DeviceRow]) -> None:
+    """Gives them the workloads and sources that now match them."""
     converge(change, devices)
     converge_sources(change, devices)
-    return devices
+
+
+def _check_scope(rules: Rules, matched_before: dict[DeviceRow, set[SourceRuleRow]]) -> None:
+    for device, before in matched_before.items():
+        if not in_scope(device):
+            raise Forbidden(f'that would take "{device.name}" out of the token\'s scope "{SCOPE.get()}"')
+        for rule in set(rules.matching(device)) - before:
+            if rule.url and kind_of(rule.url) is SourceKind.STREAM and not within_scope(rule.selector):
+                raise Forbidden(
+                    f'that would give "{device.name}" a network camera that was set up outside the token\'s scope'
+                )
 
 
 def _intervals(before: Intervals, request: DeviceChange) -> Intervals:

@@ -8,11 +8,13 @@ from sqlalchemy.orm import Session
 
 from edgeward_controller.access.tables import AwaitedRow
 from edgeward_controller.inventory.database import moment
-from edgeward_controller.inventory.scopes import SCOPE, ids_in_scope, in_scope
+from edgeward_controller.inventory.scopes import SCOPE, facts_in_scope, ids_in_scope, in_scope
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.sources.listing import describe_sources
 from edgeward_protocol.api.devices import Device
+from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.errors import NotFound, suggest
+from edgeward_protocol.mqtt.desired import Intervals
 from edgeward_protocol.names import MAX_NAME_CHARACTERS
 from edgeward_protocol.selectors import Selector, parse_selector
 
@@ -28,9 +30,13 @@ def all_devices(db: Session, *, dismissed: bool = False) -> Sequence[DeviceRow]:
 
 def select_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
     selector = parse_selector(text)
-    return [
-        one for one in all_devices(db, dismissed=dismissed) if selector == Selector() or selector.matches(one.facts)
-    ]
+    return [device for device in all_devices(db, dismissed=dismissed) if _matches(selector, device, dismissed)]
+
+
+def _matches(selector: Selector, device: DeviceRow, with_standing: bool) -> bool:
+    """Deployments and sources store their selectors, and know nothing of `standing`."""
+    more = {"standing": [standing_of(device)]} if with_standing else {}
+    return selector == Selector() or selector.matches({**more, **device.facts})
 
 
 def require_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
@@ -38,6 +44,8 @@ def require_devices(db: Session, text: str, *, dismissed: bool = False) -> list[
         return devices
     if select_devices(db, text, dismissed=True):
         raise NotFound(f'selector "{text}" matches only devices that are revoked or retired')
+    if select_awaited(db, parse_selector(text)):
+        raise NotFound(f'selector "{text}" matches only devices that are awaited, and have not enrolled yet')
     raise NotFound(f'selector "{text}" matches no device{_scope_note()}{_hint(parse_selector(text), all_devices(db))}')
 
 
@@ -52,7 +60,42 @@ def find_device(db: Session, name: str) -> DeviceRow:
 
 
 def list_inventory(db: Session, text: str, now: float) -> list[Device]:
-    return [describe_device(device, now) for device in select_devices(db, text, dismissed=True)]
+    """With the revoked and the awaited. Those that have wiped themselves are listed only for a term on `standing`."""
+    selector = parse_selector(text)
+    asked = any(term.key == "standing" for term in selector.terms)
+    devices = [
+        describe_device(device, now)
+        for device in all_devices(db, dismissed=True)
+        if (asked or device.wiped_at is None) and _matches(selector, device, True)
+    ]
+    return sorted([*devices, *map(describe_awaited, select_awaited(db, selector))], key=lambda device: device.name)
+
+
+def select_awaited(db: Session, selector: Selector) -> list[AwaitedRow]:
+    def matches(row: AwaitedRow) -> bool:
+        facts = {key: [value] for key, value in {**row.labels, "name": row.name, "online": "false"}.items()}
+        return facts_in_scope(facts) and selector.matches({"standing": ["awaited"], **facts})
+
+    return list(filter(matches, db.scalars(select(AwaitedRow))))
+
+
+def describe_awaited(row: AwaitedRow) -> Device:
+    return Device(
+        id="",
+        name=row.name,
+        kind="",
+        online=False,
+        simulated=False,
+        labels=row.labels,
+        capabilities=Capabilities(),
+        agent_version=None,
+        last_seen=None,
+        readings=Readings(),
+        workloads={},
+        intervals=Intervals(),
+        standing="awaited",
+        hardware_ids=row.hardware_ids,
+    )
 
 
 def standing_of(device: DeviceRow) -> str:
@@ -76,7 +119,7 @@ def free_name(db: Session, wanted: str) -> str:
 
 
 def describe_device(device: DeviceRow, now: float) -> Device:
-    warnings = []
+    warnings = [device.set_aside] if device.set_aside else []
     if device.cloned_at and now - device.cloned_at < CLONE_WARNING_S:
         warnings.append("two machines use this identity: empty the state folder of the copy, and enrol it afresh")
     if any(workload.withheld and not workload.answer for workload in device.workloads):
@@ -97,6 +140,10 @@ def describe_device(device: DeviceRow, now: float) -> Device:
         },
         intervals=device.intervals,
         warnings=tuple(warnings),
+        standing=standing_of(device),
+        quarantine=device.quarantine,
+        leased_to=device.loan.holder if device.loan else None,
+        hardware_ids=device.hardware_ids or (),
         sources=tuple(describe_sources(device)),
     )
 

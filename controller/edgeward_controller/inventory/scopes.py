@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 
-from sqlalchemy import bindparam, event, null, select
+from sqlalchemy import BindParameter, bindparam, event, null, select
 from sqlalchemy.orm import ORMExecuteState, Session, with_loader_criteria
 
 from edgeward_controller.inventory.tables import DeviceRow, Row
@@ -99,7 +99,9 @@ def _hide_others(state: ORMExecuteState) -> None:
     if state.session.connection().get_execution_options().get("writes"):
         return
     # Written into the statement, since a fleet can have more ids than a database takes parameters.
-    ids = bindparam("scope", list(ids_in_scope(state.session) or ()), expanding=True, literal_execute=True)
+    ids: BindParameter[list[str]] = bindparam(
+        "scope", list(ids_in_scope(state.session) or ()), expanding=True, literal_execute=True
+    )
     columns = [DeviceRow.id, *(one.class_.device_id for one in Row.registry.mappers if "device_id" in one.columns)]
     state.statement = state.statement.options(
         *(with_loader_criteria(one.class_, one.in_(ids), include_aliases=True) for one in columns)

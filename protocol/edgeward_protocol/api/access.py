@@ -5,11 +5,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from edgeward_protocol.hardware_ids import MAX_HARDWARE_IDS
 from edgeward_protocol.mqtt.desired import Endpoints
 from edgeward_protocol.names import Line, Word
 from edgeward_protocol.tokens import Role
 
 TEN_YEARS_S = 10 * 365 * 86400
+
+HardwareIds = Annotated[tuple[Line, ...], Meta(max_length=MAX_HARDWARE_IDS)]
 
 
 class TokenRequest(Struct, frozen=True, kw_only=True):
@@ -19,6 +22,10 @@ class TokenRequest(Struct, frozen=True, kw_only=True):
     uses: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None
     """How many devices a join token enrols; one by default."""
     expires_s: Annotated[float, Meta(gt=0, le=TEN_YEARS_S)] | None = None
+    scope: str | None = None
+    """A selector. The token reaches only the devices that it matches."""
+    listed_only: bool = False
+    """The join token enrols only devices that are awaited, and by default any number of them."""
 
 
 class IssuedToken(Struct, frozen=True, kw_only=True):
@@ -27,13 +34,32 @@ class IssuedToken(Struct, frozen=True, kw_only=True):
     role: Role
     uses: int | None
     expires: datetime | None
+    id: str = ""
+    scope: str | None = None
+    listed_only: bool = False
+
+
+class KnownToken(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    role: str
+    state: str
+    """`valid`, `expired`, `used up` or `revoked`."""
+    scope: str | None
+    listed_only: bool
+    uses: int | None
+    """How many are left."""
+    expires: datetime | None
+    created_by: str | None
 
 
 class Caller(Struct, frozen=True, kw_only=True):
     name: str
     role: Role
     fleet: str
+    id: str = ""
     scope: str | None = None
+    expires: datetime | None = None
 
 
 class Dismissal(Struct, frozen=True, kw_only=True):
@@ -55,6 +81,7 @@ class Enrolment(Struct, frozen=True, kw_only=True):
     host_name: Line = "device"
     """Without `name`, the device is called this, with a number if that is taken."""
     labels: dict[str, str] = {}
+    hardware_ids: HardwareIds = ()
 
 
 class Enrolled(Struct, frozen=True, kw_only=True):
@@ -75,6 +102,26 @@ class Renewal(Struct, frozen=True, kw_only=True):
     """ECDSA with SHA-256 over `renewal_message`, by the enrolled key."""
     certificate: str = ""
     """The old one, which shows the enrolled key when a restored inventory lacks it."""
+    hardware_ids: HardwareIds = ()
+
+
+class UpcomingAuthority(Struct, frozen=True, kw_only=True):
+    certificate: str
+
+
+class Rotation(Struct, frozen=True, kw_only=True):
+    """How far the fleet is in changing to a new CA."""
+
+    under_way: bool
+    issuer: str
+    """The certificate of the CA that issues now."""
+    renewed: int
+    waiting: tuple[str, ...]
+    """Devices that are online with a certificate of the old CA."""
+    absent: tuple[str, ...]
+    """Those that are offline. They renew when they are back, also after the old CA is dropped."""
+    consumers: tuple[str, ...]
+    """Those with a certificate of the old CA, which nothing renews."""
 
 
 def renewal_message(fleet: str, device_id: str, challenge: str) -> bytes:

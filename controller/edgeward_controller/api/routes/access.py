@@ -1,17 +1,26 @@
-"""Routes for trust, tokens and certificates."""
+"""Routes for tokens and certificates."""
 
 import time
 
 from litestar import get, post
 from sqlalchemy import select
 
-from edgeward_controller.access import enrolment, tokens, trust
-from edgeward_controller.api.callers import PUBLIC, VIEWER, AnyRequest, caller_name
+from edgeward_controller.access import enrolment, tokens
+from edgeward_controller.access.ledger import keep_ledger
+from edgeward_controller.api.callers import PUBLIC, SCOPED_ADMIN, SCOPED_VIEWER, AnyRequest
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.inventory.tables import FleetRow
 from edgeward_protocol import __version__
-from edgeward_protocol.api.access import Caller, Challenge, Enrolled, Enrolment, IssuedToken, Renewal, TokenRequest
-from edgeward_protocol.trust import Envelope, TrustChain
+from edgeward_protocol.api.access import (
+    Caller,
+    Challenge,
+    Enrolled,
+    Enrolment,
+    IssuedToken,
+    KnownToken,
+    Renewal,
+    TokenRequest,
+)
 
 PUBLIC_BODY_BYTES = 64 * 1024
 
@@ -21,36 +30,40 @@ async def health() -> dict[str, str]:
     return {"status": "ok", "version": __version__}
 
 
-@get("/trust", opt=PUBLIC, sync_to_thread=True)
-def get_trust(controller: TheController) -> TrustChain:
-    """The chain of trust documents, which verify themselves from the root key that a token pins."""
-    with controller.inventory.read() as db:
-        return trust.trust_chain(db)
-
-
-@post("/trust", sync_to_thread=True)
-def extend_trust(controller: TheController, request: AnyRequest, data: Envelope) -> TrustChain:
-    with controller.change() as change:
-        trust.extend_trust(change, data, controller.authority.pem, caller_name(request))
-        return trust.trust_chain(change.db)
-
-
-@get("/whoami", opt=VIEWER)
+@get("/whoami", opt=SCOPED_VIEWER)
 async def whoami(request: AnyRequest) -> Caller:
     caller: Caller = request.state.caller
     return caller
 
 
-@post("/tokens", sync_to_thread=True)
+@post("/tokens", opt=SCOPED_ADMIN, sync_to_thread=True)
 def create_token(controller: TheController, request: AnyRequest, data: TokenRequest) -> IssuedToken:
+    """One that a scoped token makes reaches no further and lasts no longer than its maker."""
+    caller: Caller = request.state.caller
+    until = caller.expires.timestamp() if caller.scope and caller.expires else None
     with controller.change() as change:
-        return tokens.create_token(change, data, caller_name(request))
+        return tokens.create_token(change, data, caller.name, until=until)
+
+
+@get("/tokens", opt=SCOPED_ADMIN, sync_to_thread=True)
+def list_tokens(controller: TheController) -> list[KnownToken]:
+    with controller.inventory.read() as db:
+        return [tokens.describe_token(row, time.time()) for row in tokens.all_tokens(db)]
+
+
+@post("/tokens/{name:str}/revocation", opt=SCOPED_ADMIN, status_code=200, sync_to_thread=True)
+def revoke_token(controller: TheController, request: AnyRequest, name: str) -> KnownToken:
+    """By its name or id."""
+    with controller.change() as change:
+        revoked = tokens.describe_token(tokens.revoke_token(change, name, request.state.caller), change.now)
+    keep_ledger(controller)
+    return revoked
 
 
 @post("/enrolments", opt=PUBLIC, sync_to_thread=True, request_max_body_size=PUBLIC_BODY_BYTES)
 def enrol(controller: TheController, data: Enrolment) -> Enrolled:
     with controller.change() as change:
-        return enrolment.enrol(change, controller.authority, data)
+        return enrolment.enrol(change, controller.folder, data)
 
 
 @post("/renewals/challenges", opt=PUBLIC, sync_to_thread=True)
@@ -63,7 +76,7 @@ def challenge(controller: TheController) -> Challenge:
 def renew(controller: TheController, data: Renewal) -> Enrolled:
     """Needs no client certificate, since the device's may have expired."""
     with controller.change() as change:
-        return enrolment.renew(change, controller.authority, data)
+        return enrolment.renew(change, controller.folder, data)
 
 
-ROUTES = [health, get_trust, extend_trust, whoami, create_token, enrol, challenge, renew]
+ROUTES = [health, whoami, create_token, list_tokens, revoke_token, enrol, challenge, renew]

@@ -17,7 +17,7 @@ def list_consumers(controller: TheController) -> list[Consumer]:
 @post("/consumers", opt=OPERATOR, sync_to_thread=True)
 def create_consumer(controller: TheController, request: AnyRequest, data: ConsumerRequest) -> IssuedConsumer:
     with controller.change() as change:
-        issued = consumers.create_consumer(change, controller.authority, data, caller_name(request))
+        issued = consumers.create_consumer(change, controller.folder, data, caller_name(request))
     controller.write_grants()
     return issued
 

@@ -2,12 +2,18 @@
 
 from litestar import post
 
-from edgeward_controller.access import revoking
-from edgeward_controller.api.callers import SCOPED_ADMIN, AnyRequest, caller_name
+from edgeward_controller.access import importing, retiring, revoking
+from edgeward_controller.access.ledger import keep_ledger
+from edgeward_controller.api.callers import OPERATOR, PUBLIC, SCOPED_ADMIN, SCOPED_OPERATOR, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
-from edgeward_controller.inventory.devices import describe_device
+from edgeward_controller.api.routes.access import PUBLIC_BODY_BYTES
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.devices import describe_awaited, describe_device, standing_of
 from edgeward_protocol.api.access import Dismissal
+from edgeward_protocol.api.deployments import Selection
 from edgeward_protocol.api.devices import Device
+from edgeward_protocol.api.lifecycle import DeviceImport, Farewell, Imported, Replacement
+from edgeward_protocol.errors import Forbidden
 
 
 @post("/devices/revocations", opt=SCOPED_ADMIN, status_code=200, sync_to_thread=True)
@@ -15,8 +21,57 @@ def revoke(controller: TheController, request: AnyRequest, data: Dismissal) -> l
     """Their connections are cut, and their keys never count again."""
     with controller.change() as change:
         devices = [describe_device(one, change.now) for one in revoking.revoke(change, data, caller_name(request))]
-    controller.write_grants()
+    _enforce(controller)
     return devices
 
 
-ROUTES = [revoke]
+@post("/devices/retirements", opt=SCOPED_ADMIN, status_code=200, sync_to_thread=True)
+def retire(controller: TheController, request: AnyRequest, data: Dismissal) -> list[Device]:
+    """Their names are free at once. Each wipes itself when it next hears from the controller, and is then revoked."""
+    with controller.change() as change:
+        return [describe_device(one, change.now) for one in retiring.retire(change, data, caller_name(request))]
+
+
+@post("/farewells", opt=PUBLIC, status_code=200, sync_to_thread=True, request_max_body_size=PUBLIC_BODY_BYTES)
+def take_farewell(controller: TheController, data: Farewell) -> dict[str, str]:
+    """Needs no client certificate, since the device has wiped its key."""
+    with controller.change() as change:
+        standing = standing_of(retiring.take_farewell(change, data))
+    _enforce(controller)
+    return {"standing": standing}
+
+
+@post("/devices/replacements", opt=SCOPED_ADMIN, status_code=200, sync_to_thread=True)
+def replace_device(controller: TheController, request: AnyRequest, data: Replacement) -> Device:
+    with controller.change() as change:
+        spare = describe_device(retiring.replace_device(change, data, caller_name(request)), change.now)
+    _enforce(controller)
+    return spare
+
+
+@post("/devices/imports", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def import_devices(controller: TheController, request: AnyRequest, data: DeviceImport) -> list[Imported]:
+    """All or nothing."""
+    if data.readmit and request.state.caller.role != "admin":
+        raise Forbidden("only an admin revokes a device, and so only an admin can give --readmit")
+    if data.dry_run:
+        with controller.inventory.read() as db:
+            return importing.Importer(db, data.devices, readmit=data.readmit).outcomes
+    with controller.change() as change:
+        importer = importing.Importer(change.db, data.devices, readmit=data.readmit)
+        importer.apply(change, caller_name(request))
+        return importer.outcomes
+
+
+@post("/devices/imports/removals", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
+def forget_awaited(controller: TheController, request: AnyRequest, data: Selection) -> list[Device]:
+    with controller.change() as change:
+        return [describe_awaited(row) for row in importing.forget(change, data.selector, caller_name(request))]
+
+
+def _enforce(controller: Controller) -> None:
+    controller.write_grants()
+    keep_ledger(controller)
+
+
+ROUTES = [revoke, retire, take_farewell, replace_device, import_devices, forget_awaited]

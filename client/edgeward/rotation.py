@@ -1,0 +1,90 @@
+"""Changing the CA and the bundle key of a fleet that is at work. Each call can be made again if it was cut short."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from edgeward.api import Api
+from edgeward.trust import extend_trust, verified_trust
+from edgeward_bundles.trust.envelopes import sign, verify_manifest
+from edgeward_bundles.trust.keys import create_signing_key, key_id, public_bytes, read_signing_key
+from edgeward_protocol.api.access import Rotation, UpcomingAuthority
+from edgeward_protocol.api.bundles import PushedBundle
+from edgeward_protocol.errors import BadInput, Conflict, NotFound, Untrusted
+from edgeward_protocol.trust import MANIFEST_TYPE, Envelope, TrustDocument
+
+SHORTEST_KEY_ID = 8
+
+
+def rotate_ca(api: Api, root_key: Path) -> None:
+    trust = verified_trust(api, root_key)
+    upcoming = api.post(UpcomingAuthority, {}, "trust", "authorities").certificate
+    if upcoming not in trust.cas:
+        extend_trust(api, root_key, lambda document: replace(document, cas=(*document.cas, upcoming)))
+
+
+def drop_ca(api: Api, root_key: Path, *, force: bool) -> None:
+    rotation, trust = api.get(Rotation, "trust", "rotation"), verified_trust(api, root_key)
+    if len(trust.cas) == 1 or rotation.issuer not in trust.cas:
+        raise Conflict("the fleet has no new CA, so there is no old one to drop: start with `edgeward trust rotate-ca`")
+    if rotation.waiting and not force:
+        raise Conflict(
+            f"these devices are online, and have yet to renew: {_some(rotation.waiting)}. "
+            "Wait for them, or give --force: they are then cut off until they have renewed"
+        )
+    if rotation.consumers and not force:
+        raise Conflict(
+            f"these consumers hold certificates of the old CA: {_some(rotation.consumers)}. "
+            "Remove them and make them again, or give --force to cut them off"
+        )
+    extend_trust(api, root_key, lambda document: replace(document, cas=(rotation.issuer,)))
+
+
+def rotate_key(api: Api, root_key: Path, new_key: Path, old: str | None) -> list[PushedBundle]:
+    """Adds the new key, signs the old one's releases with it, and only then removes the old one."""
+    trust = verified_trust(api, root_key)
+    known = public_bytes(read_signing_key(new_key)) if new_key.exists() else None
+    others = [key for key in trust.bundle_keys if key != known]
+    if old is None and len(others) != 1:
+        raise BadInput(
+            f"the fleet has {len(others)} other bundle keys: name the one to replace, from `edgeward trust show`"
+        )
+    leaving = others[0] if old is None else find_key(others, old)
+    key = read_signing_key(new_key) if known else create_signing_key(new_key)
+    if public_bytes(key) not in trust.bundle_keys:
+        trust = extend_trust(api, root_key, lambda one: replace(one, bundle_keys=(*one.bundle_keys, public_bytes(key))))
+    signed = []
+    for bundle in api.get(list[PushedBundle], "bundles"):
+        envelope = api.get(Envelope, "bundles", bundle.name, version=bundle.version)
+        # Checked here, so that a stolen controller gets nothing signed that the old key had not.
+        if _holds(envelope, replace(trust, bundle_keys=(leaving,))):
+            # With the old signature too, a device that has not yet heard of the new key still takes it.
+            fresh = sign(MANIFEST_TYPE, envelope.payload, key).signatures
+            kept = tuple(one for one in envelope.signatures if one.keyid == key_id(leaving))
+            signed.append(api.post(PushedBundle, replace(envelope, signatures=fresh + kept), "trust", "signatures"))
+    extend_trust(api, root_key, lambda document: without_key(document, leaving))
+    return signed
+
+
+def find_key(keys: Iterable[bytes], identifier: str) -> bytes:
+    for key in keys:
+        if len(identifier) >= SHORTEST_KEY_ID and key_id(key).startswith(identifier):
+            return key
+    raise NotFound(f'no bundle key has the id "{identifier}": copy one from `edgeward trust show`')
+
+
+def without_key(document: TrustDocument, key: bytes) -> TrustDocument:
+    return replace(document, bundle_keys=tuple(one for one in document.bundle_keys if one != key))
+
+
+def _holds(envelope: Envelope, trust: TrustDocument) -> bool:
+    try:
+        verify_manifest(envelope, trust)
+    except Untrusted:
+        return False
+    return True
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

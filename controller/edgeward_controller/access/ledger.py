@@ -1,0 +1,52 @@
+"""A record of revocations beside the controller's folder, so that restoring an older backup undoes none."""
+
+import logging
+from pathlib import Path
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from edgeward_controller.access.revoking import shut_out
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.tables import DeviceRow, TokenRow
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.durable import write_durably
+
+log = logging.getLogger(__name__)
+
+
+class Ledger(Struct, frozen=True, kw_only=True):
+    devices: frozenset[str] = frozenset()
+    tokens: frozenset[str] = frozenset()
+    """Digests of their secrets."""
+
+
+def keep_ledger(controller: Controller) -> None:
+    """At the start and after each revocation: what either the file or the inventory holds, both then do."""
+    with controller.change() as change:
+        path = controller.folder.path.with_name(f"revoked-{change.fleet.name.partition('.')[0]}.json")
+        kept, known = _read(path), _revoked(change)
+        for device_id in kept.devices - known.devices:
+            if (device := change.db.get(DeviceRow, device_id)) is None:
+                change.db.add(device := DeviceRow(id=device_id, name=device_id))
+            shut_out(change, device, f"revoked again, by {path.name}: the restored backup is older than its revocation")
+            log.warning("device %s was revoked after the restored backup, and stays so", device.name)
+        for digest in kept.tokens - known.tokens:
+            if token := change.db.get(TokenRow, digest):
+                token.revoked_at = change.now
+                change.record("token", f"revoked the token {token.name} again, by {path.name}")
+        both = Ledger(devices=kept.devices | known.devices, tokens=kept.tokens | known.tokens)
+        if both != kept:
+            write_durably(path, encode(both), private=True)
+
+
+def _read(path: Path) -> Ledger:
+    return decode(path.read_bytes(), Ledger, str(path)) if path.exists() else Ledger()
+
+
+def _revoked(change: Change) -> Ledger:
+    return Ledger(
+        devices=frozenset(change.db.scalars(select(DeviceRow.id).where(DeviceRow.revoked_at.is_not(None)))),
+        tokens=frozenset(change.db.scalars(select(TokenRow.digest).where(TokenRow.revoked_at.is_not(None)))),
+    )

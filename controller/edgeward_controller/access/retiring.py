@@ -1,0 +1,91 @@
+"""The end of a device's service: it wipes itself, or a spare takes its place."""
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from sqlalchemy import func, update
+
+from edgeward_controller.access.enrolment import stored_key
+from edgeward_controller.access.revoking import chosen, leave_rollouts, shut_out
+from edgeward_controller.fleet.changes import follow_changes
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.devices import find_device, free_name, standing_of
+from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, SourceRuleRow, TokenRow
+from edgeward_controller.rollouts.orders import order
+from edgeward_controller.rollouts.targets import workload_of
+from edgeward_protocol.api.access import Dismissal
+from edgeward_protocol.api.lifecycle import Farewell, Replacement, farewell_message
+from edgeward_protocol.errors import Conflict, Unauthenticated
+from edgeward_protocol.features import RETIRE
+from edgeward_protocol.names import MAX_NAME_CHARACTERS
+
+
+def retire(change: Change, request: Dismissal, by: str) -> list[DeviceRow]:
+    """A revoked device can be told nothing, so it only gives up its name."""
+    devices = chosen(change, request)
+    for device in devices:
+        if device.revoked_at is None and device.identity and RETIRE not in device.identity.features:
+            raise Conflict(
+                f'the agent of device "{device.name}" cannot wipe itself: update it, '
+                "or `edgeward revoke` it first and wipe its card by hand"
+            )
+    for device in () if request.dry_run else devices:
+        if device.retired_at is None:
+            reason = f": {request.reason}" if request.reason else ""
+            change.record("retire", f"{by}: retired {device.name}{reason}", device=device)
+            _set_aside(change, device)
+            if device.revoked_at is None:
+                change.new_generation(device)
+    return devices
+
+
+def take_farewell(change: Change, farewell: Farewell) -> DeviceRow:
+    """Also from a device that a restored inventory does not know to be retired."""
+    device = change.db.get(DeviceRow, farewell.id)
+    try:
+        if device is None or device.public_key is None:
+            raise InvalidSignature
+        message = farewell_message(change.fleet.name, device.id)
+        stored_key(device.public_key).verify(farewell.signature, message, ec.ECDSA(hashes.SHA256()))
+    except InvalidSignature:
+        raise Unauthenticated(f"the farewell is not signed by the enrolled key of device {farewell.id}") from None
+    # A thief must not be able to pass a revoked device off as wiped.
+    if device.revoked_at is None:
+        _set_aside(change, device)
+        device.wiped_at = change.now
+        shut_out(change, device, "has wiped its keys, models, sources and frames, and is now revoked")
+    return device
+
+
+def replace_device(change: Change, request: Replacement, by: str) -> DeviceRow:
+    old, spare = find_device(change.db, request.old), find_device(change.db, request.spare)
+    if old is spare:
+        raise Conflict(f'"{request.old}" and "{request.spare}" are the same device: name the old one, then the spare')
+    if standing_of(spare) != "enrolled":
+        raise Conflict(f'the spare "{spare.name}" is {standing_of(spare)}: take one that is enrolled')
+    if old.retired_at is not None:
+        raise Conflict(f'device "{old.name}" is retired, and has no place to hand on: rename and label the spare')
+    name = old.name
+    change.record("replace", f"{by}: was {spare.name}, and replaces the former {name}", device=spare)
+    shut_out(change, old, f"{by}: revoked, and replaced by {spare.name}")
+    _set_aside(change, old)
+    change.db.flush()
+    spare.name, spare.former_names, spare.labels, spare.intervals = name, old.former_names, old.labels, old.intervals
+    for column in (DeploymentRow.selector, DeploymentRow.scope, SourceRuleRow.selector, TokenRow.scope):
+        by_id = update(column.class_).where(column.contains(old.id))
+        change.db.execute(by_id.values({column: func.replace(column, old.id, spare.id)}))
+    for pinned in (workload for workload in old.workloads if workload.pin):
+        workload = workload_of(change, spare, pinned.name)
+        workload.pin = pinned.pin
+        order(change, workload, pinned.pin)
+    change.new_generation(spare)
+    follow_changes(change, [spare])
+    return spare
+
+
+def _set_aside(change: Change, device: DeviceRow) -> None:
+    """Its row stays, for its events and to keep its key out. Rules for its name pass to whoever takes that next."""
+    if device.retired_at is None:
+        device.retired_at = change.now
+        device.name = free_name(change.db, f"{device.name[: MAX_NAME_CHARACTERS - 9]}~{device.id[:8]}")
+        leave_rollouts(change, [device])
