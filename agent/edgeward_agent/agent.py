@@ -59,7 +59,7 @@ class Agent:
         if self.host.folder.results.exists():
             self.with_cameras()
         try:
-            while not (stop.is_set() or self.restarts.agent_is_due):
+            while not (stop.is_set() or self.restarts.agent_is_due or self.host.access.is_retired):
                 self.host.wake.clear()
                 try:
                     wait_s = self._turn()

@@ -11,6 +11,7 @@ REGISTERS = "overlay.registers"
 PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
 SOURCES = "sources.v1"
+RETIRE = "retire.v1"
 CAMERA_CERTIFICATES = "sources.certificates"
 LOGS = "logs.v1"
 RESTART = "restart.v1"
@@ -18,6 +19,7 @@ SUPPORT = "support.v1"
 
 FEATURES = frozenset(
     {
+        RETIRE,
         REGISTERS,
         PARTIAL,
         SHADOW,

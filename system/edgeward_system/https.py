@@ -39,7 +39,16 @@ class Answer:
 class Connection:
     """Safe to share between threads. It tries the addresses in order, starting with the last that answered."""
 
-    def __init__(self, addresses: Sequence[str], context: ssl.SSLContext, *, token: str | None = None) -> None:
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        context: ssl.SSLContext,
+        *,
+        token: str | None = None,
+        new_context: Callable[[], ssl.SSLContext] | None = None,
+    ) -> None:
+        """`new_context` is asked when the controller's certificate does not hold, as after a change of CA."""
+        self._new_context = new_context
         self.address = addresses[0]
         self._addresses, self._context = tuple(addresses), context
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -121,7 +130,7 @@ class Connection:
                 line.close()
         return None
 
-    def _connect(self) -> HTTPSConnection:
+    def _connect(self, *, again: bool = False) -> HTTPSConnection:
         errors = []
         for address in sorted(self._addresses, key=lambda address: address != self.address):
             host, port = split_address(address)
@@ -134,6 +143,10 @@ class Connection:
             else:
                 self.address = join_address(host, port)
                 return line
+        if self._new_context and not again and any(isinstance(one, ssl.SSLCertVerificationError) for one in errors):
+            with suppress(EdgewardError):
+                self._context = self._new_context()
+            return self._connect(again=True)
         raise self._unreachable(errors[0])
 
     @contextmanager

@@ -89,7 +89,10 @@ class DevicePeer:
         before = host.state.now.position
         if is_news(before, self.nonce, desired) or desired.position == before:
             host.access.needed_trust = desired.trust_version
-            if desired.renew:
+            if desired.retire:
+                host.access.retire()
+                host.wake.set()
+            elif desired.renew:
                 host.access.renew_soon()
         if is_news(before, self.nonce, desired):
             host.state.change(lambda state: accept(state, desired, dialled.address))

@@ -12,7 +12,9 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
+from edgeward_controller.access.audit import AuditLog
 from edgeward_controller.api import routes
+from edgeward_controller.api.auditing import Auditing
 from edgeward_controller.api.callers import AnyRequest, guard
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
@@ -33,7 +35,8 @@ def create_app(controller: Controller) -> Litestar:
     return Litestar(
         route_handlers=[Router("/v1", route_handlers=handlers)],
         guards=[note_lease, guard],
-        state=State({"controller": controller}),
+        middleware=[Auditing],
+        state=State({"controller": controller, "audit": AuditLog(controller.inventory)}),
         dependencies={
             "controller": Provide(lambda: controller, sync_to_thread=False),
             "calls": Provide(lambda: calls, sync_to_thread=False),

@@ -15,7 +15,7 @@ JITTER_S_PER_DEVICE = 0.01
 
 
 def needs_renewal(device: DeviceRow, now: float) -> bool:
-    return device.certificate_expires - now < RENEW_BEFORE_S
+    return device.renewal_due or device.certificate_expires - now < RENEW_BEFORE_S
 
 
 def desired_messages(change: Change) -> Iterator[tuple[str, Desired]]:

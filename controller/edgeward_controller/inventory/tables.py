@@ -93,8 +93,8 @@ class DeviceRow(Row):
     """Each with the newest deployment at the time that it was given up."""
     public_key: Mapped[bytes | None] = mapped_column(unique=True)
     certificate_expires: Mapped[float] = mapped_column(default=0.0)
-    authority: Mapped[str | None]
-    """The id of the CA that issued its certificate. None stands for the fleet's first."""
+    renewal_due: Mapped[bool] = mapped_column(default=False)
+    """Its certificate is of a CA that is on its way out."""
     hardware_ids: Mapped[tuple[str, ...] | None] = mapped_column(Json(tuple[str, ...]))
     revoked_at: Mapped[float | None]
     retired_at: Mapped[float | None]
@@ -330,5 +330,5 @@ class ConsumerRow(Row):
     created_by: Mapped[str]
     created_at: Mapped[float]
     expires: Mapped[float]
-    authority: Mapped[str | None]
+    renewal_due: Mapped[bool] = mapped_column(default=False)
     """As a device's."""
