@@ -29,7 +29,7 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
 def create_app(controller: Controller) -> Litestar:
-    calls = Calls(controller.publish)
+    calls = Calls(controller.publish, lambda: controller.membership.slot)
     modules = (found.name for found in walk_packages(routes.__path__, f"{routes.__name__}.") if not found.ispkg)
     handlers = [route for module in modules for route in import_module(module).ROUTES]
     return Litestar(

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_bundles.manifest import Manifest, parse_manifest
+from edgeward_controller.blobs.holdings import require_files
 from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.tables import BundleRow
 from edgeward_protocol.api.bundles import PushedBundle
@@ -20,6 +21,7 @@ def manifest_of(bundle: BundleRow) -> Manifest:
 
 def find_bundle(db: Session, name: str, version: str) -> BundleRow:
     if bundle := db.scalar(select(BundleRow).filter_by(name=name, version=version)):
+        require_files(db, bundle.digest)
         return bundle
     if versions := db.scalars(select(BundleRow.version).filter_by(name=name)).all():
         raise NotFound(f"{name}:{version} was never pushed{suggest(version, versions)}")
