@@ -99,9 +99,13 @@ class Day:
             take_batches(change, batches)
 
     def rounds(self, second: int, *, forget: bool = True) -> None:
-        for work in (roll_up, forget_old)[: 1 + forget]:
+        more = True
+        while more:
             with self.change(second, "rolling up") as change:
-                work(change)
+                more = roll_up(change)
+        if forget:
+            with self.change(second, "rolling up") as change:
+                forget_old(change)
 
     def fill(self) -> None:
         originals, end = self.ids[:ORIGINALS], DAY_S - LAST_S

@@ -32,7 +32,7 @@ def work(calls, ms=10, *, name="gate", version="1", **more):
 
 
 def sample(*workloads, seconds=10, source=None, **readings):
-    sources = (SourceSample(name="camera", workload="gate", **source),) if source else ()
+    sources = (SourceSample(**{"name": "camera", "workload": "gate", **source}),) if source else ()
     return Sample(seconds=seconds, readings=Readings(**readings), workloads=workloads, sources=sources)
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import time
 
 import pytest
 from msgspec import Raw
@@ -9,7 +10,7 @@ from edgeward_protocol.mqtt.records import Batch, Event, Record
 from edgeward_protocol.mqtt.topics import Up
 from edgeward_protocol.wire import encode
 from tests.fleet.scripted import Scripted
-from tests.fleet.site import Site
+from tests.fleet.site import Site, until
 from tests.telemetry.store import sample, work
 
 FORMULA = '=HYPERLINK("x");@SUM(1)\x1b[2J'
@@ -82,6 +83,22 @@ def test_table_ends_with_totals_and_names_refused_records(site):
     shown = site.edgeward("metrics").stdout
     assert "south: dropped 1 malformed" in shown
     assert next(line for line in shown.splitlines() if line.startswith("2 devices")).split()[2] == "400"
+
+
+def test_controller_rolls_up_a_spool_by_itself_and_drift_shows_until_it_is_reset(site):
+    now = int(time.time())
+
+    def seen(age_s, label):
+        body = sample(work(1, name="yard"), source={"workload": "yard", "classes": {label: 1000}})
+        return Record(sequence=200_000 - age_s, uptime_s=0, time=now - age_s, body=Raw(encode(body)))
+
+    records = (seen(86400 + 100, "car"), seen(100, "snow"))
+    site.south.say(Up.RECORDS, Batch(session=site.south.session, stream="earlier", uptime_s=1, records=records))
+    (found,) = until(site.client.telemetry.drift)
+    assert (found.device, found.state, found.classes) == ("south", "drifting", 1)
+    assert "drifting" in site.edgeward("drift").stdout
+    assert site.edgeward("drift", "south", "--reset", "--json").json == {"reset": 1}
+    assert (site.client.telemetry.drift(), len(site.client.events(kind="drift"))) == ([], 1)
 
 
 def test_live_feed_pushes_changes_resumes_and_notices_a_lost_controller(site):

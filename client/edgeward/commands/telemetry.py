@@ -1,6 +1,7 @@
 """`edgeward metrics`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import click
@@ -11,7 +12,7 @@ from edgeward.commands.options import duration_option
 from edgeward.commands.tables import csv_option, kind_of, one_format, print_csv, print_table
 from edgeward_protocol.api.devices import Metrics, WorkloadMetrics
 from edgeward_protocol.api.telemetry import Chart, Point, Refused
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, NotFound
 from edgeward_protocol.quantities import format_bytes
 from edgeward_system.commandline import json_option, print_json, say
 
@@ -82,9 +83,11 @@ def metrics(
         _show_chart(found, series)
     else:
         _show_devices(found)
-        if len(found) > 1 and (sums := chart()).series:
-            say()
-            _show_chart(sums, False)
+        # An older controller has no sums.
+        with suppress(NotFound):
+            if len(found) > 1 and (sums := chart()).series:
+                say()
+                _show_chart(sums, False)
 
 
 def _only(one: Metrics, workload: str | None) -> Metrics:

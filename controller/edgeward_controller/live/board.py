@@ -39,7 +39,7 @@ class _Shown(NamedTuple):
     row: LiveDevice | None
     """None once the device is gone."""
     figures_changed: float | None
-    former: tuple[LiveDevice, ...]
+    former: tuple[Entry, ...]
     """So that a viewer is told when a device leaves its scope, and never of one that was not in it."""
 
 
@@ -102,11 +102,11 @@ class Board:
             self._announce("rollouts", self._topics["rollouts"][1])
 
     def _show(self, entry: Entry, row: LiveDevice | None, figures_changed: float | None) -> None:
-        former: tuple[LiveDevice, ...] = ()
+        former: tuple[Entry, ...] = ()
         if before := self._shown.pop(entry.row.id, None):
             former = before.former
             if row is None or _selectable(before.entry.row) != _selectable(row):
-                former = (before.entry.row, *former[: FORMER_ROWS - 1])
+                former = (before.entry, *former[: FORMER_ROWS - 1])
         self._number += 1
         self._shown[entry.row.id] = _Shown(self._number, entry, row, figures_changed, former)
 
@@ -117,7 +117,7 @@ class Board:
     def _first(self) -> LiveUpdate:
         """The top of the table, for the first paint. These rows come again in their turn."""
         known = (self._shown[one] for one in self._by_name if one in self._shown)
-        top = islice((one for one in known if self.directory.in_scope(one.entry.row)), FIRST_PAGE)
+        top = islice((one for one in known if one.entry.in_scope), FIRST_PAGE)
         return replace(self._page(top, 0, 0), reset=True, more=True)
 
     def _after(self, number: int) -> LiveUpdate:
@@ -126,17 +126,18 @@ class Board:
         return replace(update, more=len(newer) > PAGE or bool(self._behind))
 
     def _page(self, shown: Iterable[_Shown], after: int, through: int) -> LiveUpdate:
-        rows, removed = [], []
+        rows, removed, hardware = [], [], {}
         for one in shown:
-            if one.row and self.directory.in_scope(one.row):
+            if one.row and one.entry.in_scope:
                 rows.append(one.row)
-            elif any(map(self.directory.in_scope, one.former)):
+                hardware[one.row.hardware] = one.entry.hardware
+            elif any(entry.in_scope for entry in one.former):
                 removed.append(one.entry.row.id)
         return LiveUpdate(
             cursor=f"{self._name}-{through}",
             devices=tuple(rows),
             removed=tuple(removed),
-            hardware={row.hardware: self.directory.hardware[row.hardware] for row in rows},
+            hardware={name: dict(facts) for name, facts in hardware.items()},
             changed=tuple(topic for topic, (number, _) in self._topics.items() if after < number <= through),
         )
 

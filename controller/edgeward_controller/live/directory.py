@@ -6,6 +6,7 @@ and cannot miss a transaction that commits late, as a counter can.
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
@@ -25,13 +26,23 @@ MAX_NAMES_LOOKED_UP = 100
 class Entry(NamedTuple):
     fingerprint: Fingerprint
     row: LiveDevice
+    hardware: Hardware
+
+    @property
+    def facts(self) -> Facts:
+        """Made when asked for: kept for each device, they would be much of the controller's memory."""
+        return self.row.facts({self.row.hardware: self.hardware})
+
+    @property
+    def in_scope(self) -> bool:
+        return SCOPE.get() is None or facts_in_scope(self.facts)
 
 
 class Directory:
     """Threads share it with no lock: an entry is replaced whole, and is used only while its fingerprint holds."""
 
     def __init__(self) -> None:
-        self.hardware: Hardware = {}
+        self._hardware: WeakValueDictionary[str, Hardware] = WeakValueDictionary()
         self._entries: dict[str, Entry] = {}
 
     def load(self, db: Session, prints: Mapping[str, Fingerprint], now: float) -> list[Entry]:
@@ -41,24 +52,15 @@ class Directory:
         with scoped(None):
             for some in in_lists(stale):
                 current = fingerprints(db, now, DeviceRow.id.in_(some))
-                for row in read_rows(db, some, self.hardware, now):
-                    entries[row.id] = Entry(current.get(row.id, ()), row)
+                for row, hardware in read_rows(db, some, self._hardware, now):
+                    entries[row.id] = Entry(current.get(row.id, ()), row, hardware)
         return [entries[key] for key in prints if key in entries]
-
-    def facts(self, row: LiveDevice) -> Facts:
-        """Made when asked for: kept for each device, they would be much of the controller's memory."""
-        return row.facts(self.hardware)
-
-    def in_scope(self, row: LiveDevice) -> bool:
-        return SCOPE.get() is None or facts_in_scope(self.facts(row))
 
     def select(self, db: Session, text: str, now: float) -> list[LiveDevice]:
         """Those in the caller's scope, in the order of names."""
         selector, everything = parse_selector(text), Selector()
-        rows = [entry.row for entry in self.load(db, fingerprints(db, now, *_narrowing(selector)), now)]
-        return [
-            row for row in rows if (selector == everything or selector.matches(self.facts(row))) and self.in_scope(row)
-        ]
+        entries = self.load(db, fingerprints(db, now, *_narrowing(selector)), now)
+        return [one.row for one in entries if (selector == everything or selector.matches(one.facts)) and one.in_scope]
 
 
 def _narrowing(selector: Selector) -> Sequence[ColumnElement[bool]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 
 import msgspec
 from msgspec import Struct, structs
@@ -18,7 +18,10 @@ from edgeward_protocol.mqtt.reported import Serving, State
 from edgeward_protocol.selectors import device_facts
 from edgeward_protocol.wire import encode
 
-Hardware = dict[str, dict[str, tuple[str, ...]]]
+
+class Hardware(dict[str, tuple[str, ...]]):
+    """The facts that like devices share. A class, so that it can be referred to weakly."""
+
 
 _OWN_CAPABILITIES = ("disk_free_bytes", "disk_bytes", "memory_bytes")
 _STANDING = (DeviceRow.revoked_at, DeviceRow.retired_at, DeviceRow.wiped_at, DeviceRow.quarantine, DeviceRow.loan)
@@ -48,8 +51,10 @@ def fingerprints(db: Session, now: float, *only: ColumnElement[bool]) -> dict[st
     return {row[0]: row[1:] for row in plain_rows(db, query)}
 
 
-def read_rows(db: Session, ids: Sequence[str], hardware: Hardware, now: float) -> Iterator[LiveDevice]:
-    """With no figures. Adds to `hardware` what is new."""
+def read_rows(
+    db: Session, ids: Sequence[str], known: MutableMapping[str, Hardware], now: float
+) -> Iterator[tuple[LiveDevice, Hardware]]:
+    """With no figures. Adds to `known` what is new."""
     workloads = _read_workloads(db, ids)
     columns = (DeviceRow.id, DeviceRow.name, DeviceRow.online, DeviceRow.labels, DeviceRow.identity)
     unusual = (DeviceRow.cloned_at > now - CLONE_WARNING_S) | (DeviceRow.withheld_through > 0)
@@ -58,19 +63,21 @@ def read_rows(db: Session, ids: Sequence[str], hardware: Hardware, now: float) -
         capabilities = row.identity.capabilities if row.identity else Capabilities()
         own = {key: getattr(capabilities, key) for key in _OWN_CAPABILITIES}
         marks = (standing_of(row), row.quarantine and "quarantined", row.loan and "leased")  # type: ignore[arg-type]
-        yield LiveDevice(
+        name, hardware = _share(structs.replace(capabilities, **dict.fromkeys(own)), known)
+        device = LiveDevice(
             id=row.id,
             name=row.name,
             kind=capabilities.kind,
             simulated=capabilities.simulated,
             online=row.online,
             labels=row.labels,
-            hardware=_share(structs.replace(capabilities, **dict.fromkeys(own)), hardware),
+            hardware=name,
             own_facts={key: (str(value),) for key, value in own.items() if value is not None},
             workloads=tuple(workloads[row.id]),
             warnings=describe_device(db.get_one(DeviceRow, row.id), now).warnings if row.unusual else (),
             marks=tuple(mark for mark in marks if mark and mark != "enrolled"),
         )
+        yield device, hardware
 
 
 def _read_workloads(db: Session, ids: Sequence[str]) -> dict[str, list[LiveWorkload]]:
@@ -101,9 +108,9 @@ def _state(desired: _Outcome | None, report: _Outcome | None, failure: _Outcome 
     return State.PENDING.value
 
 
-def _share(capabilities: Capabilities, hardware: Hardware) -> str:
-    key = hashlib.blake2b(encode(capabilities), digest_size=8).hexdigest()
-    if key not in hardware:
+def _share(capabilities: Capabilities, known: MutableMapping[str, Hardware]) -> tuple[str, Hardware]:
+    name = hashlib.blake2b(encode(capabilities), digest_size=8).hexdigest()
+    if (hardware := known.get(name)) is None:
         facts = device_facts("", "", False, {}, capabilities)
-        hardware[key] = {name: tuple(facts[name]) for name in facts.keys() - {"id", "name", "online"}}
-    return key
+        hardware = known[name] = Hardware({key: tuple(facts[key]) for key in facts.keys() - {"id", "name", "online"}})
+    return name, hardware

@@ -6,7 +6,7 @@ A late sample is no special case: whatever its period holds already is read, add
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import sub
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -23,8 +23,8 @@ from edgeward_protocol.mqtt.records import Sample
 
 WAIT_S = 55
 """Samples wait this long, so that the longer periods are rewritten once for several."""
-DEVICES_AT_ONCE = 600
-SAMPLES_AT_ONCE = 4000
+DEVICES_AT_ONCE = 100
+SAMPLES_AT_ONCE = 800
 SPAN_AT_ONCE_S = 600
 
 Periods = dict[tuple[int, str], dict[Line, Tally]]
@@ -39,21 +39,28 @@ class Addition(NamedTuple):
     """What a sum over devices gains by that, under `FLEET`."""
 
 
-def roll_up(change: Change) -> None:
-    due = select(SampleRow.device_id, SampleRow.time).where(SampleRow.time < change.now - WAIT_S)
-    oldest = change.db.execute(due.order_by(SampleRow.time).limit(DEVICES_AT_ONCE)).all()
+def due_samples(db: Session, now: float) -> Sequence[Any]:
+    """The device and time of the oldest."""
+    due = select(SampleRow.device_id, SampleRow.time).where(SampleRow.time < now - WAIT_S)
+    return plain_rows(db, due.order_by(SampleRow.time).limit(DEVICES_AT_ONCE))
+
+
+def roll_up(change: Change) -> bool:
+    """The samples of some of the devices that have waited longest. Returns whether more may be due."""
+    oldest = due_samples(change.db, change.now)
     if not oldest:
-        return
+        return False
     waiting = change.db.execute(
         select(SampleRow.id, SampleRow.device_id, SampleRow.time, SampleRow.sample)
-        .where(SampleRow.device_id.in_({row.device_id for row in oldest}))
+        .where(SampleRow.device_id.in_({device_id for device_id, _ in oldest}))
         # The sum keeps the database from using the index on time alone.
-        .where(SampleRow.time + 0 <= oldest[-1].time + SPAN_AT_ONCE_S)
+        .where(SampleRow.time + 0 <= oldest[-1][1] + SPAN_AT_ONCE_S)
         .order_by(SampleRow.device_id, SampleRow.time)
         .limit(SAMPLES_AT_ONCE)
     ).all()
     add_samples(change, [row[1:] for row in waiting])
     change.db.connection().execute(delete(SampleRow).where(SampleRow.id.in_([row.id for row in waiting])))
+    return len(oldest) == DEVICES_AT_ONCE or len(waiting) == SAMPLES_AT_ONCE
 
 
 def add_samples(change: Change, samples: Sequence[tuple[str, float, Sample]]) -> None:

@@ -1,0 +1,39 @@
+"""Rolls up beside the rounds, since for a large fleet it takes long enough to hold up rollouts."""
+
+import logging
+import threading
+import time
+from weakref import WeakKeyDictionary
+
+from edgeward_controller.controller import Controller
+from edgeward_controller.telemetry.roll_ups import due_samples, roll_up
+
+log = logging.getLogger(__name__)
+
+STINT_S = 10.0
+"""Then the next round starts another, so a replica that no longer leads soon stops."""
+
+_THREADS: WeakKeyDictionary[Controller, threading.Thread] = WeakKeyDictionary()
+
+
+def start_rolling_up(controller: Controller) -> None:
+    if controller in _THREADS and _THREADS[controller].is_alive():
+        return
+    with controller.inventory.read() as db:
+        if not due_samples(db, time.time()):
+            return
+    _THREADS[controller] = thread = threading.Thread(target=_roll_up_all, args=(controller,), daemon=True)
+    thread.start()
+
+
+def _roll_up_all(controller: Controller) -> None:
+    until, more = time.monotonic() + STINT_S, True
+    try:
+        while more and time.monotonic() < until:
+            with controller.change() as change:
+                started = time.monotonic()
+                more = roll_up(change)
+            # Leaves the write lock to others.
+            time.sleep((time.monotonic() - started) / 2)
+    except Exception:
+        log.exception("rolling up failed, and will be tried again")
