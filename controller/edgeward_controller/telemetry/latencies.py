@@ -30,7 +30,7 @@ def compact(packed: bytes) -> bytes:
     buckets, counts = _merge(packed)
     if sum(counts.tolist()) > _MOST:
         return pack(unpack(packed))
-    return (counts << _BUCKET_BITS | buckets).astype("<u4").tobytes()
+    return np.asarray(counts << _BUCKET_BITS | buckets, "<u4").tobytes()
 
 
 def _words(words: list[int]) -> bytes:
