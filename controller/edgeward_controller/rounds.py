@@ -12,7 +12,7 @@ from edgeward_controller.inventory.change import Change
 from edgeward_controller.leases.queueing import tend_leases
 from edgeward_controller.rollouts.engine import advance_all
 from edgeward_controller.telemetry.retention import forget_old
-from edgeward_controller.telemetry.roll_ups import roll_up
+from edgeward_controller.telemetry.rolling import start_rolling_up
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,12 @@ class Chore(NamedTuple):
 
 ROUNDS: tuple[Round | Chore, ...] = (
     Round(1, sweep_silent),
-    Round(1, roll_up),
     Round(10, forget_old),
     Round(0, advance_all),
     Round(0, tend_leases),
     Chore(5, watch_alerts),
     Chore(1, start_deliveries),
+    Chore(1, start_rolling_up),
 )
 
 
