@@ -4,10 +4,12 @@ import subprocess
 import pytest
 
 from edgeward import Unreachable
+from edgeward.home import Home
 from edgeward_sim.fleet.processes import Child
 from edgeward_sim.resnet.fetching import fetch_resnet
 from tests import models
 from tests.fleet.site import run, until
+from tests.tui.terminal import on_a_terminal
 
 
 def test_demo_names_what_is_in_the_photographs_on_every_kind_of_silicon(tmp_path):
@@ -37,6 +39,18 @@ def test_demo_of_an_own_model_prints_commands_that_work_from_a_second_terminal(t
             assert "ryzen-1" in subprocess.check_output(["env", *shlex.split(command)], text=True) or "infer" in command
     finally:
         demo.stop()
+
+
+def test_demo_on_a_terminal_opens_top_and_cleans_up_when_that_is_quit(tmp_path):
+    with on_a_terminal("demo", "--model", models.colour_classifier(tmp_path / "colours.onnx"), home=tmp_path) as demo:
+        demo.sees("From a second terminal")
+        demo.sees("all simulated")
+        demo.types("\r")
+        demo.sees("site=demo")
+        demo.sees("photos: ")
+        demo.types("q")
+        assert demo.exit_status() == 0
+    assert not Home(tmp_path).demo.controller.operator.exists()
 
 
 def test_demo_says_so_when_it_is_offline(tmp_path, closed_port):

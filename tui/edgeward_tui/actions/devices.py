@@ -48,7 +48,11 @@ async def restart(top: Top, subject: Subject) -> None:
     def submit(_: Answers) -> str:
         return f"Restarting {what} on {counted(len(top.client.restart(selector, name).devices))}."
 
-    exceptions = ("Offline, and restarted when they are back", plan.offline), ("Too old an agent", plan.lacking)
+    exceptions = (
+        ("Offline, and restarted when they are back", plan.offline),
+        ("Left out, with too old an agent", plan.lacking),
+        ("Left out, and leased", plan.leased),
+    )
     notes = [
         listed(plan.devices),
         f"This restarts {what}. Frames and calls may be missed meanwhile.",

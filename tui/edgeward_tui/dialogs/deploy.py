@@ -1,4 +1,4 @@
-"""Deploys in two steps: a dry run, and then exactly what it showed."""
+"""Deploys in two steps: a dry run, which any edit voids, and then the deployment."""
 
 import os
 from collections.abc import Iterable, Sequence

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from edgeward_protocol.api.alerts import Alert, Silence
 from textual.app import ComposeResult
 
+from edgeward_protocol.api.alerts import Alert, Silence
 from edgeward_protocol.selectors import brief
 from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import Subject
