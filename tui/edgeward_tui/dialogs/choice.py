@@ -5,15 +5,14 @@ from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import ModalScreen
 
+from edgeward_tui.dialogs.dialog import Dialog
 from edgeward_tui.widgets.columns import Column
 from edgeward_tui.widgets.table import Table
 
 
-class Choice(ModalScreen[str | None]):
+class Choice(Dialog[str]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q", "dismiss"),
         *(Binding(str(index + 1), f"take({index})") for index in range(9)),
     ]
 
@@ -32,8 +31,8 @@ class Choice(ModalScreen[str | None]):
         self._table.listing.move_to(self._words.index(self._current) if self._current in self._words else 0)
 
     def on_table_opened(self, event: Table.Opened) -> None:
-        self.dismiss(event.line)
+        self.action_close(event.line)
 
     def action_take(self, index: int) -> None:
         if index < len(self._words):
-            self.dismiss(self._words[index])
+            self.action_close(self._words[index])

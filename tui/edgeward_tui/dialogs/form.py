@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar, cast
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
-from textual.screen import ModalScreen
 from textual.suggester import SuggestFromList
 from textual.widget import Widget
 from textual.widgets import Button, Input, Static
@@ -15,6 +14,7 @@ from textual.widgets import Button, Input, Static
 from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_tui import looks
 from edgeward_tui.calls import call
+from edgeward_tui.dialogs.dialog import Dialog
 from edgeward_tui.widgets.entry import Entry
 
 if TYPE_CHECKING:
@@ -36,12 +36,12 @@ class Answers(dict[str, str]):
         return int(self[name]) if self[name] else None
 
 
-class Form(ModalScreen[bool]):
+class Form(Dialog[bool]):
     """`submit` runs in a thread, and returns what to tell the operator."""
 
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,n", "cancel"),
+        Binding("n", "close"),
         Binding("y", "submit"),
         Binding("down,right", "app.focus_next"),
         Binding("up,left", "app.focus_previous"),
@@ -97,11 +97,10 @@ class Form(ModalScreen[bool]):
         self.action_submit()
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
-        (self.action_submit if event.button is self._yes else self.action_cancel)()
-
-    def action_cancel(self) -> None:
-        if self.is_active:
-            self.dismiss(False)
+        if event.button is self._yes:
+            self.action_submit()
+        else:
+            self.action_close()
 
     def action_submit(self) -> None:
         if not self._is_busy and self.is_active:
@@ -113,8 +112,7 @@ class Form(ModalScreen[bool]):
     async def carry_out(self, top: "Top", answers: Answers) -> None:
         if outcome := await call(self._submit, answers):
             top.tell(outcome)
-        if self in top.screen_stack:
-            self.dismiss(True)
+        self.action_close(True)
 
     async def _attempt(self, top: "Top", answers: Answers) -> None:
         try:

@@ -5,15 +5,15 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from edgeward_tui import looks
+from edgeward_tui.dialogs.dialog import Dialog
 from edgeward_tui.widgets.facts import facts
 
 
-class Reading(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter,q,v", "dismiss")]
+class Reading(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,v", "close")]
 
     def __init__(self, cells: list[tuple[str, looks.Cell]]) -> None:
         super().__init__()

@@ -5,17 +5,17 @@ from typing import ClassVar
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from edgeward_protocol.api.access import IssuedToken
 from edgeward_tui import looks
+from edgeward_tui.dialogs.dialog import Dialog
 
 
-class TokenDialog(ModalScreen[None]):
+class TokenDialog(Dialog[None]):
     """It has no border at its sides, which the terminal's own selection would copy along."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter,q", "dismiss"), Binding("c", "copy")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "close"), Binding("c", "copy")]
 
     def __init__(self, issued: IssuedToken) -> None:
         super().__init__()

@@ -58,7 +58,7 @@ class FleetScreen(Page):
         self.view = FleetView(self.top.fleet)
         self.view.filter_by(selector)
         self.table = FleetTable(self.view)
-        self._entry = Entry(selector, "filter: gate, site=berlin, state=rejected, temp>80")
+        self._entry = Entry(hint="filter: gate, site=berlin, state=rejected, temp>80")
         self._totals, self._standing, self._problem = Line(id="totals"), Static(id="standing"), Line(id="problem")
         self._charts = FigureChart.all()
         self._recalled: set[str] = set()
@@ -73,6 +73,7 @@ class FleetScreen(Page):
         yield self.table
 
     def on_mount(self) -> None:
+        self._entry.value = self.view.filter.text
         self.set_interval(1, self._recall_trends)
 
     async def load(self) -> None:

@@ -5,11 +5,11 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import ACTIONS
+from edgeward_tui.dialogs.dialog import Dialog
 
 _MOVING = {
     "1-5": "Screens",
@@ -44,8 +44,8 @@ def _keys(heading: str, keys: dict[str, str]) -> Static:
     return Static(looks.lines([(heading, looks.BOLD), *rows]))
 
 
-class HelpScreen(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q,enter", "dismiss")]
+class HelpScreen(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,enter", "close")]
 
     def __init__(self, welcome: str) -> None:
         super().__init__()
