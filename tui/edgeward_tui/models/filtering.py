@@ -40,6 +40,10 @@ class Filter:
 
     def _named(self, term: Term, rows: Sequence[Row]) -> list[Row]:
         if any("*" in value for value in term.values):
+            if len(term.values) == 1:
+                # Far cheaper than the pattern, and most names fail it.
+                for part in term.values[0].split("*"):
+                    rows = [row for row in rows if part in row.device.name]
             return self._holding(term, rows)
         whole = [row for row in rows if row.device.name in term.values]
         if whole or term.literal:

@@ -1,5 +1,6 @@
 """The fleet: totals, charts and the live table."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,7 +25,9 @@ from edgeward_tui.widgets.fleet_table import FleetTable
 from edgeward_tui.widgets.line import Line
 
 CHARTS_S = 900
-ARRANGE_EVERY_S = 0.25
+TRENDS_S = 10 * TREND_SAMPLES
+RECALL_AFTER_S = 0.5
+ARRANGE_EVERY_S = 0.5
 _UNGROUPED = "nothing"
 _NO_DEVICES = "No device has enrolled yet. Press t for a join token, or try `edgeward sim up ryzen=3`."
 
@@ -58,12 +61,10 @@ class FleetScreen(Page):
         self.view = FleetView(self.top.fleet)
         self.view.filter_by(selector)
         self.table = FleetTable(self.view)
-        self._entry = Entry(hint="filter: gate, site=berlin, state=rejected, temp>80")
-        self._totals, self._standing, self._problem = Line(id="totals"), Static(id="standing"), Line(id="problem")
+        self._entry = Entry(hint="filter: gate, site=berlin, temp>80")
+        self._totals, self._standing, self._problem = Line(id="totals"), Line(id="standing"), Line(id="problem")
         self._charts = FigureChart.all()
-        self._recalled: set[str] = set()
-        self._arranged, self._is_due, self._is_recalling = 0.0, False, False
-        self._said = ""
+        self._arranged, self._is_due = 0.0, False
 
     def body(self) -> ComposeResult:
         yield self._totals
@@ -74,7 +75,7 @@ class FleetScreen(Page):
 
     def on_mount(self) -> None:
         self._entry.value = self.view.filter.text
-        self.set_interval(1, self._recall_trends)
+        self.run_worker(self._recall_trends())
 
     async def load(self) -> None:
         if self.top.fleet.complete and self.has_class("-tall"):
@@ -126,9 +127,7 @@ class FleetScreen(Page):
             view.grouping and f"by {view.grouping}",
             not fleet.complete and "loading…",
         ]
-        if (words := "  ".join(str(part) for part in parts if part)) != self._said:
-            self._standing.update(looks.text((words, looks.ACCENT)), layout=len(words) != len(self._said))
-            self._said = words
+        self._standing.show("", ("  ".join(str(part) for part in parts if part) + " ", looks.ACCENT))
         self._problem.show((f"   ✗ {view.error}", looks.BAD))
         self._problem.display = bool(view.error)
         if fleet.complete and not view.shown:
@@ -174,23 +173,19 @@ class FleetScreen(Page):
         keys = [_UNGROUPED, "state", "kind", "workload", "version", "variant", *self.top.fleet.label_keys()]
         self.app.push_screen(Choice("Group by", list(dict.fromkeys(keys)), self.view.grouping), chosen)
 
-    def _recall_trends(self) -> None:
-        """The feed has only the latest sample, so the rows in sight get their past from the controller, one by one."""
-
-        def next_row() -> Row | None:
-            rows = (self.view.lines[index] for index in self.table.in_sight)
-            wanting = (row for row in rows if isinstance(row, Row) and row.figures.time is not None)
-            return next((row for row in wanting if row.id not in self._recalled), None)
-
-        async def recall() -> None:
-            with suppress(EdgewardError):
-                while self.is_active and (row := next_row()):
-                    self._recalled.add(row.id)
-                    chart = await call(self.top.client.telemetry.series, f"id={row.id}", seconds=10 * TREND_SAMPLES)
-                    row.recall(chart.series[0].points if chart.series else ())
-                    self.table.redraw(self.view.cursor)
-            self._is_recalling = False
-
-        if not (self._is_recalling or self.top.trouble) and self.top.fleet.complete and next_row():
-            self._is_recalling = True
-            self.run_worker(recall())
+    async def _recall_trends(self) -> None:
+        """The feed has only the latest sample, so rows that stay in sight get their past from the controller."""
+        recalled: set[Row] = set()
+        waiting: list[Row] = []
+        while True:
+            await asyncio.sleep(RECALL_AFTER_S)
+            lines = (self.view.lines[index] for index in self.table.in_sight)
+            seen, waiting = waiting, [one for one in lines if isinstance(one, Row) and one not in recalled]
+            rows = [row for row in waiting if row in seen and row.figures.time is not None]
+            if rows and self.is_active and self.top.fleet.complete and not self.top.trouble:
+                recalled.update(rows)
+                with suppress(EdgewardError):
+                    for row in rows:
+                        chart = await call(self.top.client.telemetry.series, f"id={row.id}", seconds=TRENDS_S)
+                        row.recall(chart.series[0].points if chart.series else ())
+                self.table.redraw(self.view.cursor)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rich.style import Style
 from rich.text import Text
+from textual.geometry import Size
 from textual.widget import Widget
 
 from edgeward_protocol.api.telemetry import Chart, Point
@@ -50,6 +51,7 @@ class FigureChart(Widget):
         self._times: list[float] = []
         self._values: list[float] = []
         self._step_s = 1
+        self._plotted: tuple[Size, Text] | None = None
         self.border_title = self._wording.format("-")
 
     @classmethod
@@ -69,10 +71,15 @@ class FigureChart(Widget):
             span = looks.span_of(self._times[-1] - self._times[0] + chart.step_s)
             peak = f"max {looks.figure(max(values))} in " if self.size.width >= 28 else ""
             self.border_subtitle = f"{peak}{span}{', sim' if chart.simulated else ''}"
+        self._plotted = None
         self.refresh()
 
     def render(self) -> Text:
-        width, height = self.size
+        if self._plotted is None or self._plotted[0] != self.size:
+            self._plotted = self.size, self._plot(*self.size)
+        return self._plotted[1]
+
+    def _plot(self, width: int, height: int) -> Text:
         if not (self._values and width):
             return looks.text(("no samples", looks.FAINT))
         top, dots = HEADROOM * max(self._values) or 1, 4 * height

@@ -65,15 +65,15 @@ class FleetTable(Table[Row | Group]):
 
     def change(self, edit: Callable[[], object]) -> None:
         """For what the operator does, which unlike an update always brings the cursor into sight."""
+        before = self.view.cursor
         edit()
-        self.redraw(self.view.cursor)
+        self.redraw(before)
         self.reveal()
         self.post_message(self.Moved(self))
 
     def action_mark(self) -> None:
-        self.view.toggle(self.view.pointed)
+        self.change(lambda: self.view.toggle(self.view.pointed))
         self.action_move(1)
-        self.refresh()
 
     def action_mark_all(self) -> None:
         self.change(lambda: self.view.toggle(self.view.shown))

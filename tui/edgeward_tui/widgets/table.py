@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from rich.segment import Segment
 from rich.style import Style
@@ -21,8 +21,15 @@ from edgeward_tui.widgets.columns import Column, fit, length, share_out
 T = TypeVar("T")
 
 GUTTER = 2
+POINTER = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 _HEADING = looks.FAINT + looks.BOLD
 _CURSOR, _CURSOR_WITHOUT_COLOUR = Style(bgcolor="#2b3a52", bold=True), Style(reverse=True)
+
+
+class _Drawn(NamedTuple):
+    cells: list[list[Span]]
+    across: list[Span]
+    is_marked: bool
 
 
 class Table(ScrollView, Generic[T], can_focus=True):
@@ -61,7 +68,8 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self._top = int(any(column.title for column in columns))
         self._wanted = [0] * len(columns)
         self._widths, self._gap = self._wanted, 1
-        self._cells: dict[int, list[list[Span]] | None] = {}
+        self._drawn: dict[int, _Drawn] = {}
+        self._headings: list[Span] = []
         self._measured: object = None
         self._is_loaded = False
 
@@ -89,8 +97,16 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self.virtual_size = Size(0, len(self.listing.lines) + self._top)
         if self.scroll_offset.y:
             self.scroll_to(y=self.scroll_offset.y + self.listing.cursor - cursor_before, animate=False, force=True)
-        self._cells, self._measured, self._is_loaded = {}, None, True
-        self.refresh()
+        before, layout, view = self._drawn, (self._widths, self._gap, self._headings), self._measured
+        self._drawn, self._is_loaded = {}, True
+        self._measure()
+        if not before or view != self._measured or layout != (self._widths, self._gap, self._headings):
+            self.refresh()
+            return
+        # Of 10,000 devices' updates few are in sight, and drawing is most of the cost.
+        for index, drawn in self._drawn.items():
+            if drawn != before.get(index) or (index == cursor_before) != (index == self.listing.cursor):
+                self.refresh_line(index + self._top)
 
     def reveal(self) -> None:
         cursor = self.listing.cursor
@@ -151,45 +167,53 @@ class Table(ScrollView, Generic[T], can_focus=True):
         return False
 
     def on_resize(self) -> None:
-        self._wanted, self._cells, self._measured = [0] * len(self.columns), {}, None
+        self._wanted, self._drawn, self._measured = [0] * len(self.columns), {}, None
 
     def watch_has_focus(self, _has_focus: bool) -> None:
         super().watch_has_focus(_has_focus)
         self.refresh()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        if self._measured != (view := (self.in_sight, self.scrollable_content_region.width)):
-            self._measured = view
-            self._measure(*view)
+        if self._measured != self._view:
+            self._measure()
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         index, style = self.scroll_offset.y + y - self._top, self.rich_style
         if y < self._top:
-            segments = [Segment(" " * GUTTER), *self._join([[self.heading(column)] for column in self.columns])]
-        elif index in self._cells:
-            line, cells, pointed = self.listing.lines[index], self._cells[index], index == self.listing.cursor
-            gutter = ("›" if pointed and self.has_focus else " ") + ("✓" if self.is_marked(line) else " ")  # noqa: RUF001
-            whole = [Segment(*span) for span in looks.spans(self.across(line) or "")]
-            segments = [Segment(gutter, looks.ACCENT), *(whole if cells is None else self._join(cells))]
+            segments = [Segment(" " * GUTTER), *self._join([[heading] for heading in self._headings])]
+        elif drawn := self._drawn.get(index):
+            pointed = index == self.listing.cursor
+            gutter = (POINTER if pointed and self.has_focus else " ") + ("✓" if drawn.is_marked else " ")
+            rest = self._join(drawn.cells) if drawn.cells else [Segment(*span) for span in drawn.across]
+            segments = [Segment(gutter, looks.ACCENT), *rest]
             if pointed and (self.has_focus or self.has_class("leading")):
                 style += _CURSOR_WITHOUT_COLOUR if self.app.no_color else _CURSOR
         else:
             note = "" if y > self._top or self.listing.lines else self.empty if self._is_loaded else "…"
             segments = fit(looks.spans((" " * GUTTER + note, looks.FAINT)), max(1, self.size.width))
-        return Strip(segments).adjust_cell_length(self.size.width, looks.PLAIN).apply_style(style).simplify()
+        return Strip(segments).simplify().adjust_cell_length(self.size.width, looks.PLAIN).apply_style(style)
 
-    def _measure(self, sight: range, room: int) -> None:
+    @property
+    def _view(self) -> tuple[range, int]:
+        return self.in_sight, self.scrollable_content_region.width
+
+    def _measure(self) -> None:
         """Columns only ever widen, so that they stand still while figures change. An empty one takes no room."""
-        self._cells = {index: self._cells.get(index) or self._cells_of(self.listing.lines[index]) for index in sight}
-        rows = [cells for cells in self._cells.values() if cells]
-        for place, column in enumerate(self.columns):
-            if longest := max((length(cells[place]) for cells in rows), default=0):
-                self._wanted[place] = max(self._wanted[place], longest, len(self.heading(column)[0]))
+        self._measured = sight, room = self._view
+        self._headings = [self.heading(column) for column in self.columns]
+        self._drawn = {index: self._drawn.get(index) or self._draw(self.listing.lines[index]) for index in sight}
+        for place, (heading, _) in enumerate(self._headings):
+            if self._wanted[place]:
+                self._wanted[place] = max(self._wanted[place], len(heading))
         self._widths, self._gap = share_out(self.columns, self._wanted, room - GUTTER)
 
-    def _cells_of(self, line: T) -> list[list[Span]] | None:
-        return None if self.across(line) else [looks.spans(column.cell(line)) for column in self.columns]
+    def _draw(self, line: T) -> _Drawn:
+        if across := self.across(line):
+            return _Drawn([], looks.spans(across), self.is_marked(line))
+        cells = [looks.spans(column.cell(line)) for column in self.columns]
+        self._wanted = list(map(max, self._wanted, map(length, cells)))
+        return _Drawn(cells, [], self.is_marked(line))
 
     def _join(self, cells: Sequence[Sequence[Span]]) -> list[Segment]:
         segments = []

@@ -35,6 +35,6 @@ class Pane(Vertical):
         """By workload."""
         found: dict[str, DeviceStatus] = {}
         for workload in self.row.device.workloads:
-            status = await call(self.client.status, workload.name)
+            status = await call(self.client.status, workload.name, device=self.row.id)
             found.update((status.name, one) for one in status.devices if one.name == self.row.device.name)
         return found
