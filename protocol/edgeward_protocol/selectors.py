@@ -13,7 +13,7 @@ from edgeward_protocol.errors import BadInput
 
 MAX_SELECTOR_CHARACTERS = 4096
 MAX_LISTED_IDS = 50_000
-"""A selector that is only `id=A|B|...` may be longer than any other."""
+"""A first term `id=A|B|...` does not count towards a selector's length."""
 
 Facts = Mapping[str, Sequence[str]]
 
@@ -21,7 +21,7 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 _TERM = re.compile(
     r'\s*(?:(?P<key>[\w.-]+)\s*(?P<relation>!=|==|<=|>=|=|<|>)\s*)?(?:"(?P<quoted>[^"]*)"\s*|(?P<bare>[^,"]*))(?P<end>,|\Z)'
 )
-_ID_LIST = re.compile(r"id=[0-9a-f]{1,64}(?:\|[0-9a-f]{1,64})+")
+_ID_LIST = re.compile(r"id=[0-9a-f]{1,64}(?:\|[0-9a-f]{1,64})+(?:,(?P<rest>.+))?")
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d+)?", re.ASCII)
 
 
@@ -66,13 +66,19 @@ def selector_of_ids(ids: Collection[str]) -> str:
 
 def brief(selector: str) -> str:
     """For a message or a table, which a list of ids would swamp."""
-    return f"{selector.count('|') + 1} chosen devices" if _ID_LIST.fullmatch(selector) else selector
+    ids, comma, rest = selector.partition(",")
+    return f"{ids.count('|') + 1} chosen devices{comma}{rest}" if _ID_LIST.fullmatch(selector) else selector
 
 
 def parse_selector(text: str) -> Selector:
-    if text.count("|") < MAX_LISTED_IDS and _ID_LIST.fullmatch(text):
-        ids = tuple(text.removeprefix("id=").split("|"))
-        return Selector(terms=(Term("id", "=", ids, listed=frozenset(ids)),))
+    if text.count("|") < MAX_LISTED_IDS and (listed := _ID_LIST.fullmatch(text)):
+        ids = tuple(text.partition(",")[0].removeprefix("id=").split("|"))
+        rest = _parse_terms(listed["rest"] or "all")
+        return Selector(rest.names, (Term("id", "=", ids, listed=frozenset(ids)), *rest.terms))
+    return _parse_terms(text)
+
+
+def _parse_terms(text: str) -> Selector:
     if len(text) > MAX_SELECTOR_CHARACTERS:
         raise BadInput(f"the selector has {len(text)} characters: the limit is {MAX_SELECTOR_CHARACTERS}")
     names: list[Term] = []

@@ -49,6 +49,8 @@ def test_list_of_ids_may_be_longer_than_other_selectors_but_not_endless():
     others = [f"{number:020x}" for number in range(MAX_LISTED_IDS - 1)]
     assert not parse_selector(selector_of_ids(others)).matches(FACTS)
     assert parse_selector(selector_of_ids([*others, "ab" * 10])).matches(FACTS)
+    narrowed = selector_of_ids([*others[:900], "ab" * 10]) + ",site="
+    assert [parse_selector(narrowed + site).matches(FACTS) for site in ("berlin", "paris")] == [True, False]
     assert brief(selector_of_ids(others[:900])) == "900 chosen devices"
     with pytest.raises(BadInput, match="the limit"):
         parse_selector(selector_of_ids([*others, "a", "b"]))
