@@ -4,12 +4,9 @@ import re
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
-from edgeward.credentials import Credentials
+from edgeward.credentials import Credentials, connect
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.tokens import parse_token
 from edgeward_protocol.wire import decode, encode
-from edgeward_system.https import Connection
-from edgeward_system.tls import client_context
 
 T = TypeVar("T")
 
@@ -27,8 +24,7 @@ def route(*parts: str, **query: object) -> str:
 
 class Api:
     def __init__(self, credentials: Credentials) -> None:
-        context = client_context(parse_token(credentials.token).fleet, credentials.cas)
-        self.connection = Connection(credentials.addresses, context, token=credentials.token)
+        self.connection = connect(credentials)
 
     def get(self, kind: type[T], /, *parts: str, **query: object) -> T:
         return self.connection.call("GET", route(*parts, **query), None, kind)
