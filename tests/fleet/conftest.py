@@ -18,9 +18,8 @@ def site(tmp_path):
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """ryzen-1 and ryzen-2 in Berlin and epyc-1 in Paris, for tests that harm neither them nor the controller."""
-    with Site(tmp_path_factory.mktemp("shared")) as site:
-        site.fleet.add({"ryzen": 2}, {"site": "berlin"})
-        site.fleet.add({"epyc": 1}, {"site": "paris"})
+    with Site(tmp_path_factory.mktemp("shared"), {"ryzen": 2, "epyc": 1}, {"site": "berlin"}) as site:
+        site.client.label("epyc-1", {"site": "paris"})
         yield site
 
 

@@ -9,8 +9,7 @@ from contextlib import ExitStack
 import psutil
 
 from edgeward import Policy
-from edgeward_sim.fleet.fleet import Fleet
-from edgeward_sim.fleet.local_controller import LocalController
+from edgeward_sim.fleet.local_fleet import LocalFleet
 from edgeward_sim.fleet.processes import Child, wait_until
 
 QUICK = Policy(autotune=False)
@@ -44,13 +43,15 @@ def run(module, *arguments, home=None, status=0, given=None, cwd=None, **variabl
 
 
 class Site(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, boards=None, labels=None):
+        """`boards` start beside the controller, which is quicker than adding them later."""
         super().__init__()
         self.folder, self.home = folder, folder / "home"
-        self.controller = LocalController(self.home)
         self.callback(lambda: self.controller.stop())
-        self.client = self.controller.start()
-        self.fleet = self.enter_context(Fleet(self.client, folder / "sim"))
+        self.fleet = self.enter_context(LocalFleet(folder))
+        self.controller = self.fleet.controller
+        self.fleet.add(boards or {}, labels)
+        self.client = self.fleet.client
 
     def edgeward(self, *arguments, **options):
         return run("edgeward", *arguments, **{"home": self.home, **options})

@@ -3,6 +3,7 @@
 from msgspec import structs
 from sqlalchemy.orm import Session
 
+from edgeward_controller.blobs.holdings import require_files
 from edgeward_controller.inventory.bundles import find_bundle, manifest_of
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import require_devices
@@ -98,8 +99,11 @@ def roll_back(change: Change, name: str, request: RollbackRequest, by: str) -> D
     policy = Policy(autotune=last.autotune, max_rate=last.max_rate)
     deployment = _append(change, history, Action.ROLLBACK, bundle, request.selector, by, policy)
     deployment.leaving = leaving
-    for device in devices:
-        point(change, device, history.aim_of(device), 1)
+    aims = {device: history.aim_of(device) for device in devices}
+    for target in {aim.target for aim in aims.values() if aim.target}:
+        require_files(change.db, target)
+    for device, aim in aims.items():
+        point(change, device, aim, 1)
     return deployment
 
 

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session, joinedload
 
 from edgeward_bundles.manifest import parse_manifest
 from edgeward_controller.inventory.bundles import versions_of
+from edgeward_controller.inventory.devices import find_device
 from edgeward_controller.inventory.scopes import in_scope, within_scope
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, WorkloadRow
 from edgeward_controller.rollouts.deployments import deployment_devices, full_policy
@@ -29,14 +30,16 @@ from edgeward_protocol.mqtt.reported import ENDED_STATES, FAILED_STATES, State
 Versions = Mapping[str | None, str]
 
 
-def status(db: Session, name: str, deployment_id: int | None = None) -> Status:
-    """Of all devices that have the workload, or of those for which one deployment counts."""
+def status(db: Session, name: str, deployment_id: int | None = None, device: str | None = None) -> Status:
+    """Of all devices that have the workload, or of those for which one deployment counts, or of one."""
     history = History.required(db, name)
     deployment = next((one for one in reversed(history.deployments) if deployment_id in (None, one.id)), None)
     if deployment is None:
         raise NotFound(f'"{name}" has no deployment {deployment_id}: see `edgeward history {name}`')
     versions = versions_of(db, name)
     query = select(WorkloadRow).filter_by(name=name).options(joinedload(WorkloadRow.device))
+    if device is not None:
+        query = query.filter_by(device_id=find_device(db, device).id)
     workloads = [
         workload
         for workload in db.scalars(query if deployment_id is None else query.filter_by(deployment_id=deployment_id))
@@ -100,6 +103,7 @@ def device_row(device: DeviceRow, workload: WorkloadRow | None, state: str, reas
         state=state.value if isinstance(state, State) else state,
         version=serving.version if serving else None,
         variant=serving.variant if serving else None,
+        manifest=serving.manifest if serving else None,
         reason=reason,
         kind=device.capabilities.kind,
         online=device.online,

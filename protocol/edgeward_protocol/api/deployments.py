@@ -102,6 +102,8 @@ class DeviceStatus(Struct, frozen=True, kw_only=True):
     version: str | None
     """The one that serves."""
     variant: str | None
+    manifest: str | None = None
+    """The digest of the one that serves."""
     reason: str
     bytes_downloaded: int = 0
     bytes_total: int = 0

@@ -2,7 +2,7 @@
 
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from edgeward import Client, Inference
@@ -20,8 +20,11 @@ from edgeward_sim.vendors.installing import install_vendors
 
 
 class SimulatedDevice:
-    def __init__(self, client: Client, board: Board, name: str, folder: Path, labels: Mapping[str, str]) -> None:
+    def __init__(
+        self, client: Callable[[], Client], board: Board, name: str, folder: Path, labels: Mapping[str, str]
+    ) -> None:
         self.name, self.kind, self.folder = name, board.kind, folder
+        self.log = folder / "agent.log"
         self.state = StateFolder(folder / "state")
         self.machine = Machine(board, folder / "root", zlib.crc32(name.encode()))
         self.surroundings = Surroundings(folder, self.machine)
@@ -45,13 +48,17 @@ class SimulatedDevice:
                 self.cut_power(self._cut.seed)
             if self.is_on:
                 return
-            self.machine.boot()
-            install_vendors(self.machine)
-            environment = self.surroundings.boot(token) | {"EDGEWARD_JOIN": token or ""}
+            environment = self.boot(token) | {"EDGEWARD_JOIN": token or ""}
             arguments = ["run", f"--state={self.state.path}", f"--root={self.machine.root}", f"--name={self.name}"]
             arguments += [f"--label={key}={value}" for key, value in self._labels.items()]
-            self.agent = Child(self.agent_module, arguments + self.agent_flags, self.folder / "agent.log", environment)
+            self.agent = Child(self.agent_module, arguments + self.agent_flags, self.log, environment)
             self.surroundings.relay.silence("frozen", False)
+
+    def boot(self, token: str | None = None) -> dict[str, str]:
+        """The machine alone. Returns what the agent's environment needs."""
+        self.machine.boot()
+        install_vendors(self.machine)
+        return self.surroundings.boot(token)
 
     def shut_down(self) -> None:
         with self.lock:
@@ -100,7 +107,7 @@ class SimulatedDevice:
                 self.cut_power()
 
     def infer(self, name: str, given: Input) -> Inference:
-        return self._client.infer(self.name, name, given)
+        return self._client().infer(self.name, name, given)
 
     def _carry_out(self, order: Order) -> None:
         if order.clear:

@@ -15,6 +15,7 @@ from edgeward_sim.boards.catalogue import load_board
 from edgeward_sim.faults.storage import release_unlinked
 from edgeward_sim.fleet.device import SimulatedDevice
 from edgeward_sim.fleet.load import LoadMeter
+from edgeward_sim.fleet.probing import probe_ahead
 from edgeward_sim.fleet.processes import wait_until
 from edgeward_sim.vendors.accelerators.activity import AcceleratorMeter
 from edgeward_system.durable import make_folder
@@ -32,7 +33,10 @@ class Fleet:
 
     def __init__(self, client: Client, folder: Path) -> None:
         self.client = client
-        self.folder = folder / client.whoami().fleet.partition(".")[0]
+        self._open(folder / client.whoami().fleet.partition(".")[0])
+
+    def _open(self, folder: Path) -> None:
+        self.folder = folder
         self._devices: list[SimulatedDevice] = []
         self._locks = ExitStack()
         self._stop = threading.Event()
@@ -53,14 +57,15 @@ class Fleet:
             raise BadInput(
                 f"{total} simulated devices are too many: each is a few processes, and the limit is {MAX_DEVICES}"
             )
-        taken = {device.name for device in self.client.devices()}
+        taken = self._names_in_use()
         added = []
         for board, number in boards:
             for _ in range(number):
                 name = self._claim_name(board.kind, taken)
-                added.append(SimulatedDevice(self.client, board, name, self.folder / name, labels or {}))
+                added.append(SimulatedDevice(lambda: self.client, board, name, self.folder / name, labels or {}))
         self._devices += added
         new = sum(not device.state.is_enrolled for device in added)
+        probe_ahead([device for device in added if not device.state.is_enrolled])
         token = self.client.create_token(uses=new, expires_s=3600).token if new else None
         at_once = 2 * (os.cpu_count() or 1)
         for start in range(0, len(added), at_once):
@@ -100,6 +105,9 @@ class Fleet:
             device.shut_down()
             device.surroundings.relay.close()
         self._locks.close()
+
+    def _names_in_use(self) -> set[str]:
+        return {device.name for device in self.client.devices()}
 
     def _claim_name(self, kind: str, taken: set[str]) -> str:
         """Another simulator may be running on the same folder, and a real device may have the name."""

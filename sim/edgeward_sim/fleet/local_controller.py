@@ -14,17 +14,26 @@ class LocalController:
         self.process: Child | None = None
 
     def start(self, *flags: str) -> Client:
+        self.launch(*flags)
+        return self.connect()
+
+    def launch(self, *flags: str) -> None:
         """The first start takes free ports; later ones take the same again, so that devices find it."""
-        first = not self.home.controller.inventory.exists()
+        first = not self.home.controller.listening.exists()
         arguments = ["serve", *(("--port", "0", "--mqtt-port", "0") if first else ()), *flags]
         log = self.home.path / "controller.log"
         log.unlink(missing_ok=True)
-        process = self.process = Child("edgeward", arguments, log, {"EDGEWARD_HOME": str(self.home.path)})
+        self.process = Child("edgeward", arguments, log, {"EDGEWARD_HOME": str(self.home.path)})
+
+    def connect(self) -> Client:
+        """Waits until it answers."""
+        process = self.process
+        assert process is not None
 
         def answers() -> Client | None:
             process.check_running("the controller")
             with suppress(EdgewardError):
-                if b"is ready" in log.read_bytes():
+                if b"is ready" in process.log.read_bytes():
                     client = Client(home=self.home.path)
                     client.whoami()
                     return client

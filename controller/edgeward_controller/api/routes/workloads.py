@@ -53,11 +53,13 @@ def list_workloads(controller: TheController) -> list[str]:
 
 
 @get("/workloads/{name:str}", opt=SCOPED_VIEWER, sync_to_thread=True)
-def get_status(controller: TheController, name: str, deployment: int | None = None) -> Status:
+def get_status(
+    controller: TheController, name: str, deployment: int | None = None, device: str | None = None
+) -> Status:
     with controller.inventory.read() as db:
         if lease_id := LEASE.get():
             return holding.status(db, lease_id, name, deployment)
-        return status(db, name, deployment)
+        return status(db, name, deployment, device)
 
 
 @get("/workloads/{name:str}/history", opt=SCOPED_VIEWER, sync_to_thread=True)

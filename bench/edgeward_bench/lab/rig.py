@@ -1,0 +1,17 @@
+"""What reaches a board from outside its agent."""
+
+from typing import Protocol
+
+from edgeward_bench.lab.console import Port
+
+
+class Rig(Protocol):
+    def on(self) -> None: ...
+
+    def off(self) -> None: ...
+
+    def cycle(self) -> None: ...
+
+    def open_console(self) -> Port: ...
+
+    def close(self) -> None: ...

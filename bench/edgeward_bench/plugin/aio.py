@@ -1,0 +1,18 @@
+"""The same calls for asyncio."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+
+class Awaiting:
+    """Each method of the subject, run in a thread: `await device.aio.infer(...)`."""
+
+    def __init__(self, subject: Any) -> None:
+        self._subject = subject
+
+    def __getattr__(self, name: str) -> "Awaiting":
+        return Awaiting(getattr(self._subject, name))
+
+    def __call__(self, *arguments: Any, **options: Any) -> Awaitable[Any]:
+        return asyncio.to_thread(self._subject, *arguments, **options)

@@ -1,0 +1,147 @@
+"""What the fixture `leased_device` gives."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+import pytest
+
+from edgeward import Client, Device, DeviceStatus, EdgewardError, Inference, Watched
+from edgeward.client import Location
+from edgeward.inference import Input
+from edgeward_bench.lab.console import Console
+from edgeward_bench.lab.rig import Rig
+from edgeward_bench.plugin.aio import Awaiting
+from edgeward_bench.plugin.power import Power
+from edgeward_bench.plugin.witness import Witness
+from edgeward_protocol.api.devices import Event, Metrics
+from edgeward_protocol.serving.logs import LogLine
+from edgeward_sim.faults import kinds as faults
+from edgeward_sim.fleet.device import SimulatedDevice
+from edgeward_sim.fleet.processes import wait_until
+
+T = TypeVar("T")
+
+LOOK_EVERY_S = 1.0
+_CUT_OFF = (faults.PowerCut, faults.Partition, faults.LossyLink, faults.SlowLink, faults.FrozenProgramming)
+
+
+class LeasedDevice:
+    """A call that the device's death interrupts raises `DeviceDied`."""
+
+    def __init__(
+        self, client: Client, witness: Witness, simulator: SimulatedDevice | None, rig_of: Callable[[Device], Rig]
+    ) -> None:
+        self.client = client
+        """Its calls carry the lease."""
+        self.simulator = simulator
+        self.name, self.kind, self.simulated = witness.device.name, witness.device.kind, witness.device.simulated
+        self.aio = Awaiting(self)
+        self._witness, self._rig_of = witness, rig_of
+        self._selector = f"id={witness.device.id}"
+        self._undoing = ExitStack()
+
+    def __repr__(self) -> str:
+        return f"<{'simulated ' if self.simulated else ''}{self.kind} {self.name}>"
+
+    def describe(self) -> Device:
+        """Its capabilities, readings and workloads now."""
+        return self._witness.look()
+
+    def deploy(self, source: Location, **options: Any) -> DeviceStatus:
+        """As `Client.deploy`. Waits, and raises if the device does not run it."""
+        status = self.watching(self.client.deploy, source, to=self._selector, **{"wait": True, **options})
+        self._witness.note(status)
+        return status.devices[0]
+
+    def remove(self, name: str) -> None:
+        self.watching(self.client.remove, name, only=self._selector, wait=True)
+
+    def infer(self, name: str, given: Input, *, outputs: bool = True) -> Inference:
+        return self.watching(self.client.infer, self.name, name, given, outputs=outputs)
+
+    def add_source(self, name: str, url: Location, *, source: str | None = None, **options: Any) -> None:
+        self.client.sources.add(self._selector, name, url, name=source, **options)
+
+    def results(self, name: str, count: int | None = None, **options: Any) -> list[Watched]:
+        """The next `count`, or all until its sources end. Options are those of `Client.watch`."""
+        return self.watching(lambda: list(islice(self.client.watch(name, device=self.name, **options), count)))
+
+    def metrics(self, seconds: float = 300) -> Metrics:
+        return self.client.metrics(self._selector, seconds=seconds)[0]
+
+    def events(self) -> list[Event]:
+        """Since the lease began."""
+        return self._witness.events()
+
+    def logs(self, **options: Any) -> tuple[LogLine, ...]:
+        return self.watching(self.client.logs, self.name, **options).lines
+
+    def inject(self, fault: faults.Fault) -> None:
+        """It is cleared when the test ends. On a real board this skips the test, unless it is a plain power cut."""
+        if fault == faults.PowerCut():
+            self.power.off()
+            return
+        simulator = self._simulator_for(type(fault))
+        self._witness.may_be_offline |= isinstance(fault, _CUT_OFF)
+        simulator.inject(fault)
+        self._undoing.callback(simulator.clear, type(fault))
+
+    def clear(self, kind: type[faults.Fault]) -> None:
+        if kind is faults.PowerCut and self.simulator is None:
+            self.power.on(wait=False)
+        else:
+            self._simulator_for(kind).clear(kind)
+
+    def wait_online(self, timeout_s: float = 300) -> None:
+        """After an outage of the test's own making. From then on, going offline fails the test again."""
+        wait_until(lambda: self.describe().online, f'device "{self.name}" to connect', timeout_s)
+        self._witness.may_be_offline = False
+
+    @cached_property
+    def power(self) -> Power:
+        return self._undoing.enter_context(closing(Power(self._rig, self._witness)))
+
+    @cached_property
+    def console(self) -> Console:
+        """It hears from its first use on, so take it before a reboot that it is to see."""
+        console = self._undoing.enter_context(closing(Console(self.name, self._rig.open_console())))
+        self._witness.console_text = lambda: console.text
+        return console
+
+    def watching(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Makes any call, and gives it up if the device dies: the controller would wait minutes for its answer."""
+        __tracebackhide__ = True
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(call(*arguments, **options))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([outcome], LOOK_EVERY_S).done:
+            self._witness.check_alive()
+        if isinstance(outcome.exception(), EdgewardError) and (death := self._witness.death()):
+            raise death from outcome.exception()
+        return outcome.result()
+
+    def close(self) -> None:
+        self._undoing.close()
+        if self.simulator and not self.simulator.is_on:
+            self.simulator.cut_power()
+            self.simulator.power_on()
+
+    @cached_property
+    def _rig(self) -> Rig:
+        return self._undoing.enter_context(closing(self._rig_of(self._witness.device)))
+
+    def _simulator_for(self, kind: type[faults.Fault]) -> SimulatedDevice:
+        if self.simulator is None:
+            pytest.skip(f"the fault {kind.__struct_config__.tag} can only be injected with --edgeward-sim")
+        return self.simulator

@@ -1,0 +1,69 @@
+"""Exactly what a test ran on, as one JSON property for each device. Properties cross pytest-xdist, into JUnit files."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from edgeward import Client, Device, DeviceStatus
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import NotFound
+from edgeward_protocol.wire import decode
+
+PROPERTY = "edgeward"
+
+
+class RanOverlay(Struct, frozen=True, kw_only=True):
+    design: str | None
+    digest: str
+    """Of the image that is programmed."""
+    part: str | None
+    fingerprint: str | None
+
+
+class Ran(Struct, frozen=True, kw_only=True):
+    """Of a bundle that was never pushed, the runtime, provider and overlay are not known."""
+
+    name: str
+    version: str
+    manifest: str
+    variant: str
+    runtime: str | None = None
+    provider: str | None = None
+    overlay: RanOverlay | None = None
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    device: str
+    id: str
+    kind: str
+    simulated: bool
+    agent_version: str | None
+    capabilities: Capabilities
+    """Drivers and libraries are in its `software` and `runtimes`."""
+    workloads: tuple[Ran, ...]
+    """All that served during the test, in order."""
+
+
+def evidence_in(user_properties: Iterable[tuple[str, object]]) -> list[Evidence]:
+    """From a pytest report."""
+    return [decode(str(value).encode(), Evidence, PROPERTY) for key, value in user_properties if key == PROPERTY]
+
+
+def evidence_of(device: Device, workloads: Iterable[Ran]) -> Evidence:
+    same = {key: getattr(device, key) for key in ("id", "kind", "simulated", "agent_version", "capabilities")}
+    return Evidence(device=device.name, workloads=tuple(workloads), **same)
+
+
+def what_serves(client: Client, name: str, status: DeviceStatus) -> Ran | None:
+    if not (status.manifest and status.version and status.variant):
+        return None
+    ran = Ran(name=name, version=status.version, manifest=status.manifest, variant=status.variant)
+    with suppress(NotFound, StopIteration):
+        variant = client.bundles.manifest(name, status.version).variant(status.variant)
+        ran = structs.replace(ran, runtime=variant.runtime, provider=variant.provider)
+        if overlay := variant.overlay:
+            digest = next(file.digest for file in variant.files if file.path == overlay.image)
+            found = RanOverlay(design=overlay.design, digest=digest, part=overlay.part, fingerprint=overlay.fingerprint)
+            ran = structs.replace(ran, overlay=found)
+    return ran

@@ -1,0 +1,48 @@
+"""A leased device's power switch."""
+
+from collections.abc import Callable
+
+from edgeward_bench.lab.rig import Rig
+from edgeward_bench.plugin.witness import Witness
+from edgeward_sim.fleet.processes import wait_until
+
+BOOT_S = 300.0
+
+
+class Power:
+    """With `wait`, a call returns when the agent has connected anew."""
+
+    def __init__(self, rig: Rig, witness: Witness) -> None:
+        self._rig, self._witness = rig, witness
+        self._is_off = False
+
+    def off(self) -> None:
+        self._witness.may_be_offline = self._is_off = True
+        self._rig.off()
+
+    def on(self, *, wait: bool = True, timeout_s: float = BOOT_S) -> None:
+        self._switch(self._rig.on, restarts=self._is_off, wait=wait, timeout_s=timeout_s)
+
+    def cycle(self, *, wait: bool = True, timeout_s: float = BOOT_S) -> None:
+        self._switch(self._rig.cycle, restarts=True, wait=wait, timeout_s=timeout_s)
+
+    def close(self) -> None:
+        """The next holder gets no board that is switched off."""
+        if self._is_off:
+            self._rig.on()
+
+    def _switch(self, action: Callable[[], None], *, restarts: bool, wait: bool, timeout_s: float) -> None:
+        witness = self._witness
+        witness.may_be_offline = True
+        action()
+        self._is_off = False
+        # A board that loses power says no goodbye, so the controller may call it online all along.
+        heard = witness.look().last_seen if restarts else None
+
+        def is_back() -> bool:
+            device = witness.look()
+            return device.online and device.last_seen != heard
+
+        if wait:
+            wait_until(is_back, f'device "{witness.device.name}" to connect', timeout_s)
+            witness.may_be_offline = False
