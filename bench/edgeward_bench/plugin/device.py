@@ -127,8 +127,8 @@ class LeasedDevice:
         threading.Thread(target=run, daemon=True).start()
         while not wait([outcome], LOOK_EVERY_S).done:
             self._witness.check_alive()
-        if isinstance(outcome.exception(), EdgewardError) and (death := self._witness.death()):
-            raise death from outcome.exception()
+        if isinstance(outcome.exception(), EdgewardError):
+            self._witness.check_alive(outcome.exception())
         return outcome.result()
 
     def close(self) -> None:

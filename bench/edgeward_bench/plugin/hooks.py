@@ -1,5 +1,6 @@
 """Options, markers and fixtures."""
 
+import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -55,7 +56,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         for witness in item.stash.get(_WITNESSES, ()):
             item.user_properties.extend(witness.properties())
         for witness in item.stash.get(_WITNESSES, ()):
-            witness.check_alive()
+            witness.check_alive(sys.exception())
 
 
 @pytest.hookimpl(wrapper=True)

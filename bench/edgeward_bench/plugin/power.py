@@ -1,6 +1,7 @@
 """A leased device's power switch."""
 
 from collections.abc import Callable
+from datetime import datetime
 
 from edgeward_bench.lab.rig import Rig
 from edgeward_bench.plugin.witness import Witness
@@ -14,7 +15,8 @@ class Power:
 
     def __init__(self, rig: Rig, witness: Witness) -> None:
         self._rig, self._witness = rig, witness
-        self._is_off = False
+        self._is_off = self._is_booting = False
+        self._heard: datetime | None = None
 
     def off(self) -> None:
         self._witness.may_be_offline = self._is_off = True
@@ -27,22 +29,26 @@ class Power:
         self._switch(self._rig.cycle, restarts=True, wait=wait, timeout_s=timeout_s)
 
     def close(self) -> None:
-        """The next holder gets no board that is switched off."""
+        """The next holder gets no board that is switched off, or still booting."""
         if self._is_off:
-            self._rig.on()
+            self.on()
+        elif self._is_booting:
+            self._wait(BOOT_S)
 
     def _switch(self, action: Callable[[], None], *, restarts: bool, wait: bool, timeout_s: float) -> None:
-        witness = self._witness
-        witness.may_be_offline = True
+        self._witness.may_be_offline = True
         action()
-        self._is_off = False
+        self._is_off, self._is_booting = False, True
         # A board that loses power says no goodbye, so the controller may call it online all along.
-        heard = witness.look().last_seen if restarts else None
-
-        def is_back() -> bool:
-            device = witness.look()
-            return device.online and device.last_seen != heard
-
+        self._heard = self._witness.look().last_seen if restarts else None
         if wait:
-            wait_until(is_back, f'device "{witness.device.name}" to connect', timeout_s)
-            witness.may_be_offline = False
+            self._wait(timeout_s)
+
+    def _wait(self, timeout_s: float) -> None:
+        def is_back() -> bool:
+            device = self._witness.look()
+            return device.online and device.last_seen != self._heard
+
+        self._is_booting = False
+        wait_until(is_back, f'device "{self._witness.device.name}" to connect', timeout_s)
+        self._witness.may_be_offline = False

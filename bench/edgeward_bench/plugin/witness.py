@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from edgeward import Client, Device, EdgewardError, Status
 from edgeward_bench.plugin.evidence import PROPERTY, Ran, evidence_of, what_serves
@@ -18,6 +19,9 @@ EVENTS_READ = 10_000
 
 class DeviceDied(EdgewardError):
     """It went offline, and the test had done nothing to bring that about."""
+
+    partial: Any = None
+    """The results of the replay that it broke off, if it did."""
 
 
 class Witness:
@@ -47,17 +51,20 @@ class Witness:
         return [(PROPERTY, encode(evidence_of(self.device, self._ran)).decode())]
 
     def death(self) -> DeviceDied | None:
-        if self.may_be_offline or self.look().online:
+        if self.may_be_offline:
             return None
-        causes = [event.message for event in self.events() if event.kind == "offline"][-1:]
+        # A controller that has just restarted calls every device offline, and records no event.
+        causes = [] if self.look().online else [one.message for one in self.events() if one.kind == "offline"][-1:]
         if self._simulator and not self._simulator.is_on:
             causes.append(f"its agent ended after: {last_lines(self._simulator.log.read_bytes(), 2)}")
-        return DeviceDied(f'device "{self.device.name}" died during the test: {"; ".join(causes) or "it is offline"}')
+        return DeviceDied(f'device "{self.device.name}" died during the test: {"; ".join(causes)}') if causes else None
 
-    def check_alive(self) -> None:
+    def check_alive(self, failure: BaseException | None = None) -> None:
+        """`failure` is what a call or the test has just raised, which a death would explain."""
         __tracebackhide__ = True
-        if death := self.death():
-            raise death
+        if not isinstance(failure, DeviceDied) and (death := self.death()):
+            death.partial = getattr(failure, "partial", None)
+            raise death from failure
 
     def sections(self) -> list[tuple[str, str]]:
         events = (f"{one.time.astimezone():%H:%M:%S} {one.kind}: {one.message}" for one in self.events()[-LINES_SHOWN:])

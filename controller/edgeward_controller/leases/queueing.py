@@ -26,10 +26,16 @@ ENDED_KEPT_S = 86400.0
 OPEN_STATES = (LeaseState.WAITING.value, LeaseState.HELD.value, LeaseState.RETURNING.value)
 
 
-def ask(change: Change, request: LeaseRequest, by: str) -> LeaseRow:
-    db = change.db
+def find_candidates(db: Session, request: LeaseRequest) -> tuple[tuple[str, ...], ...]:
+    """It reads the whole fleet, so it is done before the write lock is taken."""
     if (total := sum(need.count for need in request.needs)) > MAX_LEASED_DEVICES:
         raise TooLarge(f"{total} devices are too many for one lease: the limit is {MAX_LEASED_DEVICES}")
+    found = {need: _candidates(db, need) for need in dict.fromkeys(request.needs)}
+    return tuple(found[need] for need in request.needs)
+
+
+def ask(change: Change, request: LeaseRequest, candidates: tuple[tuple[str, ...], ...], by: str) -> LeaseRow:
+    db = change.db
     if len(leases_in(db, LeaseState.WAITING.value)) >= MAX_WAITING:
         raise Unreachable(f"{MAX_WAITING} requests wait for leases already: try again later")
     needs = tuple(Need(narrowed(need.selector), need.count) for need in request.needs)
@@ -39,7 +45,7 @@ def ask(change: Change, request: LeaseRequest, by: str) -> LeaseRow:
         state=LeaseState.WAITING.value,
         holder=by,
         request=structs.replace(request, needs=needs),
-        candidates=tuple(_candidates(db, need) for need in request.needs),
+        candidates=candidates,
         devices=(),
         asked=change.now,
         expires=change.now + min(request.for_s, PLACE_KEPT_S),

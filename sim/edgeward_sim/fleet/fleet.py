@@ -81,8 +81,10 @@ class Fleet:
             for device in devices:
                 assert device.agent is not None
                 device.agent.check_running(f'the agent of "{device.name}"')
+            if not all(device.state.is_enrolled for device in devices):
+                return False
             online = {one.id for one in self.client.devices("online=true") if one.agent_version}
-            return all(device.state.is_enrolled and device.state.membership().id in online for device in devices)
+            return all(device.state.membership().id in online for device in devices)
 
         wait_until(all_online, "the simulated devices to connect")
 

@@ -23,7 +23,9 @@ class LocalController:
         arguments = ["serve", *(("--port", "0", "--mqtt-port", "0") if first else ()), *flags]
         log = self.home.path / "controller.log"
         log.unlink(missing_ok=True)
-        self.process = Child("edgeward", arguments, log, {"EDGEWARD_HOME": str(self.home.path)})
+        # The shell may name a real fleet's.
+        backends = dict.fromkeys(("EDGEWARD_BROKER", "EDGEWARD_DATABASE", "EDGEWARD_STORE"), "")
+        self.process = Child("edgeward", arguments, log, backends | {"EDGEWARD_HOME": str(self.home.path)})
 
     def connect(self) -> Client:
         """Waits until it answers."""
@@ -39,7 +41,7 @@ class LocalController:
                     return client
             return None
 
-        return wait_until(answers, "the controller")
+        return wait_until(answers, "the controller", pause_s=0.01)
 
     def stop(self) -> None:
         if self.process:

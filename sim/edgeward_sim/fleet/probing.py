@@ -1,25 +1,41 @@
 """Runs the agent's own probe on new machines before their first start, and leaves its answers in their caches.
 
 Listing the runtimes means importing them, which is half of a first start. It needs no controller, so it can be done
-while one starts.
+while one starts, and new machines of one board all give the same list.
 """
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from edgeward_agent.probes.machine import probe
+from edgeward_agent.probes.runtimes import ask_for_runtimes
+from edgeward_protocol.capabilities import Runtime
+from edgeward_protocol.wire import encode
 from edgeward_sim.fleet.device import SimulatedDevice
 from edgeward_system.durable import make_folder
 
+_runtimes: dict[bytes, tuple[Runtime, ...]] = {}
+_asking: dict[bytes, threading.Lock] = {}
+
 
 def probe_ahead(devices: Sequence[SimulatedDevice]) -> None:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor() as pool:
         list(pool.map(_probe, devices))
 
 
 def _probe(device: SimulatedDevice) -> None:
+    key = encode((device.machine.board, os.environ.get("PYTHONPATH")))
+
+    def ask_once(python: Path, environment: Mapping[str, str]) -> tuple[Runtime, ...]:
+        with _asking.setdefault(key, threading.Lock()):
+            if key not in _runtimes:
+                _runtimes[key] = ask_for_runtimes(python, environment)
+            return _runtimes[key]
+
     with device.lock:
         device.boot()
         make_folder(device.state.path, private=True)
-        probe(device.machine.root, device.state.path)
+        probe(device.machine.root, device.state.path, ask_once)

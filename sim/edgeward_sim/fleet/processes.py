@@ -76,11 +76,11 @@ class Child:
         self.ask_to_stop()
 
 
-def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 120) -> T:
+def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 120, pause_s: float = 0.05) -> T:
     """Returns the first true value."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:
             raise EdgewardError(f"waited {seconds:g} s in vain for {what}")
-        time.sleep(0.05)
+        time.sleep(pause_s)
     return found

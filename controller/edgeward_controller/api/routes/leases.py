@@ -20,8 +20,10 @@ def list_leases(controller: TheController) -> list[Lease]:
 @post("/leases", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def ask_for_lease(controller: TheController, request: AnyRequest, data: LeaseRequest) -> Lease:
     """One that must wait keeps its place only while it is renewed, at least every 15 s."""
+    with controller.inventory.read() as db:
+        candidates = queueing.find_candidates(db, data)
     with controller.change() as change:
-        return describe_leases(change.db, [queueing.ask(change, data, caller_name(request))])[0]
+        return describe_leases(change.db, [queueing.ask(change, data, candidates, caller_name(request))])[0]
 
 
 @get("/leases/{lease_id:str}", opt=SCOPED_VIEWER, sync_to_thread=True)
