@@ -175,8 +175,8 @@ class Client(AccessCalls):
     def workloads(self) -> list[str]:
         return self.api.get(list[str], "workloads")
 
-    def status(self, name: str, *, deployment: int | None = None) -> Status:
-        return self.api.get(Status, *_workload(name), deployment=deployment)
+    def status(self, name: str, *, deployment: int | None = None, device: str | None = None) -> Status:
+        return self.api.get(Status, *_workload(name), deployment=deployment, device=device)
 
     def history(self, name: str) -> list[HistoryEntry]:
         return self.api.get(list[HistoryEntry], *_workload(name), "history")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from edgeward_agent.probes.hardware.board import device_tree
 from edgeward_agent.probes.tree import Tree
-from edgeward_agent.probes.typed_files import blaming, read_typed_text
 from edgeward_protocol.errors import BadInput
+from edgeward_system.typed_files import blaming, read_typed_text
 
 PYNQ_VENV = "usr/local/share/pynq-venv"
 SETTINGS = "etc/edgeward/workers.env"

@@ -16,7 +16,7 @@ from edgeward_agent.probes.hardware.gpus import find_gpus
 from edgeward_agent.probes.hardware.memory import disk_space, memory_limit, read_meminfo
 from edgeward_agent.probes.hardware.npu import probe_npu
 from edgeward_agent.probes.identity import software_identity
-from edgeward_agent.probes.runtimes import probe_runtimes
+from edgeward_agent.probes.runtimes import Ask, probe_runtimes
 from edgeward_agent.probes.software import probe_software
 from edgeward_agent.probes.tree import Tree
 from edgeward_protocol.capabilities import Capabilities, Dpu
@@ -28,13 +28,13 @@ SIMULATOR_FOLDER = "sys/firmware/simulator"
 _log = logging.getLogger(__name__)
 
 
-def probe(root: Path, state: Path) -> Capabilities:
+def probe(root: Path, state: Path, ask: Ask | None = None) -> Capabilities:
     """Never fails. The answers of the two programs that it may run are kept in `state`."""
     cache = state / "probe"
     found = probe_hardware(root, state, cache=cache)
     environment = worker_environment(root, os.environ)
     try:
-        runtimes = probe_runtimes(root, cache / "runtimes.json", environment, software_identity(found))
+        runtimes = probe_runtimes(root, cache / "runtimes.json", environment, software_identity(found), ask)
     except EdgewardError as error:
         _log.warning("no runtime is usable: %s", error)
         return found

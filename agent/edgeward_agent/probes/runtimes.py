@@ -2,7 +2,7 @@
 
 import os
 import site
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,15 +19,19 @@ from edgeward_system.deadline import run_with_deadline
 # Importing PyTorch from a cold SD card is slow.
 DEADLINE_S = 120.0
 
+Ask = Callable[[Path, Mapping[str, str]], tuple[Runtime, ...]]
+
 _LOADER_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "XILINX_XRT", "ROCM_PATH")
 
 
-def probe_runtimes(root: Path, cache: Path | None, environment: Mapping[str, str], drivers: str) -> tuple[Runtime, ...]:
+def probe_runtimes(
+    root: Path, cache: Path | None, environment: Mapping[str, str], drivers: str, ask: Ask | None = None
+) -> tuple[Runtime, ...]:
     """Asks again only when the packages, the loader's variables or `drivers` have changed."""
     python = worker_python(root)
     variables = [environment.get(name) for name in _LOADER_VARIABLES]
     key = (__version__, str(python), drivers, variables, _installed(root, python, environment))
-    return remembered(cache, key, tuple[Runtime, ...], lambda: ask_for_runtimes(python, environment))
+    return remembered(cache, key, tuple[Runtime, ...], lambda: (ask or ask_for_runtimes)(python, environment))
 
 
 def ask_for_runtimes(python: Path, environment: Mapping[str, str]) -> tuple[Runtime, ...]:

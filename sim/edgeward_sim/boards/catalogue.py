@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from edgeward_agent.probes.typed_files import blaming, read_toml
 from edgeward_protocol.errors import BadInput, NotFound, suggest
 from edgeward_sim.boards.board import Board
+from edgeward_system.typed_files import blaming, read_toml
 
 FOLDERS_VARIABLE = "EDGEWARD_BOARDS"
 _SHIPPED = Path(__file__).with_name("data")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from edgeward_agent.probes.typed_files import blaming, read_toml
 from edgeward_overlays.fingerprint import Fingerprint
 from edgeward_overlays.parts import die_of
 from edgeward_protocol.names import check_word
+from edgeward_system.typed_files import blaming, read_toml
 
 
 class Listing(Struct, frozen=True, kw_only=True):
