@@ -10,6 +10,8 @@ from edgeward_protocol.errors import EdgewardError
 log = logging.getLogger(__name__)
 
 CHECK_EVERY_S = 2.0
+STARTING_S = 5.0
+"""A part that has not worked yet gets this long before the log says so."""
 SILENT_S = 15.0
 """A check that hangs this long has failed."""
 
@@ -34,12 +36,12 @@ class Health:
         threading.Thread(target=self._watch, args=(part, check, stop), name=f"check {part}", daemon=True).start()
 
     def _watch(self, part: str, check: Callable[[], object], stop: threading.Event) -> None:
-        complained = False
+        complained, quiet_until = False, time.monotonic() + STARTING_S
         while not stop.is_set():
             try:
                 check()
             except Exception as error:
-                if self._passed[part] is not None and not stop.is_set():
+                if not (complained or stop.is_set()) and (self._passed[part] or time.monotonic() > quiet_until):
                     log.warning("the %s fails: %s", part, error, exc_info=not isinstance(error, EdgewardError))
                     complained = True
                 self._passed[part] = None

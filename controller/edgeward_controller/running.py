@@ -41,13 +41,15 @@ BROKER_START_S = 60.0
 
 
 @contextmanager
-def run_controller(folder: ControllerFolder, urls: BackEnds, **given: object) -> Iterator[Endpoints]:
+def run_controller(
+    folder: ControllerFolder, urls: BackEnds | None = None, stop: threading.Event | None = None, **given: object
+) -> Iterator[Endpoints]:
     """`given` are fields of `Where`. They and `urls` are remembered only once they have worked."""
     with ExitStack() as stack:
         taken = f"a controller is running on {folder.path} already: stop it, or set another EDGEWARD_HOME"
         if founded := is_founded(folder):
             stack.enter_context(exclusive(folder.path, taken))
-        last, back_ends = Where.of(folder), BackEnds.of(folder).overlaid(urls)
+        last, back_ends = Where.of(folder), BackEnds.of(folder).overlaid(urls or BackEnds())
         where = structs.replace(last, **given)
         brokers = parse_brokers(where.broker)
         own = any(one in OWN_BROKERS for one in brokers)
@@ -76,7 +78,7 @@ def run_controller(folder: ControllerFolder, urls: BackEnds, **given: object) ->
         )
         _join(controller, profile, parse_brokers(last.broker) if folder.listening.exists() else brokers, brokers)
         stack.callback(_leave, controller)
-        _start(stack, controller, listeners, endpoints, brokers)
+        _start(stack, controller, listeners, endpoints, brokers, stop or threading.Event())
         structs.replace(where, port=port, mqtt_port=mqtt_port).remember(folder)
         back_ends.remember(folder)
         yield endpoints
@@ -105,7 +107,12 @@ def _leave(controller: Controller) -> None:
 
 
 def _start(
-    stack: ExitStack, controller: Controller, listeners: Listeners, endpoints: Endpoints, brokers: Sequence[Choice]
+    stack: ExitStack,
+    controller: Controller,
+    listeners: Listeners,
+    endpoints: Endpoints,
+    brokers: Sequence[Choice],
+    stop: threading.Event,
 ) -> None:
     limit = size_limit(brokers[0], raise_file_limit())
     controller.blobs.clear_incoming()
@@ -113,7 +120,7 @@ def _start(
     identities = Identities(controller, hosts, local_address(*listeners.api.getsockname()[:2]))
     keeper = stack.enter_context(closing(Keeper(controller, identities, brokers, listeners.mqtt)))
     keeper.tend()
-    ingest, stop = Ingest(controller), threading.Event()
+    ingest = Ingest(controller)
     peers = [ControllerPeer(controller, ingest, identities, broker.addresses) for broker in keeper.brokers]
     controller.publish = lambda topic, payload: [peer.link.publish(topic, payload) for peer in peers]
     controller.tend_brokers = keeper.tend
@@ -142,8 +149,10 @@ def _start(
     stack.callback(vars(server).update, should_exit=True, force_exit=True)
     stack.callback(controller.rollouts_moved.set)
     stack.callback(stop.set)
-    if not peers[0].subscribed.wait(BROKER_START_S):
-        raise Unreachable(f"the broker did not let the controller in within {BROKER_START_S:g} s ({peers[0].cause})")
+    deadline = time.monotonic() + BROKER_START_S
+    while not peers[0].subscribed.wait(0.2):
+        if stop.is_set() or time.monotonic() > deadline:
+            raise Unreachable(f"the broker has not let the controller in ({peers[0].cause}): check it, and --broker")
 
 
 def _stay_member(controller: Controller, peers: Sequence[ControllerPeer], stop: threading.Event) -> None:

@@ -1,9 +1,11 @@
 import os
 from contextlib import ExitStack
+from functools import partialmethod
 from unittest.mock import patch
 
 import pytest
 
+from edgeward_sim.fleet.local_controller import LocalController
 from tests.backends.servers import Postgres, Rabbits, Seaweed, program
 from tests.fleet.site import Site
 
@@ -34,15 +36,15 @@ def stack(request, tmp_path_factory):
     embedded: as at a first start. mosquitto: with PostgreSQL and S3 from the start. rabbitmq: an embedded home that was
     moved to PostgreSQL and a cluster, after ryzen-1 had enrolled.
     """
-    kind, urls = request.param, {}
+    kind, flags = request.param, ()
     if kind != "embedded":
         program("mosquitto" if kind == "mosquitto" else "rabbitmq-server")
         database = request.getfixturevalue("postgres").new_url()
     if kind == "mosquitto":
         store = request.getfixturevalue("seaweed").new_url()
-        urls = {"EDGEWARD_BROKER": kind, "EDGEWARD_DATABASE": database, "EDGEWARD_STORE": store}
+        flags = "--broker", kind, "--database", database, "--store", store
     with ExitStack() as servers:
-        with patch.dict(os.environ, urls):
+        with patch.object(LocalController, "start", partialmethod(LocalController.start, *flags)):
             site = Site(tmp_path_factory.mktemp("a stack"))
         with site:
             site.kind = kind

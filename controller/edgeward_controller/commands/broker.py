@@ -27,4 +27,4 @@ def rabbitmq(output: Path, nodes: tuple[str, ...], controller: str | None, path:
     cluster = write_cluster(Home.from_environment().controller, output, nodes, controller, path)
     lines = [f"Copy {folder}/* to {path} on {node}." for node, folder in cluster.folders.items()]
     lines.append(f"They hold keys. Start the nodes, and then: edgeward serve --broker {cluster.url}")
-    done(as_json, cluster, "\n".join(lines))
+    done(as_json, cluster, *lines)

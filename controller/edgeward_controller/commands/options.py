@@ -24,8 +24,9 @@ def back_end_options(command: F) -> F:
     return command
 
 
-def done(as_json: bool, document: object, message: str) -> None:
+def done(as_json: bool, document: object, *lines: str) -> None:
     if as_json:
         print_json(document)
     else:
-        say(message)
+        for line in lines:
+            say(line)

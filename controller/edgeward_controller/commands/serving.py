@@ -51,7 +51,7 @@ def serve(as_json: bool, database: str | None, store: str | None, **where: objec
     log_to_standard_error()
     home = Home.from_environment()
     given = {key: value for key, value in where.items() if value not in (None, ())}
-    with run_controller(home.controller, BackEnds(database=database, store=store), **given) as endpoints:
+    with run_controller(home.controller, BackEnds(database=database, store=store), stop, **given) as endpoints:
         # Ingest makes many small tuples, and each collection would walk all that was imported.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)

@@ -57,7 +57,7 @@ def migrate(database: str | None, store: str | None, as_json: bool) -> None:
         lines.append(f"Copied {moved.objects} files to {moved.store}.")
     if moved.database:
         lines.append(f"Copied {sum(moved.rows.values())} rows of {len(moved.rows)} tables to {moved.database}.")
-    done(as_json, moved, "\n".join([*lines, "The counts agree, and the old data is left. Next: `edgeward serve`."]))
+    done(as_json, moved, *lines, "The counts agree, and the old data is left. Next: `edgeward serve`.")
 
 
 @click.command()
@@ -81,4 +81,4 @@ def gc(bundles: tuple[str, ...], keep: int | None, older_than: str, dry_run: boo
     lines = [f"Kept {name}: {reason}." for name, reason in found.kept.items()]
     lines += [f"{verb} {name}." for name in found.bundles]
     lines.append(f"{verb} {found.blobs} blobs and {found.deltas} deltas: {format_bytes(found.bytes)}.")
-    done(as_json, found, "\n".join(lines))
+    done(as_json, found, *lines)

@@ -20,7 +20,7 @@ from edgeward_controller.blobs.holdings import HAS_FILES, referenced_blobs
 from edgeward_controller.blobs.objects import Entry
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import find_bundle
-from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, DeploymentRow, WorkloadRow
+from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, DeploymentRow, DeviceRow, WorkloadRow
 from edgeward_protocol.api.deployments import UNDONE_STATES
 from edgeward_protocol.errors import BadInput, Conflict
 
@@ -113,6 +113,8 @@ def _uses(db: Session) -> dict[str | None, str]:
         manifest: f'a new device that matches "{selector}" would get it' for (_, selector), manifest in latest.items()
     }
     uses |= dict.fromkeys(db.scalars(select(WorkloadRow.fallback).distinct()), "a rollback would return to it")
+    for loan in db.scalars(select(DeviceRow.loan)):
+        uses |= {one.serving: "a leased device will return to it" for one in loan.before.values()} if loan else {}
     for column in (WorkloadRow.target, WorkloadRow.pin):
         uses |= dict.fromkeys(db.scalars(select(column).distinct()), "a device is to run it")
     for desired, report in db.execute(select(WorkloadRow.desired, WorkloadRow.report)):
