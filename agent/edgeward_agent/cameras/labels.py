@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from edgeward_protocol.errors import suggest
-from edgeward_protocol.mqtt.sources import SourceSettings
+from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings, Zone
 
 
 def unknown_label(settings: SourceSettings, known: Sequence[str]) -> str:
     """What to tell the operator, if anything. A class without a label is called by its number."""
-    wanted = [*settings.labels, *(label for shape in (*settings.zones, *settings.lines) for label in shape.labels)]
+    shapes: tuple[Zone | CountingLine, ...] = (*settings.zones, *settings.lines)
+    wanted = [*settings.labels, *(label for shape in shapes for label in shape.labels)]
     label = next((each for each in wanted if each not in known and not each.isdigit()), None)
     if label is None:
         return ""

@@ -1,6 +1,7 @@
 """Opens cameras and video files. FFmpeg's errors hold the URL, so only their bare cause leaves here."""
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -85,7 +86,7 @@ def _stop_blocking(device: Path) -> None:
     """A blocking read of a camera that has stalled never ends, and PyAV cannot ask FFmpeg to open it otherwise."""
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            if descriptor.samefile(device):
+            if sys.platform == "linux" and descriptor.samefile(device):
                 os.set_blocking(int(descriptor.name), False)
 
 
