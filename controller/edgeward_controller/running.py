@@ -10,6 +10,7 @@ from msgspec import structs
 from sqlalchemy import select, update
 
 from edgeward.home import ControllerFolder
+from edgeward_controller.access.ledger import keep_ledger
 from edgeward_controller.api.app import create_app
 from edgeward_controller.api.server import create_server
 from edgeward_controller.back_ends import BackEnds, is_founded
@@ -116,6 +117,7 @@ def _start(
 ) -> None:
     limit = size_limit(brokers[0], raise_file_limit())
     controller.blobs.clear_incoming()
+    keep_ledger(controller)
     hosts = [split_address(one)[0] for one in (*endpoints.api, *endpoints.mqtt)]
     identities = Identities(controller, hosts, local_address(*listeners.api.getsockname()[:2]))
     keeper = stack.enter_context(closing(Keeper(controller, identities, brokers, listeners.mqtt)))

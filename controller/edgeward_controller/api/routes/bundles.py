@@ -10,7 +10,7 @@ from sqlalchemy import select
 from edgeward_bundles.manifest import parse_manifest
 from edgeward_bundles.trust.envelopes import sign
 from edgeward_bundles.trust.keys import read_signing_key
-from edgeward_controller.api.callers import OPERATOR, VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.blobs.holdings import HAS_FILES
 from edgeward_controller.blobs.pushing import push
@@ -23,7 +23,7 @@ from edgeward_protocol.errors import Forbidden
 from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
 
 
-@get("/bundles", opt=VIEWER, sync_to_thread=True)
+@get("/bundles", opt=SCOPED_VIEWER, sync_to_thread=True)
 def list_bundles(controller: TheController) -> list[PushedBundle]:
     with controller.inventory.read() as db:
         return [
@@ -32,19 +32,19 @@ def list_bundles(controller: TheController) -> list[PushedBundle]:
         ]
 
 
-@get("/bundles/{name:str}", opt=VIEWER, sync_to_thread=True)
+@get("/bundles/{name:str}", opt=SCOPED_VIEWER, sync_to_thread=True)
 def get_bundle(controller: TheController, name: str, version: str) -> Envelope:
     with controller.inventory.read() as db:
         return find_bundle(db, name, version).envelope
 
 
-@post("/bundles", opt=OPERATOR, status_code=200, sync_to_thread=True)
+@post("/bundles", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def push_bundle(controller: TheController, request: AnyRequest, data: Envelope) -> Push:
     """Answers with the blobs that are missing; upload those, and push again."""
     return push(controller, data, caller_name(request))
 
 
-@post("/signatures", opt=OPERATOR, sync_to_thread=True)
+@post("/signatures", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def sign_manifest(controller: TheController, data: Unsigned) -> Envelope:
     """Works only while the bundle key is kept on the controller."""
     path = controller.folder.key("bundle")
@@ -54,7 +54,7 @@ def sign_manifest(controller: TheController, data: Unsigned) -> Envelope:
     return sign(MANIFEST_TYPE, data.manifest, read_signing_key(path))
 
 
-@put("/blobs/{digest:str}", opt=OPERATOR, status_code=204, request_max_body_size=MAX_BLOB_BYTES)
+@put("/blobs/{digest:str}", opt=SCOPED_OPERATOR, status_code=204, request_max_body_size=MAX_BLOB_BYTES)
 async def upload_blob(controller: TheController, request: AnyRequest, digest: str) -> None:
     stream = request.stream()
 
@@ -68,7 +68,7 @@ async def upload_blob(controller: TheController, request: AnyRequest, digest: st
     await anyio.to_thread.run_sync(controller.blobs.put, digest, chunks())
 
 
-@get("/blobs/{digest:str}", opt=OPERATOR, sync_to_thread=True)
+@get("/blobs/{digest:str}", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def download_blob(controller: TheController, request: AnyRequest, digest: str) -> Response[bytes]:
     return blob_response(controller.blobs, digest, request.headers.get("range"))
 
