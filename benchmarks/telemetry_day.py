@@ -7,6 +7,7 @@ Each has one workload and one camera at 30 frames a second, and takes a new vers
 """
 
 import argparse
+import gc
 import statistics
 import sys
 import tempfile
@@ -165,6 +166,9 @@ def main() -> int:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, closing(Inventory(Path(folder) / "inventory.sqlite")) as inventory:
         inventory.migrate()
+        # As `edgeward serve` does.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
         day = Day(inventory, given.devices)
         if not given.cost_only:
             day.fill()

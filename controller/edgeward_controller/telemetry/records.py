@@ -81,10 +81,6 @@ def stream_of(change: Change, device: DeviceRow, name: str) -> StreamRow:
     return stream
 
 
-def take_batch(change: Change, device: DeviceRow, batch: Batch) -> None:
-    take_batches(change, [(device.id, batch)])
-
-
 def take_batches(
     change: Change, batches: Sequence[tuple[str, Batch]], refused: Mapping[tuple[str, Cause], int] | None = None
 ) -> None:

@@ -8,7 +8,7 @@ DRIFTING_FROM = 0.25
 """Drift runs from 0 to 1: the share of results that would have to change for the baseline to fit again."""
 
 
-class WorkloadFigures(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class WorkloadFigures(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     name: str
     version: str
     per_second: float = 0.0
@@ -19,7 +19,7 @@ class WorkloadFigures(Struct, frozen=True, kw_only=True, omit_defaults=True):
     joules_per_inference: float | None = None
 
 
-class Refused(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Refused(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Records and messages that the controller dropped, since the device enrolled."""
 
     malformed: int = 0
@@ -27,7 +27,7 @@ class Refused(Struct, frozen=True, kw_only=True, omit_defaults=True):
     too_fast: int = 0
 
 
-class Figures(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Figures(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """From a device's newest sample, which stays while it is offline. What was not measured is None."""
 
     time: float | None = None
