@@ -15,6 +15,7 @@ from edgeward_agent.host import Host
 from edgeward_agent.logs.keeping import keep_logs
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.uplink.joining import join
+from edgeward_agent.uplink.retiring import finish_retiring
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.desired import Endpoints
 from edgeward_protocol.names import check_device_name, parse_labels
@@ -62,13 +63,16 @@ def run(
     label_values, rate = parse_labels(labels), parse_size(max_rate) if max_rate else None
     if name is not None:
         check_device_name(name)
-    if token is None:
+    if token is None and not folder.retired.exists():
         folder.membership()
     if not inference_port and (inference_host or inference_token_file or inference_cert or inference_key):
         raise BadInput("the other --inference options need --inference-port")
     log_to_standard_error()
     make_folder(folder.path, private=True)
     with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
+        if folder.retired.exists():
+            finish_retiring(folder, root, stop_on_signals())
+            return
         keep_logs(folder.logs)
         port = None
         if inference_port:
@@ -89,6 +93,8 @@ def run(
         agent = Agent(host)
         with port.serving(agent) if port else nullcontext():
             agent.run(stop)
+        if host.access.is_retired:
+            finish_retiring(folder, root, stop)
     if agent.restarts.agent_is_due and not stop.is_set():
         # The process id stays, so this needs no service manager, and misleads none.
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
