@@ -3,10 +3,8 @@
 import json
 import re
 import shutil
-import sqlite3
 import subprocess
 import zipfile
-from contextlib import closing
 
 import pytest
 
@@ -85,9 +83,7 @@ def test_alert_is_listed_silenced_and_kept_to_a_scope(site):
     site.old.go_offline()
     site.edgeward("alert", "set", "gone", "--kind", "offline", "--only", "site=paris", "--hold", "0")
     assert [(one.rule, one.device) for one in until(lambda: admin.alerts())] == [("gone", "old")]
-    scoped = admin.create_token("operator", name="berlin")
-    with closing(sqlite3.connect(site.controller.home.controller.inventory)) as db, db:
-        db.execute("UPDATE tokens SET scope = 'site=berlin' WHERE name = 'berlin'")
+    scoped = admin.create_token("operator", scope="site=berlin")
     with Client(token=scoped.token) as berlin:
         assert berlin.alerts() == []
         assert berlin.alerts.silence("all", seconds=60).devices == ("ryzen-1",)
