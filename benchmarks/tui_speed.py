@@ -55,11 +55,11 @@ class Terminal:
     def read_until(self, pattern: str, seconds: float = 30) -> bool:
         received, deadline = "", time.perf_counter() + seconds
         while select.select([self._line], [], [], max(0, deadline - time.perf_counter()))[0]:
-            received += self._decode(os.read(self._line, 1 << 20))
+            received = received[-2000:] + self._decode(os.read(self._line, 1 << 20))
             if pattern and re.search(pattern, ESCAPES.sub("", received)):
                 return True
         if pattern:
-            sys.exit(f"{pattern} never came; the last was: {ESCAPES.sub('', received)[-2000:]}")
+            sys.exit(f"{pattern} never came; the last was: {ESCAPES.sub('', received)}")
         return False
 
     def answer_ms(self, keys: str, pattern: str, pause_s: float = 0.1) -> float:

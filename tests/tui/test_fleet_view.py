@@ -72,6 +72,12 @@ def test_filter_that_is_half_typed_keeps_the_last_good_one(view):
     assert view.error.startswith("a quote is not closed")
 
 
+def test_filter_follows_devices_that_change(view):
+    view.filter_by("temp>70")
+    hear(view, device("gate-9", 40), device("gate-10", 75), device("new", 71))
+    assert lines(view) == ["gate-10", "new"]
+
+
 def test_offline_device_has_no_figures_and_sorts_last_either_way(view):
     view.sort_by("temp")
     assert lines(view) == ["gate-9", "gate-1", "gate-10", "Yard"]

@@ -26,6 +26,8 @@ from edgeward_tui.screens.fleet import FleetScreen
 from edgeward_tui.screens.page import PAGES, Page
 
 COUNT_ALERTS_EVERY_S = 3
+YOUNG_OBJECTS = 50_000
+"""More than an update and a frame make, which are freed without the collector. The default sets it off at each."""
 
 
 class Top(App[None]):
@@ -59,6 +61,7 @@ class Top(App[None]):
     def show(self) -> int:
         """Runs until the operator quits, and returns the exit status."""
         self._has_process = True
+        gc.set_threshold(YOUNG_OBJECTS)
         self.run()
         return self.return_code or 0
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
+from edgeward_protocol.api.live import LiveDevice
 from edgeward_protocol.errors import suggest
 from edgeward_protocol.selectors import Selector, Term, parse_selector
 from edgeward_tui.models.fleet import COLUMN_FACTS, Row
@@ -17,14 +18,22 @@ class Filter:
         self.text = text.strip()
         self._selector = parse_selector(self.text) if self.text else Selector()
         self._verdicts = cache(_verdicts)
+        self._judged: dict[Row, LiveDevice] = {}
+        self._passing: set[Row] = set()
 
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
         if self._selector.names:
             named = set().union(*(self._named(term, rows) for term in self._selector.names))
             rows = [row for row in rows if row in named]
+        if not self._selector.terms:
+            return rows
+        changed = [row for row in rows if self._judged.get(row) is not row.device]
+        self._judged.update([(row, row.device) for row in changed])
+        self._passing.difference_update(changed)
         for term in self._selector.terms:
-            rows = self._holding(term, rows)
-        return rows
+            changed = self._holding(term, changed)
+        self._passing.update(changed)
+        return [row for row in rows if row in self._passing]
 
     def hint(self, rows: Sequence[Row]) -> str:
         """Why nothing matches, if a mistyped key or value explains it."""
