@@ -61,7 +61,7 @@ class FleetScreen(Page):
         self.view = FleetView(self.top.fleet)
         self.view.filter_by(selector)
         self.table = FleetTable(self.view)
-        self._entry = Entry(hint="filter: gate, site=berlin, temp>80")
+        self._entry = Entry(hint="filter: gate, site=a, temp>80")
         self._totals, self._standing, self._problem = Line(id="totals"), Line(id="standing"), Line(id="problem")
         self._charts = FigureChart.all()
         self._arranged, self._is_due = 0.0, False
