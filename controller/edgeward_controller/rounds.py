@@ -34,7 +34,7 @@ ROUNDS: tuple[Round | Chore, ...] = (
     Round(10, forget_old),
     Round(0, advance_all),
     Round(0, tend_leases),
-    Chore(5, watch_alerts),
+    Chore(10, watch_alerts),
     Chore(1, start_deliveries),
     Chore(1, start_rolling_up),
 )
