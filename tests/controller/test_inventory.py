@@ -12,7 +12,7 @@ from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.inventory.devices import describe_device
 from edgeward_controller.inventory.schema import all_tables, upgrade
 from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow
-from edgeward_controller.telemetry.records import EVENTS_KEPT_S, forget_old
+from edgeward_controller.telemetry.retention import EVENTS_KEPT_S, forget_old
 from edgeward_protocol.errors import BadInput
 
 

@@ -1,13 +1,10 @@
 """A list of cameras, as a spreadsheet saves it. Any cell may hold part of a password, so errors quote few."""
 
-import csv
 import difflib
-import io
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,14 +12,12 @@ from urllib.parse import quote
 from edgeward.cameras import settings
 from edgeward.cameras.certificates import parse_certificate
 from edgeward.cameras.locations import locate
-from edgeward_compiler.recipes.text_files import read_text
+from edgeward.sheets import Sheet
 from edgeward_protocol.api.sources import MAX_ADDED_AT_ONCE, SettingsChange, SourceAddition
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.names import check_word
 
 log = logging.getLogger(__name__)
-
-ROWS_ABOVE_HEADER = 20
 
 _SETTINGS: dict[str, Callable[[str], object]] = {
     "threshold": settings.parse_fraction,
@@ -38,21 +33,14 @@ _NEEDED = ("device", "workload", "url")
 _COLUMNS = (*_NEEDED, "name", "user", "password", "zones", "lines", "pixels", "certificate", *_SETTINGS)
 _ALIASES = {"selector": "device", "devices": "device", "username": "user", "user_name": "user", "source": "name"}
 
-Rows = Iterator[tuple[int, list[str]]]
-
 
 def read_sheet(path: Path) -> tuple[SourceAddition, ...]:
-    header, rows = _find_header(path, read_text(path))
-    _check_header(path, header)
+    sheet = Sheet(path, _NEEDED, _ALIASES)
+    _check_header(path, sheet.header)
     additions = []
-    for line, cells in rows:
-        if not any(cell.strip() for cell in cells) or [_column(cell) for cell in cells] == header:
-            continue
-        origin = f"{path}, line {line}"
+    for origin, cells in sheet.rows():
         try:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise BadInput("it has more cells than the header: put quotes around a cell that holds the separator")
-            additions.append(_addition(dict(zip(header, cells, strict=False)), path.parent, origin))
+            additions.append(_addition(cells, path.parent, origin))
         except BadInput as error:
             raise BadInput(f"{origin}: {error}") from None
     if not additions:
@@ -60,33 +48,6 @@ def read_sheet(path: Path) -> tuple[SourceAddition, ...]:
     if len(additions) > MAX_ADDED_AT_ONCE:
         raise TooLarge(f"{path} has {len(additions)} cameras: import up to {MAX_ADDED_AT_ONCE} at a time")
     return tuple(additions)
-
-
-def _column(title: str) -> str:
-    word = re.sub(r"[\s_-]+", "_", title.strip().lower())
-    return _ALIASES.get(word, word)
-
-
-def _rows(path: Path, text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield reader.line_num, cells
-    except csv.Error as error:
-        raise BadInput(f"{path}, line {reader.line_num}: {error}; is a quote left open?") from None
-
-
-def _find_header(path: Path, text: str) -> tuple[list[str], Rows]:
-    """The separator is the one that makes a header of some row."""
-    missing = list(_NEEDED)
-    for separator in ",;\t|":
-        rows = _rows(path, text, separator)
-        for _, cells in islice(rows, ROWS_ABOVE_HEADER + 1):
-            header = [_column(cell) for cell in cells]
-            missing = min(missing, [column for column in _NEEDED if column not in header], key=len)
-            if not missing:
-                return header, rows
-    raise BadInput(f"{path} has no column {', '.join(missing)}: it needs a header row with device, workload and url")
 
 
 def _check_header(path: Path, header: list[str]) -> None:

@@ -13,8 +13,6 @@ from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, Event
 from edgeward_controller.prometheus.totals import add_to_totals
 from edgeward_controller.telemetry.admission import AHEAD_S, Cause, age_s, is_of_this_run, is_plausible, pace
 from edgeward_controller.telemetry.figures import NO_FIGURES, figures_of
-from edgeward_controller.telemetry.retention import EVENTS_KEPT_S as EVENTS_KEPT_S
-from edgeward_controller.telemetry.retention import forget_old as forget_old
 from edgeward_controller.telemetry.statements import upsert
 from edgeward_controller.telemetry.tables import FiguresRow
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
