@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from edgeward.credentials import Credentials
 from edgeward_bundles.trust.keys import private_pem
 from edgeward_controller.access.certificates import CONTROLLER_LIFE, Authority, certificate_pem
+from edgeward_controller.access.rotation import held_authorities
 from edgeward_controller.access.trust import current_trust
 from edgeward_controller.controller import Controller
+from edgeward_protocol.errors import Untrusted
 from edgeward_protocol.wire import decode
-from edgeward_system.durable import write_durably
+from edgeward_system.durable import move_durably, write_durably
 from edgeward_system.tls import client_context, server_context
 
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -34,6 +36,10 @@ class Identities:
         """Whether the CAs, or the one that signs, have changed."""
         with self._controller.inventory.read() as db:
             self.trust = current_trust(db)
+        folder = self._controller.folder
+        if self._controller.authority.pem not in self.trust.cas and len(held_authorities(folder, self.trust)) > 1:
+            # The old CA was dropped through another replica.
+            move_durably(folder.key("ca-next"), folder.key("ca"))
         authority = self._controller.authority
         if self._made_for and (self._made_for[0], self._made_for[1].pem) == (self.trust.cas, authority.pem):
             return False
@@ -44,6 +50,10 @@ class Identities:
         replace(stored, addresses=(self._address,), cas=self.trust.cas).save(operator)
         self._latest, self._made_for = self._server_context(), (self.trust.cas, authority)
         return True
+
+    def check(self) -> None:
+        if self._controller.authority.pem not in self.trust.cas:
+            raise Untrusted("the fleet no longer trusts this replica's CA: give it a new `edgeward replica import`")
 
     def context_for(self, name: str, life: timedelta = CONTROLLER_LIFE) -> ssl.SSLContext:
         """A client's, with a new key that outlives the call only in memory."""

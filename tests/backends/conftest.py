@@ -5,9 +5,10 @@ from unittest.mock import patch
 
 import pytest
 
+from edgeward_agent.store.state import read_state
 from edgeward_sim.fleet.local_controller import LocalController
 from tests.backends.servers import Postgres, Rabbits, Seaweed, program
-from tests.fleet.site import Site
+from tests.fleet.site import Site, until
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -44,14 +45,22 @@ def stack(request, tmp_path_factory):
         store = request.getfixturevalue("seaweed").new_url()
         flags = "--broker", kind, "--database", database, "--store", store
     with ExitStack() as servers:
-        with patch.object(LocalController, "start", partialmethod(LocalController.start, *flags)):
-            site = Site(tmp_path_factory.mktemp("a stack"))
+        with patch.object(LocalController, "launch", partialmethod(LocalController.launch, *flags)):
+            site = Site(tmp_path_factory.mktemp("a stack"), {"ryzen": 1})
         with site:
             site.kind = kind
-            site.fleet.add({"ryzen": 1})
+            assert site.controller.home.controller.inventory.exists() == (kind != "mosquitto")
             if kind == "rabbitmq":
-                site.rabbits = servers.enter_context(Rabbits(site, 2))
-                site.controller.stop()
-                site.edgeward("migrate", "--database", database)
-                site.controller.start("--broker", site.rabbits.url, "--broker", "embedded")
+                _move(site, database, servers.enter_context(Rabbits(site, 2)))
             yield site
+
+
+def _move(site, database, rabbits):
+    """As the manual says."""
+    site.controller.stop()
+    site.edgeward("migrate", "--database", database)
+    site.controller.start("--broker", rabbits.url, "--broker", "embedded")
+    state = site.fleet.devices("ryzen-1")[0].state.state
+    until(lambda: list(read_state(state).endpoints.mqtt[:2]) == rabbits.nodes)
+    site.controller.stop()
+    site.controller.start("--broker", rabbits.url)

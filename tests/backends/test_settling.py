@@ -7,26 +7,31 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from cryptography import x509
+from msgspec.structs import replace
 from sqlalchemy import MetaData, func, select
 
 from edgeward.home import ControllerFolder
 from edgeward.releases import BuildOptions, local_release
 from edgeward_bundles.trust.envelopes import sign
 from edgeward_bundles.trust.keys import read_signing_key
+from edgeward_controller.access.certificates import Authority
 from edgeward_controller.back_ends import BackEnds
 from edgeward_controller.blobs.pushing import push
 from edgeward_controller.controller import Controller
+from edgeward_controller.identities import Identities
 from edgeward_controller.inventory.copying import fleet_in
 from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.inventory.schema import all_tables, upgrade
-from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow
+from edgeward_controller.inventory.tables import DeviceRow, EventRow, FleetRow, TrustRow
 from edgeward_controller.settling import check_belonging, fleet_of, found
 from edgeward_controller.upkeep.backups import restore
 from edgeward_controller.upkeep.collecting import collect
 from edgeward_controller.upkeep.moving import move
-from edgeward_protocol.errors import BadInput, Conflict, Unreachable
+from edgeward_protocol.errors import BadInput, Conflict, Unreachable, Untrusted
 from edgeward_protocol.mqtt.desired import Endpoints
-from edgeward_protocol.trust import MANIFEST_TYPE
+from edgeward_protocol.trust import MANIFEST_TYPE, TRUST_TYPE
+from edgeward_protocol.wire import encode
 from edgeward_system.digests import digest_of
 from edgeward_system.locks import exclusive
 from tests import models
@@ -166,6 +171,21 @@ def test_push_whose_blob_is_collected_just_before_it_commits_asks_for_it_again(f
     upload()
     assert push(controller, envelope, "me").bundle.version == "1"
     assert collect(folder, [], None, 0, dry_run=False).blobs == 0
+
+
+def test_replica_takes_up_a_new_ca_when_another_drops_the_old_and_is_unready_without_its_key(folder, opened, tmp_path):
+    controller = opened(folder)
+    identities, new = Identities(controller, [], HERE.api[0]), Authority.create("new", tmp_path / "new.pem")
+    document = encode(replace(identities.trust, version=2, cas=(new.pem,)))
+    with controller.inventory.write() as db:
+        db.add(TrustRow(version=2, envelope=sign(TRUST_TYPE, document, read_signing_key(folder.key("root")))))
+    identities.refresh()
+    with pytest.raises(Untrusted, match="replica import"):
+        identities.check()
+    (tmp_path / "new.pem").rename(folder.key("ca-next"))
+    assert identities.refresh()
+    identities.check()
+    x509.load_pem_x509_certificate(folder.key("server").read_bytes()).verify_directly_issued_by(new.certificate)
 
 
 def test_backup_of_the_first_release_restores_into_postgresql_and_s3(postgres, seaweed, folder, opened, tmp_path):

@@ -15,9 +15,7 @@ from msgspec import Raw
 
 from edgeward import Policy
 from edgeward.releases import BuildOptions
-from edgeward_agent.store.state import read_state
 from edgeward_controller.back_ends import BackEnds
-from edgeward_controller.listening import Where
 from edgeward_controller.replicas.listing import running_replicas
 from edgeward_controller.upkeep.backups import restore
 from edgeward_controller.upkeep.collecting import collect
@@ -41,10 +39,6 @@ everywhere = pytest.mark.parametrize("stack", ["mosquitto", "embedded", "rabbitm
 on_each_store = pytest.mark.parametrize("stack", ["mosquitto", "embedded"], indirect=True)
 at_scale = pytest.mark.parametrize("stack", ["mosquitto"], indirect=True)
 pytestmark = pytest.mark.timeout(300)
-
-
-def start_again(site, where):
-    return site.controller.start("--port", str(where.port), "--mqtt-port", str(where.mqtt_port))
 
 
 def complaint(site):
@@ -200,14 +194,6 @@ def test_gc_deletes_only_what_nothing_needs_and_a_push_brings_a_bundle_back(stac
     assert device.https.send("GET", f"/v1/device/blobs/{digests[1]}") == files[1].read_bytes()
 
 
-@everywhere
-def test_device_that_enrolled_on_another_broker_is_told_of_the_new_one(stack):
-    if stack.kind != "rabbitmq":
-        pytest.skip("this stack has always had one broker")
-    state = stack.fleet.devices("ryzen-1")[0].state.state
-    until(lambda: list(read_state(state).endpoints.mqtt[:2]) == stack.rabbits.nodes)
-
-
 @at_scale
 def test_replicas_answer_alike_and_killing_the_leader_in_a_rollout_repeats_no_wave(stack, tmp_path):
     second = LocalController(tmp_path / "second")
@@ -289,7 +275,7 @@ def test_backup_of_a_running_controller_restores_into_new_back_ends_after_a_cras
     assert PASSWORD.encode() not in (tmp_path / "backup.zip").read_bytes()
     names, broker = [one.name for one in stack.client.devices()], mosquitto_of(stack)
     folder = stack.controller.home.controller
-    where, used = Where.of(folder), BackEnds.of(folder).database
+    used = BackEnds.of(folder).database
     stack.controller.process.kill()
     until(lambda: not broker.is_running() or broker.status() == "zombie")
     shutil.rmtree(stack.home)
@@ -298,7 +284,7 @@ def test_backup_of_a_running_controller_restores_into_new_back_ends_after_a_cras
         restore(tmp_path / "backup.zip", folder, BackEnds(database=used))
     stack.edgeward("restore", tmp_path / "backup.zip", "--database", postgres.new_url(), "--store", seaweed.new_url())
     assert not folder.inventory.exists()
-    start_again(stack, where)
+    stack.controller.start()
     assert [one.name for one in stack.client.devices()] == names
     until(lambda: stack.client.devices("ryzen-1")[0].online)
     stack.deploy("kept:1", None, to="ryzen-1")

@@ -77,3 +77,5 @@ def _shared_keys(folder: ControllerFolder) -> list[Path]:
 def _write_keys(folder: ControllerFolder, given: ReplicaKeys) -> None:
     for name, text in given.keys.items():
         write_durably(folder.key(check_word(name, "key name")), text.encode(), private=True)
+    if "ca-next" not in given.keys:
+        folder.key("ca-next").unlink(missing_ok=True)
