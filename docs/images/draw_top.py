@@ -1,4 +1,4 @@
-"""Draws top.svg: the real app, on a real controller and a simulated fleet. It takes about two minutes."""
+"""Draws top.svg: the real app, on a real controller and a simulated fleet. It takes about three minutes."""
 
 import asyncio
 import re
@@ -19,12 +19,12 @@ from edgeward_sim.resnet.photos import PHOTO_FOLDER
 from edgeward_tui.app import Top
 
 SITES = {
-    "berlin": {"kv260": 2, "radeon": 1, "ryzen": 1},
-    "lisbon": {"kv260": 1, "vck190": 1, "ryzen-ai": 1},
-    "oslo": {"epyc": 1, "ryzen": 2},
+    "berlin": {"kv260": 3, "radeon": 1, "ryzen": 1},
+    "lisbon": {"kv260": 2, "vck190": 1, "ryzen-ai": 1},
+    "oslo": {"epyc": 1, "radeon": 1, "ryzen": 2},
 }
-SIZE = (124, 32)
-WATCH_S = 45
+SIZE = (132, 30)
+WATCH_S = 100
 
 
 @contextmanager
@@ -37,9 +37,9 @@ def busy_fleet() -> Iterator[Client]:
         client = controller.start()
         fleet = running.enter_context(Fleet(client, folder / "sim"))
         devices = {one.name: one for site, kinds in SITES.items() for one in fleet.add(kinds, {"site": site})}
-        client.change_devices(DeviceChange(selector="all", telemetry_s=1))
+        client.change_devices(DeviceChange(selector="all", telemetry_s=5))
         status = fleet.deploy(subject.bundle.path, policy=Policy(autotune=False))
-        for site, rate in zip(SITES, (2.5, 1.7, 1.3), strict=True):
+        for site, rate in zip(SITES, (1.5, 1.1, 0.9), strict=True):
             client.sources.add(
                 f"site={site}", status.name, PHOTO_FOLDER, settings=SettingsChange(loop=True, max_fps=rate)
             )
@@ -54,7 +54,7 @@ async def draw(client: Client) -> str:
     app = Top(client, client.whoami())
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(3)
-        await pilot.press("g", "7", "down", "down", "down", "space", "space")
+        await pilot.press("g", "7", "home", "down", "space", "space")
         await pilot.pause(3)
         return app.export_screenshot(title="edgeward top", simplify=True)
 

@@ -45,7 +45,7 @@ class AlertsScreen(Page):
             Column("device", lambda alert: alert.device),
             Column("since", lambda alert: (looks.moment(alert.since), looks.FAINT)),
             Column("about", lambda alert: alert.subject, spare=1),
-            Column("message", lambda alert: looks.hardware(alert.message, alert.simulated), 30),
+            Column("message", lambda alert: looks.marked(alert.message, alert.simulated), 30),
             key=lambda alert: (alert.rule, alert.device_id, alert.subject),
             title="Alerts",
             empty="✓ No alert is firing.",

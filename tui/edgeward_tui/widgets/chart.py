@@ -70,6 +70,9 @@ class FigureChart(Widget):
         if values:
             span = looks.span_of(self._times[-1] - self._times[0] + chart.step_s)
             peak = f"max {looks.figure(max(values))} in " if self.size.width >= 28 else ""
+            # A large fleet's roll-ups run a minute behind, and an offline device's end where it fell silent.
+            if chart.end.timestamp() - self._times[-1] > GAP_STEPS * chart.step_s:
+                peak, span = peak and f"{span} ", f"to {looks.moment(points[-1].time)}"
             self.border_subtitle = f"{peak}{span}{', sim' if chart.simulated else ''}"
         self._plotted = None
         self.refresh()
