@@ -33,7 +33,7 @@ class Operator:
         deadline = time.monotonic() + PATIENCE_S
         while not (found := condition()):
             assert time.monotonic() < deadline, self.screen
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.1)
         return found
 
     async def sees(self, *patterns):

@@ -196,11 +196,10 @@ async def test_restart_quarantine_silence_and_revoke_touch_only_the_chosen_devic
         await operator.sees("Revoke 1 device")
         await operator.presses("enter")
         await operator.sees("to confirm, type the number")
-        others = names(site, "name!=doomed")
         await operator.presses("1", "enter")
         await operator.is_told("Revoked 1 device")
         await operator.sees("doomed…revoked")
-    assert {one.name for one in site.client.revoke("all", dry_run=True)} == others
+        assert [row.device.name for row in operator.app.fleet.rows if row.state == "revoked"] == ["doomed"]
 
 
 async def test_token_made_here_works_and_as_a_viewer_is_refused_every_action(site, client):
