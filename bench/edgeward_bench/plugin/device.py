@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
@@ -23,6 +23,11 @@ from edgeward_protocol.serving.logs import LogLine
 from edgeward_sim.faults import kinds as faults
 from edgeward_sim.fleet.device import SimulatedDevice
 from edgeward_sim.fleet.processes import wait_until
+
+if TYPE_CHECKING:
+    from edgeward_bench.replay.loadgen import LoadGenResult
+    from edgeward_bench.replay.loop import Loop
+    from edgeward_bench.replay.results import Replay
 
 T = TypeVar("T")
 
@@ -63,6 +68,22 @@ class LeasedDevice:
 
     def infer(self, name: str, given: Input, *, outputs: bool = True) -> Inference:
         return self.watching(self.client.infer, self.name, name, given, outputs=outputs)
+
+    def replay(self, name: str, drive: Any, **options: Any) -> "Replay":
+        """It is not given up early, so that the error of a device that dies can hold the partial results."""
+        from edgeward_bench.replay.running import replay
+
+        return replay(self.client, self.name, name, drive, **options)
+
+    def closed_loop(self, name: str) -> AbstractContextManager["Loop"]:
+        from edgeward_bench.replay.loop import closed_loop
+
+        return closed_loop(self.client, self.name, name)
+
+    def loadgen(self, name: str, drive: Any, **options: Any) -> "LoadGenResult":
+        from edgeward_bench.replay.loadgen import loadgen
+
+        return loadgen(self.client, self.name, name, drive, **options)
 
     def add_source(self, name: str, url: Location, *, source: str | None = None, **options: Any) -> None:
         self.client.sources.add(self._selector, name, url, name=source, **options)
