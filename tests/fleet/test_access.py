@@ -96,6 +96,8 @@ def test_every_route_but_the_public_ones_refuses_a_stranger(pair):
     assert len(paths) > 25
     assert open_routes == {
         "get /health",
+        "get /health/live",
+        "get /health/ready",
         "get /trust",
         "post /enrolments",
         "post /farewells",
