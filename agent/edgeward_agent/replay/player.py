@@ -1,0 +1,79 @@
+"""One run of the process that decodes and paces a drive, whose frames go to the worker that serves."""
+
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from msgspec.structs import replace
+
+from edgeward_agent.host import Host
+from edgeward_agent.probes.environment import worker_environment, worker_python
+from edgeward_agent.probes.sensors.reader import Sensors
+from edgeward_agent.supervision.server import Server
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.serving.frames import pack_frame
+from edgeward_protocol.serving.pipeline import Message, Show, Shown
+from edgeward_protocol.serving.replay import REPLAY_MODULE, Generate, Play, Progress
+from edgeward_protocol.serving.worker import Failed, Look
+from edgeward_protocol.wire import decode
+from edgeward_system.conversation import Conversation
+from edgeward_system.deadline import kill, last_lines
+
+SILENCE_S = 60.0
+
+
+def play(host: Host, server: Server, job: Play | Generate, stage: Path) -> Generator[Progress, None, None]:
+    def look(show: Message) -> tuple[Message, bytes]:
+        assert isinstance(show, Show)
+        assert isinstance(show.request, Look)
+        return Shown(answer=server.look(show.request)), b""
+
+    heard: SimpleQueue[bytes | None] = SimpleQueue()
+    with tempfile.TemporaryFile() as said:
+        process = subprocess.Popen(
+            [worker_python(host.root), "-m", REPLAY_MODULE, stage],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=said,
+            env=worker_environment(host.root, os.environ),
+        )
+        assert process.stdin is not None
+        conversation = Conversation(process.stdin, lambda _, payload: heard.put(payload), look)
+
+        def listen() -> None:
+            assert process.stdin is not None
+            assert process.stdout is not None
+            with suppress(OSError), process.stdin as requests, process.stdout as answers:
+                requests.write(pack_frame(job))
+                requests.flush()
+                conversation.listen(answers)
+            heard.put(None)
+
+        threading.Thread(target=listen, name="player", daemon=True).start()
+        try:
+            yield from _with_power(heard, Sensors(host.root, host.folder.path))
+            status = process.wait(SILENCE_S)
+        except (Empty, subprocess.TimeoutExpired):
+            raise EdgewardError(f"the player hung for {SILENCE_S:g} s") from None
+        finally:
+            kill(process)
+        if status:
+            said.seek(0)
+            raise EdgewardError(f"the player ended with status {status}: {last_lines(said.read(), 2)}")
+
+
+def _with_power(heard: "SimpleQueue[bytes | None]", sensors: Sensors) -> Generator[Progress, None, None]:
+    """A reading is a mean since the one before, so it counts only if the worker was at work by then."""
+    was_at_work = False
+    while (payload := heard.get(timeout=SILENCE_S)) is not None:
+        progress = decode(payload, Progress | Failed, "the player's report")
+        if isinstance(progress, Failed):
+            raise progress.failure.error()
+        power_w = sensors.read().power_w
+        yield replace(progress, power_w=power_w if was_at_work else None)
+        was_at_work = bool(progress.served)

@@ -1,0 +1,87 @@
+"""Joins a bench's open request to a device's, and passes bytes between them unread."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgeward_protocol.errors import EdgewardError, NotFound, Unreachable
+from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
+
+MAX_CHANNELS = 256
+CHECK_EVERY_S = 1.0
+
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+
+
+@dataclass
+class Meeting:
+    device_id: str
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    device: tuple[Receive, Send] | None = None
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def attend(self, receive: Receive, send: Send) -> None:
+        """The device's request, which lasts as long as the bench's."""
+        self.device = receive, send
+        await _begin(send)
+        await self.over.wait()
+        await send({"type": "http.response.body", "body": b""})
+
+    async def relay(self, receive: Receive, send: Send, check: Callable[[], Awaitable[object]]) -> None:
+        """Until either side goes, or `check` raises: a channel must not outlast the right to use the device."""
+        assert self.device is not None
+        await _begin(send)
+        jobs = _pump(receive, self.device[1]), _pump(self.device[0], send), _keep_checking(check)
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        await send({"type": "http.response.body", "body": b""})
+
+
+class Channels:
+    """Used from the API's event loop only. They live in one replica, which the device has to find."""
+
+    def __init__(self) -> None:
+        self._meetings: dict[str, Meeting] = {}
+
+    @contextmanager
+    def expecting(self, device_id: str) -> Iterator[Meeting]:
+        if len(self._meetings) >= MAX_CHANNELS:
+            raise Unreachable(f"{MAX_CHANNELS} channels are open at the controller already: try again soon")
+        meeting = Meeting(device_id)
+        self._meetings[meeting.id] = meeting
+        try:
+            yield meeting
+        finally:
+            meeting.over.set()
+            del self._meetings[meeting.id]
+
+    def find(self, device_id: str, channel_id: str) -> Meeting:
+        meeting = self._meetings.get(channel_id)
+        if meeting is None or meeting.device_id != device_id or meeting.device:
+            raise NotFound("no such channel waits for this device")
+        return meeting
+
+
+async def _begin(send: Send) -> None:
+    headers = [(b"content-type", FRAME_MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+
+
+async def _pump(receive: Receive, send: Send) -> None:
+    while (message := await receive()).get("more_body"):
+        await send({"type": "http.response.body", "body": message["body"], "more_body": True})
+
+
+async def _keep_checking(check: Callable[[], Awaitable[object]]) -> None:
+    with suppress(EdgewardError):
+        while True:
+            await asyncio.sleep(CHECK_EVERY_S)
+            await check()

@@ -1,0 +1,94 @@
+"""`python -m edgeward_inference.replay FOLDER`. The first frame of its input is the job, and it ends with that input."""
+
+import gc
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from pathlib import Path
+from typing import NoReturn
+
+from edgeward_inference.replay.generating import generate
+from edgeward_inference.replay.pacing import play
+from edgeward_inference.serving.pipes import take_input, take_output
+from edgeward_protocol.errors import EdgewardError, Failure
+from edgeward_protocol.serving.calls import Inferred
+from edgeward_protocol.serving.frames import read_frame
+from edgeward_protocol.serving.pipeline import Saw, Show, Shown
+from edgeward_protocol.serving.replay import Generate, Generated, Play, Played, Progress
+from edgeward_protocol.serving.worker import Failed, Look
+from edgeward_protocol.wire import decode, encode
+from edgeward_system.conversation import Conversation
+
+REPORT_EVERY_S = 0.25
+SWITCH_S = 0.0002
+"""Python's own 5 ms is how long a decoding thread could keep the pacing one waiting."""
+
+
+class _Run:
+    def __init__(self) -> None:
+        self.agent = Conversation(take_output(), lambda *_: None, lambda message: (message, b""))
+        self.played: deque[Played] = deque()
+        self._served: dict[tuple[str, str], None] = {}
+        self._reporting = threading.RLock()
+
+    def ask(self, look: Look) -> Inferred:
+        """It never raises, since LoadGen cannot take an exception."""
+        try:
+            answer = self.agent.ask(Show(workload="", request=look), Shown)[0].answer
+        except EdgewardError as error:
+            self.fail(error)
+        self._served[answer.version, answer.variant] = None
+        return answer
+
+    def report(self, generated: Generated | None = None) -> None:
+        with self._reporting:
+            frames = tuple(self.played.popleft() for _ in range(len(self.played)))
+            self._tell(Progress(frames=frames, served=tuple(self._served), generated=generated))
+
+    def keep_reporting(self) -> None:
+        while True:
+            time.sleep(REPORT_EVERY_S)
+            self.report()
+
+    def finish(self, generated: Generated | None) -> NoReturn:
+        with self._reporting:
+            self.report(generated)
+            os._exit(0)
+
+    def fail(self, error: BaseException | None) -> NoReturn:
+        with self._reporting:
+            self.report()
+            if isinstance(error, EdgewardError):
+                self._tell(Failed(failure=Failure.of(error)))
+            traceback.print_exception(error)
+            os._exit(1)
+
+    def _tell(self, news: Progress | Failed) -> None:
+        self.agent.tell(Saw(workload=""), encode(news))
+
+
+def main() -> None:
+    requests, run, stage = take_input(), _Run(), Path(sys.argv[1])
+    job = decode(read_frame(requests)[0], Play | Generate, "the job")
+    sys.setswitchinterval(SWITCH_S)
+    # A full collection of all that was imported takes tens of milliseconds.
+    gc.freeze()
+    threading.excepthook = lambda failure: run.fail(failure.exc_value)
+
+    def work() -> None:
+        if isinstance(job, Generate):
+            run.finish(generate(job, stage, run.ask))
+        play(job, stage, run.ask, run.played.append)
+        run.finish(None)
+
+    for target in (work, run.keep_reporting):
+        threading.Thread(target=target, daemon=True).start()
+    run.agent.listen(requests)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
