@@ -1,0 +1,61 @@
+"""A drive is a list of where its frames are. It holds no pixels, so it can be stored with a result."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Literal
+
+from msgspec import Struct
+
+from edgeward_protocol.errors import BadInput, EdgewardError
+
+SHOWN_PROBLEMS = 20
+
+
+class Frame(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    """A picture's file name; otherwise the frame's number, as 000012."""
+    time_ns: int
+    digest: str = ""
+    size: int = 0
+    """A video's frames have neither."""
+
+
+class Camera(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["video", "pictures", "mcap"]
+    path: str
+    frames: tuple[Frame, ...]
+    is_timed: bool = True
+    topic: str = ""
+    digest: str = ""
+    size: int = 0
+    """These two are a video's."""
+
+
+class Drive(Struct, frozen=True, kw_only=True):
+    cameras: tuple[Camera, ...]
+
+    @property
+    def is_timed(self) -> bool:
+        return all(camera.is_timed for camera in self.cameras)
+
+    @property
+    def start_ns(self) -> int:
+        return min(camera.frames[0].time_ns for camera in self.cameras)
+
+
+class Flawed(BadInput):
+    """All that is wrong with a drive or its labels, at once."""
+
+    def __init__(self, what: object, problems: Sequence[str]) -> None:
+        self.problems = tuple(problems)
+        more = [f"and {len(problems) - SHOWN_PROBLEMS} more"] if len(problems) > SHOWN_PROBLEMS else []
+        super().__init__("\n  ".join([f"{what} cannot be used:", *problems[:SHOWN_PROBLEMS], *more]))
+
+
+def from_extra(module: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise EdgewardError(f"this needs {module}: run `pip install 'edgeward[bench]'`") from None

@@ -1,0 +1,113 @@
+"""From a path to a checked drive."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import av
+
+from edgeward_bench.drives.checking import clock_problems, time_problems
+from edgeward_bench.drives.drive import Camera, Drive, Flawed, Frame
+from edgeward_bench.drives.recordings import read_recording
+from edgeward_bench.drives.sequences import read_sequence
+from edgeward_inference.sources.opening import open_video
+from edgeward_inference.sources.pictures import is_picture
+from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, suggest
+from edgeward_system.digests import digest_of_file
+
+Location = str | os.PathLike[str]
+Source = Location | Mapping[str, Location]
+
+_RECORDED = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".ts", ".m4v", ".mcap")
+
+
+def read_drive(
+    source: Source, *, cameras: Sequence[str] | None = None, fps: float | None = None, allow_gaps: bool = False
+) -> Drive:
+    """`source` is a video, a folder of pictures, an MCAP file, a folder of those, or those by camera name.
+
+    `fps` gives pictures their times, in place of any list of them.
+    """
+    if fps is not None and not 0 < fps <= 10_000:
+        raise BadInput(f"fps is {fps}: it must be above 0, and at most 10000")
+    problems: list[str] = []
+    found: list[Camera] = []
+    try:
+        places = _places(source)
+        for name, path in places.items():
+            if path.suffix.lower() == ".mcap" and path.is_file():
+                found += read_recording(path, list(cameras) if cameras else None, problems)
+            elif cameras and name not in cameras:
+                continue
+            elif path.is_dir():
+                found.append(read_sequence(name, path, fps, allow_gaps, problems))
+            else:
+                found.append(_read_video(name, path, problems))
+    except OSError as error:
+        raise BadInput(f"{error.filename} cannot be read: {error.strerror}") from None
+    names = [camera.name for camera in found]
+    problems += [f'it has no camera "{name}"{suggest(name, places)}' for name in cameras or () if name not in names]
+    problems += [f'{names.count(name)} of its files hold "{name}"' for name in set(names) if names.count(name) > 1]
+    for camera in found:
+        problems += time_problems(camera, allow_gaps=allow_gaps)
+    problems += clock_problems(found)
+    if problems or not found:
+        raise Flawed(source, problems or ["it holds no picture, no video and no topic of Image or CompressedImage"])
+    return Drive(cameras=tuple(found))
+
+
+def _places(source: Source) -> dict[str, Path]:
+    if isinstance(source, Mapping):
+        return {name: path for name, place in source.items() for path in _one_camera(name, place)}
+    path = Path(source).expanduser().absolute()
+    if not path.exists():
+        raise NotFound(f"there is no drive at {source}")
+    if not path.is_dir():
+        return {path.stem: path}
+    if pictures := _pictures_in(path):
+        return {path.name: pictures}
+    places = {}
+    for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "__MACOSX"))):
+        if entry.is_dir() and (pictures := _pictures_in(entry)):
+            places[entry.name] = pictures
+        elif entry.suffix.lower() in _RECORDED:
+            places[entry.name if entry.stem in places else entry.stem] = entry
+    return places
+
+
+def _one_camera(name: str, place: Location) -> list[Path]:
+    if len(paths := list(_places(place).values())) != 1:
+        raise BadInput(f'camera "{name}" needs one video or folder of pictures, and {place} holds {len(paths)}')
+    return paths
+
+
+def _pictures_in(folder: Path) -> Path | None:
+    places = folder / "data", folder
+    return next((place for place in places if place.is_dir() and any(map(is_picture, place.iterdir()))), None)
+
+
+def _read_video(name: str, path: Path, problems: list[str]) -> Camera:
+    """From its packets, so nothing is decoded."""
+    try:
+        with open_video(str(path), None, None) as container:
+            stream = container.streams.video[0]
+            packets = [
+                (packet.dts if packet.pts is None else packet.pts, packet.is_discard)
+                for packet in container.demux(stream)
+                if packet.size
+            ]
+            base, listed = stream.time_base, stream.frames
+    except (EdgewardError, av.error.FFmpegError) as error:
+        raise BadInput(f"{path}: {error}") from None
+    ticks = sorted(tick for tick, is_cut in packets if tick is not None and not is_cut)
+    if not ticks or base is None:
+        raise BadInput(f"{path} has no frame with a time: put the stream in an MP4 or Matroska file")
+    if len(packets) < listed:
+        problems.append(f"{path} is cut off: it lists {listed} frames, and holds {len(packets)}")
+    frames = tuple(
+        Frame(name=f"{number:06d}", time_ns=round((tick - ticks[0]) * base * 10**9))
+        for number, tick in enumerate(ticks)
+    )
+    return Camera(
+        name=name, kind="video", path=str(path), frames=frames, digest=digest_of_file(path), size=path.stat().st_size
+    )

@@ -1,0 +1,68 @@
+"""Lists of times, one frame a line: KITTI's dates and seconds, or TUM's and EuRoC's time and file name."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from edgeward_bench.drives.drive import Flawed
+from edgeward_bench.drives.text import read_text
+from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
+
+_NS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_UNIT = re.compile(r"[\[(_ ](ms|us|ns|s)\b")
+_LINE = re.compile(
+    r"""["']?(?: (?P<date>\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d) (?P<fraction>\.\d{1,18})? (?P<zone>Z|[+-]\d\d:?\d\d)?
+               | (?P<number>[+-]?\d{1,20}(?:\.\d{0,30})?(?:[eE][+-]?\d{1,2})?) )["']?
+        (?: [\s,;]+ ["']?(?P<name>[^"']+)["']? )?""",
+    re.VERBOSE,
+)
+
+
+class Stamp(NamedTuple):
+    line: int
+    time_ns: int
+    name: str | None
+
+
+def read_timestamps(path: Path) -> list[Stamp]:
+    stamps: list[Stamp] = []
+    problems, unit = [], None
+    for number, text in enumerate(read_text(path).splitlines(), 1):
+        line = text.strip().strip(",;").strip()
+        if not line or line.startswith("#") or (not stamps and re.match(r"""["']?[^\W\d]""", line)):
+            if not stamps and (found := _UNIT.search(line.lower())):
+                unit = found[1]
+        elif stamp := _stamp(number, line, unit):
+            stamps.append(stamp)
+        else:
+            problems.append(
+                f'line {number} is "{line[:60]}": write a time such as 12.25 or 2011-09-26 13:02:25.96, '
+                "and at most a picture's name after it"
+            )
+    if problems or not stamps:
+        raise Flawed(path, problems or ["it holds no time: write one on each line, before the picture's name if any"])
+    return stamps
+
+
+def _stamp(number: int, line: str, unit: str | None) -> Stamp | None:
+    found = _LINE.fullmatch(line)
+    if not found or (found["name"] and not found["name"].lower().endswith(PICTURE_SUFFIXES)):
+        return None
+    name = re.split(r"[/\\]", found["name"])[-1] if found["name"] else None
+    if found["number"]:
+        value = Decimal(found["number"])
+        return Stamp(number, int(value * _NS_PER[unit or _unit_of(value)]), name)
+    try:
+        moment = datetime.fromisoformat(found["date"] + (found["zone"] or ""))
+    except ValueError:
+        return None
+    # `datetime` would cut KITTI's nanoseconds off.
+    seconds = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) + Decimal(found["fraction"] or 0)
+    return Stamp(number, int(seconds * 10**9), name)
+
+
+def _unit_of(value: Decimal) -> str:
+    """A time since 1970 shows its unit by its size."""
+    return "ns" if value > 10**17 else "us" if value > 10**14 else "ms" if value > 10**11 else "s"

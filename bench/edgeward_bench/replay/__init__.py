@@ -1,0 +1,1 @@
+"""Drives, closed loops and LoadGen on a device."""

@@ -1,0 +1,81 @@
+"""A closed loop: a plant model shows the device one frame at a time."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from PIL import Image
+
+from edgeward import Client
+from edgeward_bench.replay.line import Line
+from edgeward_bench.replay.results import Spread
+from edgeward_inference.dtypes import Tensors
+from edgeward_inference.packing import pack, unpack
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.serving.calls import Infer, Inferred, Result
+from edgeward_protocol.serving.replay import Stepped
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    latency_ms: float
+    """On the device, from the frame's arrival to its results. This is what a plant should wait."""
+    answer: Inferred
+    payload: bytes = b""
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        return self.answer.results
+
+    @property
+    def simulated(self) -> bool:
+        return self.answer.simulated
+
+    @property
+    def outputs(self) -> Tensors:
+        return unpack(self.answer.tensors, self.payload)
+
+
+class Loop:
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self.steps: list[Step] = []
+        """Without their raw outputs. They are still here if the device dies."""
+
+    @property
+    def latency_ms(self) -> Spread:
+        return Spread.of([step.latency_ms for step in self.steps])
+
+    def step(self, frame: Any) -> Step:
+        """`frame` is a Pillow image, an RGB array of bytes, a picture file's bytes, or arrays by input name.
+
+        Only the last gives raw outputs.
+        """
+        if isinstance(frame, Mapping):
+            tensors, payload = pack(frame)
+            call = Infer(tensors=tensors)
+        else:
+            call, payload = Infer(picture=True, outputs=False), _picture_file(frame)
+        stepped, data = self._line.ask(call, Stepped, payload)
+        self.steps.append(Step(latency_ms=stepped.latency_ms, answer=stepped.answer))
+        return Step(latency_ms=stepped.latency_ms, answer=stepped.answer, payload=data)
+
+
+@contextmanager
+def closed_loop(client: Client, device: str, workload: str) -> Iterator[Loop]:
+    with Line(client, device, workload) as line:
+        yield Loop(line)
+
+
+def _picture_file(frame: Any) -> bytes:
+    """PPM is a header before the pixels, so neither side spends time on it."""
+    if isinstance(frame, bytes):
+        return frame
+    pixels = np.asarray(frame.convert("RGB") if isinstance(frame, Image.Image) else frame)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+        raise BadInput(
+            f"the frame is {pixels.dtype} {list(pixels.shape)}, and a picture is uint8 [height, width, 3]: "
+            'pass a tensor as {"input name": array}'
+        )
+    return b"P6 %d %d 255\n%b" % (pixels.shape[1], pixels.shape[0], pixels.tobytes())

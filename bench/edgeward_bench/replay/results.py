@@ -1,0 +1,139 @@
+"""What a replay leaves: every frame's times and results, and the figures that follow from them."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from msgspec import Struct
+from PIL import Image
+
+from edgeward import Client
+from edgeward_bench.drives.contents import picture_of
+from edgeward_bench.drives.drive import Drive
+from edgeward_inference.replay.degrading import degrade
+from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.serving.calls import Result
+from edgeward_protocol.serving.replay import Degradation, Progress
+
+
+class Spread(Struct, frozen=True, kw_only=True):
+    mean: float
+    p50: float
+    p99: float
+    max: float
+    deviation: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        """Of no values, every figure is NaN, which passes no limit."""
+        array = np.array(values or [np.nan], float)
+        p50, p99 = np.percentile(array, [50, 99]).tolist()
+        return cls(mean=float(array.mean()), p50=p50, p99=p99, max=float(array.max()), deviation=float(array.std()))
+
+
+class Subject(Struct, frozen=True, kw_only=True):
+    """What was measured."""
+
+    device: str
+    kind: str
+    simulated: bool
+    workload: str
+    served: tuple[tuple[str, str], ...]
+    """Each version and variant that answered. More than one means a switch in the middle."""
+
+    @classmethod
+    def find(cls, client: Client, device: str, workload: str) -> Self:
+        found = client.devices(device)[0]
+        return cls(device=device, kind=found.kind, simulated=found.simulated, workload=workload, served=())
+
+    def __str__(self) -> str:
+        return f"{self.workload} on {self.device}{' (simulated)' if self.simulated else ''}"
+
+
+class ReplayedFrame(Struct, frozen=True, kw_only=True):
+    """Times are in milliseconds from the start of the run, on the device's clock."""
+
+    camera: str
+    index: int
+    name: str
+    due_ms: float
+    released_ms: float
+    done_ms: float | None
+    inference_ms: float | None
+    dropped: Literal["busy", "injected"] | None
+    results: tuple[Result, ...]
+
+    @property
+    def latency_ms(self) -> float | None:
+        """From its release to its results, with any wait behind the frame before."""
+        return None if self.done_ms is None else self.done_ms - self.released_ms
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    subject: Subject
+    drive: Drive
+    frames: tuple[ReplayedFrame, ...]
+    speed: float | None
+    deadlines_ms: dict[str, float]
+    """By camera."""
+    degradation: Degradation
+    staged_bytes: int
+    power_w: float | None
+    complete: bool
+
+    @property
+    def simulated(self) -> bool:
+        return self.subject.simulated
+
+    @property
+    def latency_ms(self) -> Spread:
+        return Spread.of([latency for frame in self.frames if (latency := frame.latency_ms) is not None])
+
+    @property
+    def jitter_ms(self) -> float:
+        return self.latency_ms.deviation
+
+    @property
+    def pacing_ms(self) -> Spread:
+        """How late frames were released: the bench's own error."""
+        return Spread.of([frame.released_ms - frame.due_ms for frame in self.frames])
+
+    @property
+    def dropped(self) -> int:
+        """By the device, which was busy; not those that were dropped on purpose."""
+        return sum(frame.dropped == "busy" for frame in self.frames)
+
+    @property
+    def deadline_misses(self) -> int:
+        """A frame that the device dropped has missed its deadline too."""
+        limits = self.deadlines_ms
+        return self.dropped + sum((frame.latency_ms or 0) > limits.get(frame.camera, np.inf) for frame in self.frames)
+
+    @property
+    def fps(self) -> float:
+        done = [frame.done_ms for frame in self.frames if frame.done_ms]
+        return len(done) * 1000 / max(done) if done else 0.0
+
+    def picture(self, frame: ReplayedFrame) -> Image.Image:
+        """As the model saw it. The drive must still be where it was."""
+        number = [camera.name for camera in self.drive.cameras].index(frame.camera)
+        return degrade(picture_of(self.drive.cameras[number], frame.index), self.degradation, number, frame.index)
+
+    def __repr__(self) -> str:
+        latency = self.latency_ms
+        return (
+            f"<replay of {self.subject}: {len(self.frames)} frames{'' if self.complete else ' until it broke off'}, "
+            f"p50 {latency.p50:.1f} ms, p99 {latency.p99:.1f} ms, {self.deadline_misses} late, {self.dropped} dropped>"
+        )
+
+
+class ReplayBroken(EdgewardError):
+    def __init__(self, cause: EdgewardError, partial: Replay) -> None:
+        total = sum(len(camera.frames) for camera in partial.drive.cameras)
+        super().__init__(f"the replay broke off after {len(partial.frames)} of {total} frames: {cause}")
+        self.partial = partial
+
+
+def mean_power_w(reports: Sequence[Progress]) -> float | None:
+    readings = [report.power_w for report in reports if report.power_w is not None]
+    return sum(readings) / len(readings) if readings else None

@@ -1,0 +1,79 @@
+"""Replays a drive on a device."""
+
+from itertools import pairwise
+from statistics import median
+
+from msgspec.structs import asdict, replace
+
+from edgeward import Client
+from edgeward_bench.drives.drive import Drive
+from edgeward_bench.drives.reading import Source, read_drive
+from edgeward_bench.replay.line import Line, checked
+from edgeward_bench.replay.results import Replay, ReplayBroken, ReplayedFrame, Subject, mean_power_w
+from edgeward_bench.replay.staging import stage, track_of
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.serving.replay import Degradation, Play, Played, Progress
+
+
+def replay(
+    client: Client,
+    device: str,
+    workload: str,
+    drive: Drive | Source,
+    *,
+    speed: float | None = 1.0,
+    deadline_ms: float | None = None,
+    threshold: float | None = None,
+    degradation: Degradation | None = None,
+) -> Replay:
+    """A `speed` of None is flat out, as pictures without times always go.
+
+    Unless given, a camera's deadline is the time to its next frame. `threshold` replaces the task's least score.
+    """
+    drive = drive if isinstance(drive, Drive) else read_drive(drive)
+    if deadline_ms is not None and not deadline_ms > 0:
+        raise BadInput(f"deadline_ms is {deadline_ms}: it must be above 0")
+    if untimed := [camera.name for camera in drive.cameras if not camera.is_timed]:
+        if speed is not None and len(untimed) < len(drive.cameras):
+            raise BadInput(f"{untimed[0]} has no times, and other cameras do: add a timestamps.txt, or pass speed=None")
+        speed = None
+    tracks = tuple(track_of(camera, drive.start_ns) for camera in drive.cameras)
+    job = checked(Play(tracks=tracks, speed=speed, threshold=threshold, degradation=degradation or Degradation()))
+    reports: list[Progress] = []
+    failure = None
+    with Line(client, device, workload) as line:
+        subject, staged_bytes = Subject.find(client, device, workload), stage(line, drive)
+        try:
+            reports.extend(line.follow(job))
+        except EdgewardError as error:
+            failure = error
+    played = sorted((one for report in reports for one in report.frames), key=lambda one: (one.due_ms, one.camera))
+    result = Replay(
+        subject=replace(subject, served=reports[-1].served if reports else ()),
+        drive=drive,
+        frames=tuple(_named(drive, one) for one in played),
+        speed=speed,
+        deadlines_ms=_deadlines(drive, speed, deadline_ms),
+        degradation=job.degradation,
+        staged_bytes=staged_bytes,
+        power_w=mean_power_w(reports),
+        complete=failure is None,
+    )
+    if failure:
+        raise ReplayBroken(failure, result)
+    return result
+
+
+def _named(drive: Drive, played: Played) -> ReplayedFrame:
+    camera = drive.cameras[played.camera]
+    return ReplayedFrame(**asdict(played) | {"camera": camera.name, "name": camera.frames[played.index].name})
+
+
+def _deadlines(drive: Drive, speed: float | None, given_ms: float | None) -> dict[str, float]:
+    if given_ms is not None:
+        return {camera.name: given_ms for camera in drive.cameras}
+    return {
+        camera.name: median(after.time_ns - before.time_ns for before, after in pairwise(camera.frames)) / 1e6 / speed
+        for camera in drive.cameras
+        if speed and len(camera.frames) > 1
+    }

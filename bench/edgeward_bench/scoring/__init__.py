@@ -1,0 +1,1 @@
+"""Detections against labels, and against each other."""

@@ -1,0 +1,151 @@
+"""COCO's and KITTI's labels, tied to the frames of a drive."""
+
+import math
+from collections import Counter, defaultdict
+from pathlib import Path, PureWindowsPath
+
+from msgspec import Struct
+
+from edgeward_bench.drives.drive import Drive, Flawed
+from edgeward_bench.drives.reading import Location
+from edgeward_bench.drives.text import read_text
+from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
+from edgeward_protocol.errors import BadInput, suggest
+from edgeward_protocol.wire import decode
+
+DONT_CARE = "dontcare"
+Numbers = tuple[float, float, float, float]
+
+
+class Label(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    bbox: Numbers
+    """Left, top, width and height, as COCO has them."""
+    area: float
+    crowd: bool = False
+    distance_m: float | None = None
+
+    @property
+    def box(self) -> Numbers:
+        """Left, top, right and bottom, as a result has them."""
+        left, top, width, height = self.bbox
+        return left, top, left + width, top + height
+
+
+class Labels(Struct, frozen=True, kw_only=True):
+    camera: str
+    classes: tuple[str, ...]
+    frames: dict[int, tuple[Label, ...]]
+    """By index. A frame that is not here was not labelled, and is not scored."""
+    is_kitti: bool
+
+
+class _Image(Struct):
+    id: int | str
+    file_name: str
+
+
+class _Category(Struct):
+    id: int
+    name: str
+
+
+class _Annotation(Struct):
+    image_id: int | str
+    category_id: int
+    bbox: Numbers
+    area: float | None = None
+    iscrowd: int | bool = 0
+    distance: float | None = None
+
+
+class _Coco(Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation]
+
+
+_Read = tuple[tuple[str, ...], list[tuple[str, list[Label]]]]
+
+
+def read_labels(source: Location, drive: Drive, *, camera: str | None = None) -> Labels:
+    """`source` is a COCO file, or a folder of KITTI's text files. Read them before the run, to hear of faults then."""
+    path, cameras = Path(source).expanduser(), {one.name: one for one in drive.cameras}
+    if camera is None and len(cameras) == 1:
+        camera = drive.cameras[0].name
+    if camera is None or camera not in cameras:
+        raise BadInput(f"say which of the drive's cameras {path} labels, with camera={suggest(camera or '', cameras)}")
+    problems: list[str] = []
+    classes, pictures = (_read_kitti if path.is_dir() else _read_coco)(path, problems)
+    keys = [_key(frame.name) for frame in cameras[camera].frames]
+    indices, counts = {key: index for index, key in enumerate(keys)}, Counter(keys)
+    frames = {}
+    for name, labels in pictures:
+        if (index := indices.get(_key(name))) is None:
+            problems.append(f"it labels {name}, and {camera} has no such frame")
+        elif index in frames or counts[_key(name)] > 1:
+            problems.append(f"{name} is ambiguous: two pictures have that name, but for their folder or suffix")
+        else:
+            frames[index] = tuple(labels)
+    if problems or not frames:
+        raise Flawed(path, problems or ["it labels no picture"])
+    return Labels(camera=camera, classes=classes, frames=frames, is_kitti=path.is_dir())
+
+
+def _key(name: str) -> str:
+    """000012.txt labels 000012.png, 0000000012.jpg and a video's frame 12."""
+    path = PureWindowsPath(name.lower())
+    stem = path.stem if path.suffix in (*PICTURE_SUFFIXES, ".txt") else path.name
+    return stem.lstrip("0") if stem.isdecimal() else stem
+
+
+def _read_coco(path: Path, problems: list[str]) -> _Read:
+    coco = decode(read_text(path).encode(), _Coco, str(path))
+    names = {category.id: category.name for category in sorted(coco.categories, key=lambda category: category.id)}
+    ids = Counter(image.id for image in coco.images)
+    problems += [f"{count} images have the id {number}" for number, count in ids.items() if count > 1]
+    found = defaultdict(list)
+    for number, one in enumerate(coco.annotations):
+        if one.image_id not in ids:
+            problems.append(f"annotations[{number}] is for the unknown image {one.image_id}")
+        elif one.category_id not in names:
+            problems.append(f"annotations[{number}] has the unknown category {one.category_id}")
+        elif min(one.bbox[2:]) < 0:
+            problems.append(f"annotations[{number}] has a negative size: a bbox is left, top, width, height")
+        else:
+            area = one.bbox[2] * one.bbox[3] if one.area is None else one.area
+            name, crowd = names[one.category_id], bool(one.iscrowd)
+            found[one.image_id].append(Label(name=name, bbox=one.bbox, area=area, crowd=crowd, distance_m=one.distance))
+    # pycocotools breaks ties between scores by the order of these ids.
+    images = sorted(coco.images, key=lambda image: (isinstance(image.id, str), image.id))
+    return tuple(names.values()), [(image.file_name, found[image.id]) for image in images]
+
+
+def _read_kitti(folder: Path, problems: list[str]) -> _Read:
+    pictures = []
+    for file in sorted(folder.iterdir()):
+        if file.suffix.lower() == ".txt" and not file.name.startswith("."):
+            labels = []
+            for number, line in enumerate(read_text(file).splitlines(), 1):
+                try:
+                    labels += [_kitti_label(line)] if line.strip() else []
+                except ValueError as error:
+                    problems.append(f"{file.name} line {number}: {error}")
+            pictures.append((file.name, labels))
+    names = {label.name for _, labels in pictures for label in labels if label.name.lower() != DONT_CARE}
+    return tuple(sorted(names)), pictures
+
+
+def _kitti_label(line: str) -> Label:
+    """The devkit's columns: type, truncation, occlusion, alpha, box (4), size (3), place (3), turn, perhaps a score."""
+    name, *words = line.split()
+    if len(words) not in (14, 15):
+        raise ValueError(f"it has {len(words) + 1} columns, and KITTI's have 15, with spaces between them")
+    numbers = list(map(float, words))
+    left, top, right, bottom = numbers[3:7]
+    if not all(map(math.isfinite, numbers)) or right < left or bottom < top:
+        raise ValueError("columns 5 to 8 must be left, top, right and bottom, and every number finite")
+    width, height, ahead = right - left, bottom - top, numbers[12]
+    return Label(
+        name=name, bbox=(left, top, width, height), area=width * height, distance_m=ahead if ahead > 0 else None
+    )
