@@ -21,7 +21,13 @@ MSG: builtin_interfaces/Time
 int32 sec
 uint32 nanosec
 """
-_RAW = "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\nuint8 is_bigendian\nuint32 step\nuint8[] data"
+_RAW = """std_msgs/Header header
+uint32 height
+uint32 width
+string encoding
+uint8 is_bigendian
+uint32 step
+uint8[] data"""
 _COMPRESSED = "std_msgs/Header header\nstring format\nuint8[] data"
 
 

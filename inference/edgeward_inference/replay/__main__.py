@@ -1,4 +1,4 @@
-"""`python -m edgeward_inference.replay FOLDER`. The first frame of its input is the job, and it ends with that input."""
+"""`python -m edgeward_inference.replay FOLDER`. Its input begins with the job, and it ends with that input."""
 
 import gc
 import os
