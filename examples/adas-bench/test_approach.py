@@ -2,7 +2,7 @@
 
 import road
 
-from edgeward_bench.replaying import Degradation, read_drive, read_labels, score
+from edgeward_bench.replaying import Degradation, read_drive, read_labels, replay, score
 
 
 def test_the_car_is_found_at_every_distance_but_not_in_glare(leased_device, tmp_path):
@@ -10,8 +10,15 @@ def test_the_car_is_found_at_every_distance_but_not_in_glare(leased_device, tmp_
     labels = read_labels(tmp_path / "drive" / "label_2", drive)
     leased_device.deploy(road.detector(tmp_path / "detector"), name="detector")
 
-    clear = leased_device.replay("detector", drive, speed=None)
-    dazzled = leased_device.replay("detector", drive, speed=None, degradation=Degradation(glare=1, seed=1))
+    clear = replay(leased_device.client, leased_device.name, "detector", drive, speed=None)
+    dazzled = replay(
+        leased_device.client,
+        leased_device.name,
+        "detector",
+        drive,
+        speed=None,
+        degradation=Degradation(glare=1, seed=1),
+    )
 
     print(clear, score(clear, labels), score(dazzled, labels), sep="\n")
     assert [band.all.recall50 for band in score(clear, labels).by_distance] == [1, 1, 1]

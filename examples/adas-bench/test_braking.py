@@ -2,6 +2,8 @@
 
 import road
 
+from edgeward_bench.replaying import closed_loop
+
 SPEED_M_S = 20.0
 BRAKING_M_S2 = 8.0
 FRAME_S = 1 / 30
@@ -24,7 +26,7 @@ def test_a_slower_model_stops_later(leased_device, tmp_path):
     gaps_m = {}
     for name, layers in (("quick", 0), ("slow", 4)):
         leased_device.deploy(road.detector(tmp_path / name, layers=layers), name=name)
-        with leased_device.closed_loop(name) as loop:
+        with closed_loop(leased_device.client, leased_device.name, name) as loop:
             gaps_m[name] = gap_when_stopped(loop)
         mark = " (simulated)" if loop.steps[0].simulated else ""
         print(f"{name}: {loop.latency_ms.p50:.1f} ms a frame, stops {gaps_m[name]:.2f} m short{mark}")

@@ -1,5 +1,7 @@
 """Drives, closed loops and LoadGen on a simulated board, through a real controller."""
 
+import shutil
+
 import msgspec
 import numpy as np
 import psutil
@@ -19,7 +21,7 @@ from edgeward_bench.replaying import (
     score,
 )
 from edgeward_protocol.errors import BadInput, NotFound, Unreachable
-from tests.fleet.site import Site, until, workers
+from tests.fleet.site import Site, run, until, workers
 from tests.replay import recordings
 from tests.replay.recordings import road
 
@@ -48,26 +50,26 @@ def test_a_drive_is_staged_once_scored_and_kept_as_json(lab):
 
 
 def test_cameras_keep_their_recorded_offsets_and_no_frame_goes_early(lab, tmp_path):
-    run = replay(*lab.on, recordings.mcap(tmp_path / "drive.mcap", DISTANCES[:3]))
-    assert [(frame.camera, frame.due_ms) for frame in run.frames[:3]] == [("/raw", 0), ("/packed", 5), ("/raw", 50)]
-    assert all(frame.released_ms >= frame.due_ms for frame in run.frames)
-    assert run.frames[-2].results[0].box == run.frames[-1].results[0].box == road.car_box(DISTANCES[2])
+    played = replay(*lab.on, recordings.mcap(tmp_path / "drive.mcap", DISTANCES[:3]))
+    assert [(frame.camera, frame.due_ms) for frame in played.frames[:3]] == [("/raw", 0), ("/packed", 5), ("/raw", 50)]
+    assert all(frame.released_ms >= frame.due_ms for frame in played.frames)
+    assert played.frames[-2].results[0].box == played.frames[-1].results[0].box == road.car_box(DISTANCES[2])
 
 
 def test_a_device_that_cannot_keep_up_drops_frames_but_never_the_last(lab, tmp_path):
-    run = replay(*lab.on, recordings.video(tmp_path / "drive.mp4", DISTANCES), speed=1000)
-    assert 0 < run.dropped <= run.deadline_misses
-    assert len(run.frames) == 10
-    assert run.frames[-1].results[0].box == pytest.approx(road.car_box(DISTANCES[-1]), abs=2)
+    played = replay(*lab.on, recordings.video(tmp_path / "drive.mp4", DISTANCES), speed=1000)
+    assert 0 < played.dropped <= played.deadline_misses
+    assert len(played.frames) == 10
+    assert played.frames[-1].results[0].box == pytest.approx(road.car_box(DISTANCES[-1]), abs=2)
 
 
 def test_the_bench_can_show_the_degraded_picture_that_the_device_saw(lab):
-    run = replay(*lab.on, lab.drive, speed=None, degradation=Degradation(blur=2, noise=20, drop=0.4, seed=3))
-    seen = [frame for frame in run.frames if frame.dropped != "injected"]
+    played = replay(*lab.on, lab.drive, speed=None, degradation=Degradation(blur=2, noise=20, drop=0.4, seed=3))
+    seen = [frame for frame in played.frames if frame.dropped != "injected"]
     assert 0 < len(seen) < 10
     assert seen[0].results[0].box != road.car_box(DISTANCES[seen[0].index])
     with closed_loop(*lab.on) as loop:
-        assert [loop.step(run.picture(frame)).results for frame in seen] == [frame.results for frame in seen]
+        assert [loop.step(played.picture(frame)).results for frame in seen] == [frame.results for frame in seen]
 
 
 def test_a_loop_goes_on_after_a_bad_frame(lab):
@@ -126,3 +128,8 @@ def test_a_death_mid_run_gives_its_cause_and_the_frames_so_far(lab, monkeypatch,
         replay(*lab.on, lab.drive, speed=0.005)
     assert not caught.value.partial.complete
     assert caught.value.partial.frames[0].results[0].box == road.car_box(DISTANCES[0])
+
+
+def test_the_adas_example_passes_on_a_simulated_device(tmp_path):
+    example = shutil.copytree(recordings.EXAMPLE, tmp_path / "example")
+    assert "2 passed" in run("pytest", "-p", "no:labgrid", "--edgeward-sim=ryzen", cwd=example, home=tmp_path).stdout

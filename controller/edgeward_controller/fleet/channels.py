@@ -73,6 +73,8 @@ class Channels:
 async def _begin(send: Send) -> None:
     headers = [(b"content-type", FRAME_MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
+    # The audit log holds the status back until the body begins.
+    await send({"type": "http.response.body", "body": b"", "more_body": True})
 
 
 async def _pump(receive: Receive, send: Send) -> None:
