@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from statistics import median
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -66,7 +67,8 @@ def replay(
 
 def _named(drive: Drive, played: Played) -> ReplayedFrame:
     camera = drive.cameras[played.camera]
-    return ReplayedFrame(**asdict(played) | {"camera": camera.name, "name": camera.frames[played.index].name})
+    fields: dict[str, Any] = asdict(played) | {"camera": camera.name, "name": camera.frames[played.index].name}
+    return ReplayedFrame(**fields)
 
 
 def _deadlines(drive: Drive, speed: float | None, given_ms: float | None) -> dict[str, float]:
