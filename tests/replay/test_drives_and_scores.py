@@ -88,3 +88,10 @@ def test_the_stage_resumes_verifies_and_makes_room(tmp_path, monkeypatch):
     with pytest.raises(Untrusted):
         stage.put(two, b"efgX")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("line", ["0,1;000000.png", "NaN,000000.png"])
+def test_a_time_that_is_no_plain_number_is_refused(folder, line):
+    (folder / "times.txt").write_text(line)
+    with pytest.raises(Flawed, match=f'line 1 is "{line}"'):
+        read_drive(folder)

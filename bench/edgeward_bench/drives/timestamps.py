@@ -15,7 +15,7 @@ _UNIT = re.compile(r"[\[(_ ](ms|us|ns|s)\b")
 _LINE = re.compile(
     r"""["']?(?: (?P<date>\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d) (?P<fraction>\.\d{1,18})? (?P<zone>Z|[+-]\d\d:?\d\d)?
                | (?P<number>[+-]?\d{1,20}(?:\.\d{0,30})?(?:[eE][+-]?\d{1,2})?) )["']?
-        (?: [\s,;]+ ["']?(?P<name>[^"']+)["']? )?""",
+        (?: [\s,;]+ ["']?(?P<name>[^"',;]+)["']? )?""",
     re.VERBOSE,
 )
 
@@ -31,7 +31,8 @@ def read_timestamps(path: Path) -> list[Stamp]:
     problems, unit = [], None
     for number, text in enumerate(read_text(path).splitlines(), 1):
         line = text.strip().strip(",;").strip()
-        if not line or line.startswith("#") or (not stamps and re.match(r"""["']?[^\W\d]""", line)):
+        is_header = not stamps and re.match(r"""["']?[^\W\d]""", line) and not line.lower().endswith(PICTURE_SUFFIXES)
+        if not line or line.startswith("#") or is_header:
             if not stamps and (found := _UNIT.search(line.lower())):
                 unit = found[1]
         elif stamp := _stamp(number, line, unit):
