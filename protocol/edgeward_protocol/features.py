@@ -16,6 +16,7 @@ CAMERA_CERTIFICATES = "sources.certificates"
 LOGS = "logs.v1"
 RESTART = "restart.v1"
 SUPPORT = "support.v1"
+REPLAY = "replay.v1"
 
 FEATURES = frozenset(
     {
@@ -28,6 +29,7 @@ FEATURES = frozenset(
         LOGS,
         RESTART,
         SUPPORT,
+        REPLAY,
         MANIFEST_V1,
         CLASSIFY,
         DETECT,

@@ -16,6 +16,7 @@ from typing import IO, TypeVar
 from edgeward_protocol.addresses import join_address, split_address
 from edgeward_protocol.errors import BadInput, EdgewardError, Failure, Unreachable
 from edgeward_protocol.wire import decode, encode
+from edgeward_system.channel import Channel
 from edgeward_system.digests import CHUNK_BYTES
 
 T = TypeVar("T")
@@ -110,6 +111,20 @@ class Connection:
                 self._idle.append((line, time.monotonic()))
             else:
                 line.close()
+
+    def channel(self, path: str) -> Channel:
+        line = self._connect()
+        try:
+            with self._translating():
+                line.sock.settimeout(READ_TIMEOUT_S)
+                line.request("POST", path, None, {**self.headers, "Transfer-Encoding": "chunked"})
+                response = line.getresponse()
+                if response.status >= 300:
+                    raise self._error(response.status, response.read(64 * 1024))
+        except EdgewardError:
+            line.close()
+            raise
+        return Channel(line, response)
 
     def _chunks(self, response: HTTPResponse) -> Iterator[bytes]:
         with self._translating():

@@ -8,10 +8,10 @@ from edgeward_protocol.quantities import format_bytes
 MAX_TEXT_BYTES = 2_000_000
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
-        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
-            raise TooLarge(f"{path} has {format_bytes(size)}: the limit is {format_bytes(MAX_TEXT_BYTES)}")
+        if (size := path.stat().st_size) > limit:
+            raise TooLarge(f"{path} has {format_bytes(size)}: the limit is {format_bytes(limit)}")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}") from None

@@ -40,7 +40,8 @@ def unpack_frame(frame: bytes) -> tuple[bytes, bytes]:
 
 
 def _read(stream: IO[bytes], size: int) -> bytes:
-    data = stream.read(size)
+    # A chunked HTTP body would wait for its next chunk even to give no bytes.
+    data = stream.read(size) if size else b""
     if len(data) < size:
         raise EOFError
     return data
