@@ -9,7 +9,7 @@ from edgeward import Client
 from edgeward.credentials import credentials_for
 from edgeward.home import Home
 from edgeward.releases import BuildOptions
-from edgeward_controller.backups import back_up, restore
+from edgeward_controller.upkeep.backups import back_up, restore
 from edgeward_protocol.errors import Conflict, Forbidden, Unauthenticated, Untrusted
 from tests import models
 from tests.access.boards import enrolled, renew
