@@ -102,6 +102,7 @@ def test_temperature_that_hovers_at_the_threshold_is_one_alert():
         (device(figures={"disk_free_bytes": 0}), ("disk", "", "disk is 100% full, 0 B free")),
         (device(certificate_expires=NOW + 200 * DAY), None),
         (device(certificate_expires=NOW + 9 * DAY), ("certificate", "", "certificate ends in 9 days")),
+        (device(certificate_expires=NOW + 3600), ("certificate", "", "certificate ends within a day")),
         (device(cloned_at=NOW - 5), ("clone", "", "two machines use its identity, as after copying an SD card")),
     ],
 )

@@ -1,16 +1,21 @@
 """From the inventory to a receiver on loopback."""
 
+import json
 import time
 
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
+from edgeward_controller.access.certificates import AUTHORITY_LIFE
 from edgeward_controller.alerts import delivering, outbox, posting, webhooks
 from edgeward_controller.alerts.rules import set_rule
+from edgeward_controller.alerts.silences import add_silence
 from edgeward_controller.alerts.tables import DeliveryRow
 from edgeward_controller.alerts.watching import standing_alerts, watch_alerts
-from edgeward_controller.inventory.tables import DeviceRow, EventRow
-from edgeward_protocol.api.alerts import RuleChange, WebhookRequest
+from edgeward_controller.api.routes.alerts import list_alerts
+from edgeward_controller.inventory.scopes import scoped
+from edgeward_controller.inventory.tables import ConsumerRow, DeviceRow, EventRow
+from edgeward_protocol.api.alerts import RuleChange, SilenceRequest, WebhookRequest
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.wire import encode
 from tests.fleet.site import until
@@ -54,6 +59,35 @@ def test_ten_thousand_devices_that_drop_off_in_waves_are_five_requests(controlle
     assert len(receiver.requests) == 5
     assert max(len(body) for _, body in receiver.requests) < 1e6
     assert len({one["device"] for one in receiver.heard()}) == len(receiver.heard()) == 10_000
+
+
+def test_certificates_of_the_ca_and_of_consumers_are_watched_though_they_are_no_devices(controller, receiver, hook):
+    def shown(selector="all"):
+        return [(one.device, one.subject, one.message, one.silenced) for one in list_alerts.fn(controller, selector)]
+
+    now, day = time.time(), 86400
+    with controller.change() as change:
+        for name, days in {"billing": 9, "maps": 900}.items():
+            change.db.add(ConsumerRow(id=name, name=name, created_by="ci", created_at=0, expires=now + days * day))
+        add_silence(change, SilenceRequest(selector="site!=lab", seconds=day), "ci")
+    watch_alerts(controller, now)
+    assert shown() == [("", "consumer billing", "certificate ends in 9 days", False)]
+    assert shown("site!=lab") == []
+    with scoped("site!=lab"):
+        assert shown() == []
+    attempt(controller)
+    assert json.loads(receiver.requests[0][1])["text"] == "firing (warning) certificate: consumer billing"
+
+    with controller.change() as change:
+        change.db.execute(delete(ConsumerRow))
+        add_silence(change, SilenceRequest(selector="all", seconds=day), "ci")
+    for days_left in (20, 19):
+        watch_alerts(controller, now + AUTHORITY_LIFE.total_seconds() - days_left * day)
+    assert shown() == [("", "the fleet's CA", "certificate ends in 19 days", True)]
+    with controller.inventory.read() as db:
+        assert {(one.device_id, one.workload) for one in db.scalars(select(EventRow).filter_by(kind="alert"))} == {
+            (None, None)
+        }
 
 
 def test_failing_receiver_gets_the_same_request_again_and_in_order(controller, add_devices, receiver, hook):

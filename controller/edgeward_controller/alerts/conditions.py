@@ -13,6 +13,8 @@ from edgeward_protocol.quantities import format_bytes
 
 STALE_PERIODS = 3
 STALE_SLACK_S = 60
+NO_DEVICE = ""
+"""The id and name under which the fleet itself is observed."""
 
 
 class Observed(Struct, frozen=True, kw_only=True, gc=False):
@@ -27,6 +29,8 @@ class Observed(Struct, frozen=True, kw_only=True, gc=False):
     """It was online when the controller stopped, and has not had time to come back."""
     last_seen: float | None = None
     certificate_expires: float = 0
+    other_certificates: tuple[tuple[str, float], ...] = ()
+    """The fleet's own: whose each is, and when it ends."""
     cloned_at: float | None = None
     telemetry_s: float = 10
     figures: Figures = Figures()
@@ -101,10 +105,18 @@ def _disk(rule: Rule, device: Observed, now: float) -> Findings:
 
 
 def _certificate(rule: Rule, device: Observed, now: float) -> Findings:
-    days = (device.certificate_expires - now) / 86400 if device.certificate_expires else None
-    return _level(
-        rule, days, lambda left: f"certificate ends in {left:.0f} days" if left > 0 else "certificate ended", sign=-1
-    )
+    def find(expires: float) -> Findings:
+        return _level(rule, (expires - now) / 86400, _days_left, sign=-1)
+
+    if device.id == NO_DEVICE:
+        return {whose: level[""] for whose, expires in device.other_certificates if (level := find(expires))}
+    return find(device.certificate_expires) if device.certificate_expires else None
+
+
+def _days_left(days: float) -> str:
+    if days <= 0:
+        return "certificate ended"
+    return "certificate ends within a day" if days <= 1 else f"certificate ends in {max(2, round(days))} days"
 
 
 def _clone(_rule: Rule, device: Observed, now: float) -> Findings:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
-from edgeward_controller.alerts.conditions import Observed
+from edgeward_controller.alerts.conditions import NO_DEVICE, Observed
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.mqtt.reported import Identity
 from edgeward_protocol.selectors import Facts, Selector, Term, device_facts, parse_selector
@@ -35,6 +35,8 @@ class Matcher:
     def matches(self, text: str, device: Observed) -> bool:
         if text == "all":
             return True
+        if device.id == NO_DEVICE:
+            return False
         selector, is_deep = _parsed(text)
         return selector.matches(self.facts(device, is_deep))
 

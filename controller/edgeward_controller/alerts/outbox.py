@@ -23,7 +23,7 @@ def summary(alerts: Sequence[Alert]) -> str:
 
     lines = []
     for (state, severity, rule), members in groupby(sorted(alerts, key=group), group):
-        names = list(dict.fromkeys(one.device + (" (simulated)" if one.simulated else "") for one in members))
+        names = list(dict.fromkeys((one.device or one.subject) + " (simulated)" * one.simulated for one in members))
         more = f" and {len(names) - NAMES_IN_TEXT:,} more" if len(names) > NAMES_IN_TEXT else ""
         lines.append(f"{state} ({severity}) {rule}: {', '.join(names[:NAMES_IN_TEXT])}{more}")
     return "\n".join(lines)

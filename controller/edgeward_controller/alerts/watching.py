@@ -3,11 +3,13 @@
 import time
 from collections.abc import Mapping
 
+from cryptography import x509
 from msgspec.structs import asdict
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
-from edgeward_controller.alerts.conditions import Observed
+from edgeward_controller.access.trust import current_trust
+from edgeward_controller.alerts.conditions import NO_DEVICE, Observed
 from edgeward_controller.alerts.evaluation import Differences, Standing, differences, evaluate
 from edgeward_controller.alerts.outbox import enqueue
 from edgeward_controller.alerts.rules import rules_of
@@ -17,7 +19,7 @@ from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import IN_SERVICE
 from edgeward_controller.inventory.outlines import IDENTITY_TEXT, outline_of
-from edgeward_controller.inventory.tables import DeviceRow, EventRow
+from edgeward_controller.inventory.tables import ConsumerRow, DeviceRow, EventRow
 from edgeward_controller.telemetry.figures import latest_figures
 
 _KEY = ("rule", "device_id", "subject")
@@ -52,6 +54,14 @@ def observe(db: Session, awaited: Mapping[str, float], now: float) -> list[Obser
     ]
 
 
+def observe_fleet(db: Session) -> Observed:
+    """The certificates that nothing renews. Of two CAs the older is on its way out, but vouches until it is dropped."""
+    authorities = (x509.load_pem_x509_certificate(pem.encode()) for pem in current_trust(db).cas)
+    ends = [("the fleet's CA", min(one.not_valid_after_utc.timestamp() for one in authorities))]
+    ends += [(f"consumer {name}", end) for name, end in db.execute(select(ConsumerRow.name, ConsumerRow.expires))]
+    return Observed(id=NO_DEVICE, name=NO_DEVICE, other_certificates=tuple(ends))
+
+
 def standing_alerts(db: Session) -> list[Standing]:
     columns = (getattr(AlertRow, name) for name in Standing.__struct_fields__)
     return [Standing(*row) for row in db.execute(select(*columns).execution_options(yield_per=200))]
@@ -62,7 +72,7 @@ def watch_alerts(controller: Controller, now: float | None = None) -> None:
     with controller.inventory.read() as db:
         rules, before = rules_of(db), standing_alerts(db)
         silences = [(row.selector, row.rule) for row in silences_at(db, now)]
-        devices = observe(db, controller.expected, now)
+        devices = [*observe(db, controller.expected, now), observe_fleet(db)]
     found = differences(before, evaluate(rules.values(), devices, silences, before, now))
     if found.put or found.dropped:
         with controller.change() as change:
@@ -81,8 +91,8 @@ def _store(change: Change, found: Differences) -> None:
         events = [
             {
                 "time": change.now,
-                "device_id": one.device_id,
-                "workload": one.subject.partition("/")[0] or None,
+                "device_id": one.device_id or None,
+                "workload": (one.device_id and one.subject.partition("/")[0]) or None,
                 "kind": "alert",
                 "message": f"{one.rule} {'fires' if one.state == 'firing' else 'resolved'}: "
                 + f"{one.subject} {one.message}".strip(),

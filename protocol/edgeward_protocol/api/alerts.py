@@ -61,6 +61,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     """`pending` during its hold time, then `firing`. Webhooks are also told of `resolved`."""
     device: str
     device_id: str
+    """Both are empty for the certificate of the CA or of a consumer, which `subject` then names."""
     simulated: bool = False
     subject: str = ""
     """The workload or `workload/source`, if it is about one."""

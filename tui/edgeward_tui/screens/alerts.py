@@ -42,9 +42,9 @@ class AlertsScreen(Page):
         self._alerts: Table[Alert] = Table(
             Column("severity", _severity),
             Column("rule", lambda alert: alert.rule, 9),
-            Column("device", lambda alert: alert.device),
+            Column("device", lambda alert: alert.device or alert.subject),
             Column("since", lambda alert: (looks.moment(alert.since), looks.FAINT)),
-            Column("about", lambda alert: alert.subject, spare=1),
+            Column("about", lambda alert: alert.device and alert.subject, spare=1),
             Column("message", lambda alert: looks.marked(alert.message, alert.simulated), 30),
             key=lambda alert: (alert.rule, alert.device_id, alert.subject),
             title="Alerts",
@@ -77,9 +77,9 @@ class AlertsScreen(Page):
         return Subject([row] if row else (), rule=alert.rule if alert else "", silence=ended)
 
     def open(self, table: object, line: Any) -> bool:
-        if table is self._alerts:
+        if is_of_a_device := table is self._alerts and bool(line.device):
             self.top.open_device(line.device)
-        return table is self._alerts
+        return is_of_a_device
 
     def _whom(self, selector: str) -> str:
         row = self.top.fleet.by_id.get(selector.removeprefix("id="))

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from edgeward_controller.alerts import rules, silences
 from edgeward_controller.alerts.matching import Matcher, Silenced
 from edgeward_controller.alerts.tables import SilenceRow
-from edgeward_controller.alerts.watching import observe, standing_alerts
+from edgeward_controller.alerts.watching import observe, observe_fleet, standing_alerts
 from edgeward_controller.api.callers import OPERATOR, SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.inventory.devices import require_devices
@@ -28,7 +28,8 @@ def list_alerts(controller: TheController, selector: str = "all", pending: bool 
         found = [one for one in standing_alerts(db) if pending or one.firing]
         quiet = [(row.selector, row.rule) for row in silences.silences_at(db, now)]
         if found and (quiet or selector != "all"):
-            devices = {one.id: one for one in observe(db, {}, now) if matcher.matches(selector, one)}
+            observed = (*observe(db, {}, now), observe_fleet(db))
+            devices = {one.id: one for one in observed if matcher.matches(selector, one)}
             found = [one for one in found if one.device_id in devices]
     found.sort(key=lambda one: (not one.firing, one.severity != "critical", one.rule, one.device, one.subject))
     silenced = Silenced(quiet, matcher)
