@@ -19,6 +19,7 @@ from edgeward_agent.supervision.tenancy import Tenancy
 from edgeward_agent.supervision.worker import Worker
 from edgeward_agent.telemetry.tally import Tallies
 from edgeward_agent.uplink.access import Access
+from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.mqtt.records import Event
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
 
@@ -41,18 +42,21 @@ class Host:
         self.tallies = Tallies()
         self.gpus_in_use: dict[str, int] = {}
         """By workload."""
-        self.capabilities = probe(root, folder.path)
+        self.capabilities = self._probe()
         self.identity = software_identity(self.capabilities)
         self._probing = threading.Lock()
 
     def probe_again(self) -> None:
         with self._probing:
-            found, free = probe(self.root, self.folder.path), self.capabilities.disk_free_bytes
+            found, free = self._probe(), self.capabilities.disk_free_bytes
             # Free space never stands still, and each change of capabilities is sent to the controller.
             if free and found.disk_free_bytes and abs(found.disk_free_bytes - free) < DISK_DRIFT * free:
                 found = replace(found, disk_free_bytes=free)
             self.capabilities, self.identity = found, software_identity(found)
         self.wake.set()
+
+    def _probe(self) -> Capabilities:
+        return probe(self.root, self.folder.path)
 
     def start_worker(self, environment: dict[str, str] | None = None) -> Worker:
         return Worker(worker_python(self.root), {**worker_environment(self.root, os.environ), **(environment or {})})

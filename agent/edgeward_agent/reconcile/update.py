@@ -17,7 +17,7 @@ from edgeward_agent.reconcile.tuning import Entry, Tuning
 from edgeward_agent.store.state import Outcome, Record, Release
 from edgeward_agent.supervision.loading import Candidate
 from edgeward_agent.supervision.server import Server
-from edgeward_bundles.manifest import Manifest
+from edgeward_bundles.manifest import File, Manifest
 from edgeward_protocol import __version__
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.features import FEATURES
@@ -59,7 +59,7 @@ class Update:
                 f"the device froze or lost power {record.proof_starts} times while it tried this version"
             )
         attempt.warm_a_worker()
-        manifest = fetch_manifest(attempt)
+        manifest = self._fetch_manifest()
         self._version = manifest.version
         _check_features(manifest.requires)
         host.probe_again()
@@ -75,6 +75,12 @@ class Update:
             attempt.wait_out_hold()
         notes += [f'"{proof.variant}" failed: {proof.reason}' for proof in self._proofs(winner) if not proof.passed]
         self._switch(winner, trials, "; ".join(filter(None, notes)))
+
+    def _fetch_manifest(self) -> Manifest:
+        return fetch_manifest(self._attempt)
+
+    def _fetch_files(self, manifest: Manifest, files: Sequence[File]) -> None:
+        fetch_files(self._attempt, manifest, files)
 
     def _choose(self, manifest: Manifest) -> tuple[Entry, tuple[Trial, ...]]:
         attempt, host, record = self._attempt, self._host, self._record
@@ -101,7 +107,7 @@ class Update:
             self._tuning.interrupted = False
             self._count_start(0)
         attempt.show(State.DOWNLOADING)
-        fetch_files(attempt, manifest, manifest.files_for(*(candidate.variant for candidate in candidates)))
+        self._fetch_files(manifest, manifest.files_for(*(candidate.variant for candidate in candidates)))
         attempt.wait_out_hold()
         self._count_start(self._record.proof_starts + 1)
 

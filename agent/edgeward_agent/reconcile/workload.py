@@ -14,9 +14,11 @@ from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, Serving, Stat
 
 
 class Workload:
+    server_kind, update_kind = Server, Update
+
     def __init__(self, host: Host, name: str) -> None:
         self._host, self._name = host, name
-        self.server = Server(host, name)
+        self.server = self.server_kind(host, name)
         self._attempt: Attempt | None = None
         self._thread: threading.Thread | None = None
 
@@ -35,7 +37,7 @@ class Workload:
             updating, self._thread = False, None
         if not updating and needs_update(record, self._host.identity):
             self._attempt = Attempt(self._host, record.wanted)
-            update = Update(self._attempt, self.server, record)
+            update = self.update_kind(self._attempt, self.server, record)
             self._thread = threading.Thread(target=update.run, name=f"update {self._name}", daemon=True)
             self._thread.start()
 

@@ -14,13 +14,13 @@ from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Call, Desired, Stored
 from edgeward_protocol.mqtt.reported import Session, Will
 from edgeward_protocol.wire import decode, encode
-from edgeward_system.mqtt import Dial, Link
+from edgeward_system.mqtt import Dial, Link, Peer
 
 log = logging.getLogger(__name__)
 
 
 class DevicePeer:
-    def __init__(self, host: Host, on_call: Callable[[Call], None]) -> None:
+    def __init__(self, host: Host, on_call: Callable[[Call], None], link: Callable[[Peer], Link] = Link) -> None:
         self._host, self._on_call = host, on_call
         self.session = Session(host.run, 0)
         self.nonce = ""
@@ -30,7 +30,7 @@ class DevicePeer:
         self._address_number = 0
         self._dialled: Dial | None = None
         self._last_cause = ""
-        self.link = Link(self)
+        self.link = link(self)
 
     def say(self, subject: topics.Up, message: Struct) -> bool:
         return self.link.publish(topics.up(self._host.access.membership.id, subject), encode(message))

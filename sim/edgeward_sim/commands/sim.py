@@ -10,6 +10,7 @@ from edgeward.home import Home
 from edgeward_protocol.names import parse_labels
 from edgeward_sim.commands.bundle import bundle
 from edgeward_sim.commands.fault import fault
+from edgeward_sim.commands.swarm import swarm
 from edgeward_system.commandline import json_option, print_json, say, stop_on_signals, wait_for_stop
 
 
@@ -20,6 +21,7 @@ def sim() -> None:
 
 sim.add_command(bundle)
 sim.add_command(fault)
+sim.add_command(swarm)
 
 
 def parse_counts(terms: tuple[str, ...]) -> dict[str, int]:

@@ -1,0 +1,195 @@
+"""One light device: the turns of the agent's loop, taken on a loop that all share."""
+
+import asyncio
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from msgspec.structs import replace
+
+from edgeward_agent.agent import IDLE_S, PROGRESS_S, TRUST_RETRY_S
+from edgeward_agent.errands.requests import Retire
+from edgeward_agent.errands.wiping import retire
+from edgeward_agent.reconcile.decisions import kept_manifests, needs_update
+from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.store.state import AgentState
+from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_agent.uplink.reporting import Reporter
+from edgeward_bundles.manifest import Manifest
+from edgeward_protocol.errors import EdgewardError, Failure
+from edgeward_protocol.mqtt.desired import THE_AGENT, Call
+from edgeward_protocol.wire import encode
+from edgeward_sim.swarm.host import LightHost
+from edgeward_sim.swarm.link import LoopLink
+from edgeward_sim.swarm.memory import HeldReleases, HeldSpool
+from edgeward_sim.swarm.workload import LightWorkload
+
+
+class Places:
+    """Each update is a thread and an HTTPS connection, so only so many devices have one under way."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._taken: set[LightDevice] = set()
+        self._waiting: dict[LightDevice, None] = {}
+
+    def take(self, device: "LightDevice") -> bool:
+        if len(self._taken) < self._count:
+            self._taken.add(device)
+        elif device not in self._taken:
+            self._waiting[device] = None
+        return device in self._taken
+
+    def leave(self, device: "LightDevice") -> None:
+        self._waiting.pop(device, None)
+        if device in self._taken:
+            self._taken.remove(device)
+            if following := next(iter(self._waiting), None):
+                del self._waiting[following]
+                self._taken.add(following)
+                following.wake()
+
+
+class LightDevice:
+    """For the loop's thread alone, but for `wake` and reading."""
+
+    def __init__(
+        self, folder: StateFolder, state: AgentState, manifests: dict[str, Manifest], places: Places, *, cold: bool
+    ) -> None:
+        self.folder, self._state, self._places, self._cold = folder, state, places, cold
+        self.spool, self.releases = HeldSpool(), HeldReleases(folder.releases, manifests)
+        self.samples = 0
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self._host: LightHost | None = None
+        self._peer: DevicePeer | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._woken = False
+
+    @property
+    def state(self) -> AgentState:
+        host = self._host
+        return host.state.now if host else self._state
+
+    @property
+    def is_connected(self) -> bool:
+        peer = self._peer
+        return peer is not None and peer.link.is_connected
+
+    def power_on(self) -> None:
+        if self._host or self.folder.retired.exists():
+            return
+        state = self._state
+        if not state.endpoints.api:
+            state = replace(state, endpoints=self.folder.membership().endpoints)
+        self._host = LightHost(self.folder, state, self.spool, self.releases, self.wake, cold=self._cold)
+        self._peer = DevicePeer(self._host, self._refuse, LoopLink)
+        self._reporter = Reporter(self._host, self._peer)
+        self._workloads: dict[str, LightWorkload] = {}
+        self._reconciled: AgentState | None = None
+        self._trust_at, self._restarts = 0.0, state.restarts.get(THE_AGENT, 0)
+        # Real devices do not boot in the same second.
+        self._sampled = time.monotonic() - random.uniform(0, state.intervals.telemetry_s)
+        self._peer.link.start()
+        self.wake()
+
+    def power_off(self) -> None:
+        if self._host and self._peer:
+            self._peer.link.stop()
+            for name, workload in self._workloads.items():
+                workload.stop()
+                self._host.state.change_record(name, lambda record: replace(record, proof_starts=0))
+            self._state, self._host, self._peer = self._host.state.now, None, None
+            self._places.leave(self)
+
+    def drop_link(self) -> None:
+        if self._peer:
+            self._peer.link.reconnect()
+
+    def wake(self) -> None:
+        if not self._woken:
+            self._woken = True
+            if threading.get_ident() == self._thread:
+                self._loop.call_soon(self._turn)
+            else:
+                with suppress(RuntimeError):  # The swarm has closed.
+                    self._loop.call_soon_threadsafe(self._turn)
+
+    def _turn(self) -> None:
+        self._woken, host, now = False, self._host, time.monotonic()
+        if host is None or self._ends_run(host):
+            return
+        updating = self._reconcile(host)
+        if host.access.needed_trust > host.access.membership.trust.version and now >= self._trust_at:
+            self._trust_at = now + TRUST_RETRY_S
+            self._aside(host.access.refresh_trust)
+        state = host.state.now
+        if now >= self._sampled + state.intervals.telemetry_s:
+            self.spool.add(host.sample(now - self._sampled))
+            self.samples, self._sampled = self.samples + 1, now
+        records = state.workloads
+        reports = tuple([one.report(records[name]) for name, one in self._workloads.items() if name in records])
+        wait_s = min(self._reporter.speak(reports, ()), self._sampled + state.intervals.telemetry_s - now)
+        if updating:
+            wait_s = min(wait_s, PROGRESS_S)
+        elif self.spool.written > self.spool.confirmed + 1 and self.is_connected:
+            wait_s = min(wait_s, IDLE_S)
+        if self._timer is None or self._timer.when() > now + wait_s + 0.01:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_later(wait_s, self._ring)
+
+    def _ring(self) -> None:
+        self._timer = None
+        if not self._woken:
+            self._turn()
+
+    def _ends_run(self, host: LightHost) -> bool:
+        if host.access.is_retired:
+            self.power_off()
+            self._aside(lambda: retire(self.folder, Retire(root=str(self.folder.path), check_dates=True)))
+        elif host.state.now.restarts.get(THE_AGENT, 0) > self._restarts:
+            host.tell("restart", None, "the agent restarts, as asked")
+            self.power_off()
+            self.power_on()
+        return self._host is not host
+
+    def _reconcile(self, host: LightHost) -> bool:
+        """Whether an update is under way."""
+        state = host.state.now
+        if state is self._reconciled:
+            return False
+        for name in self._workloads.keys() - state.workloads.keys():
+            self._workloads.pop(name).stop()
+            host.tell("removed", name, "removed")
+        for name in state.workloads.keys() - self._workloads.keys():
+            self._workloads[name] = LightWorkload(host, name)
+        if not any(needs_update(record, host.identity) for record in state.workloads.values()):
+            self.releases.keep_only(kept_manifests(state))
+            self._places.leave(self)
+            self._reconciled = state
+            return False
+        if placed := self._places.take(self):
+            for workload in self._workloads.values():
+                workload.reconcile()
+        return placed
+
+    def _refuse(self, call: Call) -> None:
+        assert self._host is not None
+        access, path = self._host.access, f"/v1/device/calls/{call.id}"
+        failure = encode(Failure.of(EdgewardError("a device of the swarm answers no calls: use `edgeward sim up`")))
+
+        def answer() -> None:
+            with closing(access.https()) as controller:
+                controller.send("GET", path)
+                controller.send("POST", f"{path}/failure", failure, {"Content-Type": "application/json"})
+
+        self._aside(answer)
+
+    def _aside(self, work: Callable[[], None]) -> None:
+        def attempt() -> None:
+            with suppress(EdgewardError):
+                work()
+
+        self._loop.run_in_executor(None, attempt)

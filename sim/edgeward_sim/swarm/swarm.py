@@ -1,0 +1,182 @@
+"""Runs the devices on one thread, and does to them what a storm does."""
+
+import asyncio
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+from edgeward import Client
+from edgeward_controller.listening import raise_file_limit
+from edgeward_protocol.errors import BadInput, NotFound
+from edgeward_protocol.names import check_device_name, check_word
+from edgeward_sim.fleet.processes import wait_until
+from edgeward_sim.swarm.device import LightDevice, Places
+from edgeward_sim.swarm.keeping import device_folders, enrol_missing, keep, read_kept
+from edgeward_system.durable import make_folder
+from edgeward_system.locks import exclusive
+
+T = TypeVar("T")
+
+MAX_DEVICES = 25_000
+"""Linux has 28,232 ports for connections to one address."""
+MAX_UPDATES = 500
+SPARE_FILES = 128
+START_S_PER_DEVICE = 0.005
+
+
+class Counts(NamedTuple):
+    connected: int
+    samples: int
+    records: int
+    """Samples and events that the devices have written."""
+    confirmed: int
+    """Records that the controller says it has stored."""
+
+
+def updates_at_once(count: int, files: int | None) -> int:
+    """As many as the limit of open files leaves room for."""
+    if not 1 <= count <= MAX_DEVICES:
+        raise BadInput(
+            f"a swarm has 1 to {MAX_DEVICES} devices, not {count}: for more, run one on each of several machines"
+        )
+    if files is None:
+        return MAX_UPDATES
+    if files <= count + SPARE_FILES:
+        raise BadInput(
+            f"{count} devices need over {count + SPARE_FILES} open files, and this process may have {files}: "
+            f"raise the hard limit (`ulimit -Hn`, or LimitNOFILE in a systemd unit), or run fewer"
+        )
+    return min(MAX_UPDATES, files - count - SPARE_FILES)
+
+
+class Swarm:
+    """Enrols the devices that `folder` lacks, and starts them all over `spread_s`. Safe to share between threads.
+
+    They are called `name`-1 and so on. With `cold` they download each file, and without it they have them all.
+    Where a method takes names, none means every device.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        folder: Path,
+        count: int,
+        *,
+        name: str = "swarm",
+        labels: Mapping[str, str] | None = None,
+        cold: bool = False,
+        spread_s: float | None = None,
+        enrolling: Callable[[int, int], object] = lambda done, total: None,
+    ) -> None:
+        self._places, self._cold = Places(updates_at_once(count, raise_file_limit())), cold
+        check_device_name(f"{check_word(name, 'the name')}-{count}")
+        self.folder = folder / client.whoami().fleet.partition(".")[0] / name
+        make_folder(self.folder)
+        with ExitStack() as stack:
+            taken = f'the swarm "{name}" is running already: stop it, or give this one another --name'
+            stack.enter_context(exclusive(self.folder, taken))
+            folders, kept = device_folders(self.folder, count), read_kept(self.folder)
+            enrol_missing(client, folders, labels or {}, enrolling)
+            # Each device would tell of each lost connection.
+            agents = logging.getLogger("edgeward_agent")
+            stack.callback(agents.setLevel, agents.level)
+            agents.setLevel(logging.ERROR)
+            self._start_loop(stack)
+            self._devices = self._on_loop(
+                lambda: {
+                    one.path.name: LightDevice(one, *kept.of(one.path.name), self._places, cold=cold) for one in folders
+                }
+            )
+            self.names = tuple(self._devices)
+            self._starting: dict[LightDevice, asyncio.TimerHandle] = {}
+            stack.callback(keep, self.folder, kept, list(self._devices.values()))
+            stack.callback(self.power_off)
+            self.power_on(spread_s=count * START_S_PER_DEVICE if spread_s is None else spread_s)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def counts(self) -> Counts:
+        devices = list(self._devices.values())
+        return Counts(
+            connected=sum(device.is_connected for device in devices),
+            samples=sum(device.samples for device in devices),
+            records=sum(device.spool.written for device in devices),
+            confirmed=sum(device.spool.confirmed for device in devices),
+        )
+
+    def serving(self, workload: str) -> Counter[str | None]:
+        """How many run each version, by their own state and not the inventory's."""
+        records = (device.state.workloads.get(workload) for device in list(self._devices.values()))
+        return Counter(record.serving.version if record and record.serving else None for record in records)
+
+    def wait_connected(self, seconds: float = 300) -> None:
+        """To the broker. The inventory follows a moment later."""
+        devices = [self._devices[name] for name in self.names]
+        wait_until(lambda: all(one.is_connected for one in devices), "the swarm to connect", seconds)
+
+    def power_on(self, *names: str, spread_s: float = 0) -> None:
+        def start(devices: list[LightDevice]) -> None:
+            for place, device in enumerate(devices):
+                if device not in self._starting:
+                    self._starting[device] = self._loop.call_later(spread_s * place / len(devices), device.power_on)
+
+        self._on_loop(lambda: start(self._named(names)))
+
+    def power_off(self, *names: str) -> None:
+        """They keep their state and their spools."""
+
+        def stop(device: LightDevice) -> None:
+            if start := self._starting.pop(device, None):
+                start.cancel()
+            device.power_off()
+
+        self._each(names, stop)
+
+    def drop_links(self, *names: str) -> None:
+        """As when a router restarts. Each comes back after its own back-off."""
+        self._each(names, LightDevice.drop_link)
+
+    def clone(self, name: str) -> str:
+        """Starts a second machine on a copy of that device's card. Returns its name for the methods here."""
+        (original,) = self._named([name])
+        copy, held = f"copy {len(self._devices)} of {name}", dict(original.releases.manifests)
+        self._devices[copy] = self._on_loop(
+            lambda: LightDevice(original.folder, original.state, held, self._places, cold=self._cold)
+        )
+        self.power_on(copy)
+        return copy
+
+    def _named(self, names: Iterable[str]) -> list[LightDevice]:
+        try:
+            return [self._devices[name] for name in names or self._devices]
+        except KeyError as error:
+            raise NotFound(f'the swarm has no device "{error.args[0]}"') from None
+
+    def _each(self, names: Iterable[str], step: Callable[[LightDevice], None]) -> None:
+        self._on_loop(lambda: list(map(step, self._named(names))))
+
+    def _on_loop(self, step: Callable[[], T]) -> T:
+        async def run() -> T:
+            return step()
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def _start_loop(self, stack: ExitStack) -> None:
+        self._loop = asyncio.SelectorEventLoop()
+        thread = threading.Thread(target=self._loop.run_forever, name="swarm", daemon=True)
+        thread.start()
+        stack.callback(self._loop.close)
+        stack.callback(thread.join)
+        stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
