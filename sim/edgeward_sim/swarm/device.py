@@ -60,7 +60,8 @@ class LightDevice:
     ) -> None:
         self.folder, self._state, self._places, self._cold = folder, state, places, cold
         self.spool, self.releases = HeldSpool(), HeldReleases(folder.releases, manifests)
-        self.samples = 0
+        self.samples = self.inferences = 0
+        self.is_sampling = True
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._host: LightHost | None = None
         self._peer: DevicePeer | None = None
@@ -126,8 +127,8 @@ class LightDevice:
             self._aside(host.access.refresh_trust)
         state = host.state.now
         if now >= self._sampled + state.intervals.telemetry_s:
-            self.spool.add(host.sample(now - self._sampled))
-            self.samples, self._sampled = self.samples + 1, now
+            self._sample(host, now - self._sampled)
+            self._sampled = now
         records = state.workloads
         reports = tuple([one.report(records[name]) for name, one in self._workloads.items() if name in records])
         wait_s = min(self._reporter.speak(reports, ()), self._sampled + state.intervals.telemetry_s - now)
@@ -139,6 +140,12 @@ class LightDevice:
             if self._timer:
                 self._timer.cancel()
             self._timer = self._loop.call_later(wait_s, self._ring)
+
+    def _sample(self, host: LightHost, seconds: float) -> None:
+        if self.is_sampling:
+            self.spool.add(sample := host.sample(seconds))
+            self.samples += 1
+            self.inferences += sum(one.latency.count for one in sample.workloads)
 
     def _ring(self) -> None:
         self._timer = None

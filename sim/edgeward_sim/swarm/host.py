@@ -1,7 +1,6 @@
 """A machine that is not there: fixed capabilities, and workers that pass every proof without a model."""
 
 import random
-import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -55,14 +54,6 @@ class Wake(threading.Event):
 
 class LightAccess(Access):
     """Renews in this process, where the agent starts another."""
-
-    _made: tuple[object, ssl.SSLContext] | None = None
-
-    def context(self) -> ssl.SSLContext:
-        key = self.membership.trust.version, self._certificates
-        if self._made is None or self._made[0] != key:
-            self._made = key, super().context()
-        return self._made[1]
 
     def _refresh(self, *, renew: bool) -> None:
         if not self.is_retired:

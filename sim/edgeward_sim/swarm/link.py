@@ -25,6 +25,7 @@ class LoopLink(Link):
 
     def __init__(self, peer: Peer) -> None:
         self._peer, self._loop = peer, asyncio.get_running_loop()
+        self.address = ""
         self._socket: socket.socket | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._subscribed = self._pinged = False
@@ -43,7 +44,8 @@ class LoopLink(Link):
             self._after(LONGEST_WAIT_S, self.start)
             return
         try:
-            family, address = _resolve(self._dial.address)
+            self.address = self._dial.address
+            family, address = _resolve(self.address)
             self._socket = socket.socket(family)
             self._socket.setblocking(False)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

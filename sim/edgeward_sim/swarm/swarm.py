@@ -31,6 +31,8 @@ START_S_PER_DEVICE = 0.005
 class Counts(NamedTuple):
     connected: int
     samples: int
+    inferences: int
+    """What those samples claim."""
     records: int
     """Samples and events that the devices have written."""
     confirmed: int
@@ -112,6 +114,7 @@ class Swarm:
         return Counts(
             connected=sum(device.is_connected for device in devices),
             samples=sum(device.samples for device in devices),
+            inferences=sum(device.inferences for device in devices),
             records=sum(device.spool.written for device in devices),
             confirmed=sum(device.spool.confirmed for device in devices),
         )
@@ -147,6 +150,10 @@ class Swarm:
     def drop_links(self, *names: str) -> None:
         """As when a router restarts. Each comes back after its own back-off."""
         self._each(names, LightDevice.drop_link)
+
+    def stop_sampling(self) -> None:
+        """So that what was sent can be compared with what was stored."""
+        self._each((), lambda device: setattr(device, "is_sampling", False))
 
     def clone(self, name: str) -> str:
         """Starts a second machine on a copy of that device's card. Returns its name for the methods here."""
