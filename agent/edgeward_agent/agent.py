@@ -1,14 +1,18 @@
 """The supervisor's loop."""
 
 import logging
+import os
 import threading
 import time
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from edgeward_agent.host import Host
+from edgeward_agent.install.layout import KIT_VARIABLE, ROOT_VARIABLE, Layout
+from edgeward_agent.install.notifying import Notifier
 from edgeward_agent.installing import take_from_inbox
 from edgeward_agent.reconcile.decisions import kept_manifests
 from edgeward_agent.reconcile.workload import Workload
@@ -24,6 +28,7 @@ from edgeward_protocol.serving.calls import Infer, Inferred
 
 if TYPE_CHECKING:
     from edgeward_agent.cameras.supervising import Cameras
+    from edgeward_agent.updates.updater import Updater
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +49,7 @@ class Agent:
         self._reporter = Reporter(host, self._peer)
         self._sampler = Sampler(host, lambda: self._cameras.standings.drain() if self._cameras else ())
         self.restarts = Restarts(host, self._server_of)
+        self.updater, self._service = _updater(host), Notifier()
         self._kept: set[str] | None = None
         self._probe_at, self._trust_at = time.monotonic() + PROBE_EVERY_S, 0.0
 
@@ -59,13 +65,17 @@ class Agent:
         if self.host.folder.results.exists():
             self.with_cameras()
         try:
-            while not (stop.is_set() or self.restarts.agent_is_due or self.host.access.is_retired):
+            while not (stop.is_set() or self._is_done):
                 self.host.wake.clear()
                 try:
                     wait_s = self._turn()
-                except Exception:
+                except Exception as error:
                     log.exception("a turn of the agent's loop failed")
                     wait_s = IDLE_S
+                    self._beat(f"its loop fails: {error!r}", proven=False)
+                else:
+                    updater = self.updater
+                    self._beat(updater.lacking if updater else "", proven=bool(updater and updater.is_proven))
                 self.host.wake.wait(wait_s)
         finally:
             if self._cameras:
@@ -76,6 +86,17 @@ class Agent:
                 workload.stop()
                 # An orderly stop is no sign that a version freezes the device.
                 self.host.state.change_record(name, partial(replace, proof_starts=0, overlay_starts=0))
+
+    @property
+    def _is_done(self) -> bool:
+        gives_way = self.updater is not None and self.updater.exit_status is not None
+        return gives_way or self.restarts.agent_is_due or self.host.access.is_retired
+
+    def _beat(self, trouble: str, *, proven: bool) -> None:
+        """Called by the loop alone, so that the watchdog notices when that stands still."""
+        link = "connected" if self._peer.link.is_connected else "no link to the controller"
+        self._service.status = f"{link}; {trouble}" if trouble else link
+        self._service.beat(proven=proven)
 
     def with_cameras(self) -> "Cameras":
         from edgeward_agent.cameras.supervising import Cameras
@@ -110,6 +131,8 @@ class Agent:
         if state.sources or self._cameras:
             self.with_cameras().reconcile()
         self.restarts.carry_out()
+        if self.updater:
+            self.updater.turn(self.workloads, connected=self._peer.link.is_connected)
         self._start_chores()
         sample_s = self._sampler.sample_if_due()
         records = host.state.now.workloads
@@ -133,3 +156,12 @@ class Agent:
             self.host.access.refresh_trust()
         except EdgewardError as error:
             log.warning("cannot follow the chain of trust: %s", error)
+
+
+def _updater(host: Host) -> "Updater | None":
+    """Only under the launcher: nothing else could take a failed update back."""
+    if ROOT_VARIABLE not in os.environ:
+        return None
+    from edgeward_agent.updates.updater import Updater
+
+    return Updater(host, Layout(Path(os.environ[ROOT_VARIABLE])), os.environ[KIT_VARIABLE])

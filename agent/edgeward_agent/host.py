@@ -20,6 +20,7 @@ from edgeward_agent.supervision.worker import Worker
 from edgeward_agent.telemetry.tally import Tallies
 from edgeward_agent.uplink.access import Access
 from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.kits import Installation
 from edgeward_protocol.mqtt.records import Event
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
 
@@ -44,6 +45,8 @@ class Host:
         """By workload."""
         self.capabilities = self._probe()
         self.identity = software_identity(self.capabilities)
+        self.installation: Installation | None = None
+        """Set by the updater, if the agent runs from a kit."""
         self._probing = threading.Lock()
 
     def probe_again(self) -> None:

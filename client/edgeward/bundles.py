@@ -38,6 +38,12 @@ def split_reference(text: str) -> tuple[str, str] | None:
     return (name, version) if colon and not drive and "/" not in name and "\\" not in name else None
 
 
+def upload_blob(api: Api, digest: str, path: Path) -> None:
+    with path.open("rb") as file:
+        headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
+        api.connection.send("PUT", route("blobs", digest), file, headers, timeout_s=UPLOAD_TIMEOUT_S)
+
+
 class Bundles:
     def __init__(self, api: Api, home_key: Path | None) -> None:
         self._api, self._home_key = api, home_key
@@ -78,9 +84,7 @@ class Bundles:
         envelope = release.envelope if release.envelope and not key else self.sign(release.payload, key)
         push = self._api.post(Push, envelope, "bundles")
         for digest in push.missing:
-            with release.sources[digest].open("rb") as file:
-                headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
-                self._api.connection.send("PUT", route("blobs", digest), file, headers, timeout_s=UPLOAD_TIMEOUT_S)
+            upload_blob(self._api, digest, release.sources[digest])
         if bundle := push.bundle or self._api.post(Push, envelope, "bundles").bundle:
             return bundle
         raise EdgewardError(f"the controller lost files of {release.name}:{release.version} just after their upload")

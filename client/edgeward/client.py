@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from edgeward.access import AccessCalls
+from edgeward.agents import Agents
 from edgeward.api import Api
 from edgeward.bundles import Bundles
 from edgeward.cameras import pictures
@@ -73,6 +74,8 @@ class Client(AccessCalls):
         if lease:
             self.api.connection.headers[LEASE_HEADER] = check_word(lease, "lease")
         self.bundles = Bundles(self.api, found.bundle_key)
+        agent_key = found.bundle_key.with_name("agent-update.pem") if found.bundle_key else None
+        self.agents = Agents(self.api, agent_key, self.create_token)
         self.leases = Leases(self.api)
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)

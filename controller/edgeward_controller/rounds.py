@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from edgeward_controller.agents.engine import advance_agents
 from edgeward_controller.alerts.delivering import start_deliveries
 from edgeward_controller.alerts.watching import watch_alerts
 from edgeward_controller.controller import Controller
@@ -34,6 +35,7 @@ ROUNDS: tuple[Round | Chore, ...] = (
     Round(10, forget_old),
     Round(0, advance_all),
     Round(0, tend_leases),
+    Round(1, advance_agents),
     Chore(10, watch_alerts),
     Chore(1, start_deliveries),
     Chore(1, start_rolling_up),

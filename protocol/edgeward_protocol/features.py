@@ -17,6 +17,7 @@ LOGS = "logs.v1"
 RESTART = "restart.v1"
 SUPPORT = "support.v1"
 REPLAY = "replay.v1"
+SELF_UPDATE = "agent.update.v1"
 
 FEATURES = frozenset(
     {
@@ -30,6 +31,7 @@ FEATURES = frozenset(
         RESTART,
         SUPPORT,
         REPLAY,
+        SELF_UPDATE,
         MANIFEST_V1,
         CLASSIFY,
         DETECT,

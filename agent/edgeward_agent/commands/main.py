@@ -6,12 +6,14 @@ from edgeward_system.privacy import silence_runtimes
 
 COMMANDS = {
     "run": ("edgeward_agent.commands.run:run", "Run the agent until stopped."),
+    "join": ("edgeward_agent.commands.join:join", "Enrol, and exit."),
     "doctor": ("edgeward_agent.commands.doctor:doctor", "Say what was found on this device, and what is missing."),
     "support": ("edgeward_agent.commands.support:support", "Save a support archive, with no controller."),
     "install": ("edgeward_agent.commands.install:install", "Install an exported bundle, with no controller."),
     "watch": ("edgeward_agent.commands.watch:watch", "Follow a workload's results, with no controller."),
     "hold": ("edgeward_agent.commands.holds:hold", 'Say "not now" to updates.'),
     "release": ("edgeward_agent.commands.holds:release", "End a hold."),
+    "uninstall": ("edgeward_agent.commands.join:uninstall", "Stop the service, and remove it."),
 }
 
 

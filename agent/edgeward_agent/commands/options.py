@@ -1,10 +1,14 @@
 """Options that several commands take."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from edgeward_agent.store.folder import StateFolder
+
+F = TypeVar("F", bound=Callable[..., object])
 
 state_option = click.option(
     "--state",
@@ -23,3 +27,9 @@ root_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where the probe finds /sys and /proc, as in a container that mounts the host's.",
 )
+
+
+def naming_options(command: F) -> F:
+    name = click.option("--name", help="The device's name at enrolment; by default the host's.")
+    label = click.option("--label", "labels", multiple=True, metavar="K=V", help="A label at enrolment. Repeat it.")
+    return name(label(command))

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import click
 from msgspec.structs import replace
 
 from edgeward_agent.agent import Agent
-from edgeward_agent.commands.options import root_option, state_option
+from edgeward_agent.commands.options import naming_options, root_option, state_option
 from edgeward_agent.host import Host
+from edgeward_agent.install.notifying import Notifier
 from edgeward_agent.logs.keeping import keep_logs
 from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.uplink.first_boot import join_when_allowed
 from edgeward_agent.uplink.joining import join
 from edgeward_agent.uplink.retiring import finish_retiring
 from edgeward_protocol.errors import BadInput
@@ -33,8 +36,10 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.command()
 @state_option
 @click.option("--join", "token_text", envvar="EDGEWARD_JOIN", metavar="TOKEN", help="From `edgeward token create`.")
-@click.option("--name", help="The device's name at enrolment; by default the host's.")
-@click.option("--label", "labels", multiple=True, metavar="K=V", help="A label at enrolment. Repeat it for several.")
+@click.option(
+    "--join-file", type=click.Path(path_type=Path), help="Holds a token. Try until it enrols, then delete the file."
+)
+@naming_options
 @click.option("--max-rate", metavar="SIZE", help="Cap downloads, in bytes a second: 500kB.")
 @root_option
 @click.option("--inference-port", type=click.IntRange(1, 65535), metavar="P", help="Serve the Open Inference Protocol.")
@@ -42,9 +47,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--inference-token-file", type=_FILE, help="Holds the bearer token that its clients must send.")
 @click.option("--inference-cert", type=_FILE, help="Its TLS certificate, as PEM.")
 @click.option("--inference-key", type=_FILE, help="The certificate's key, if that is in a file of its own.")
+@click.option("--dry-run", is_flag=True, help="Only check these flags.")
 def run(
     folder: StateFolder,
     token_text: str | None,
+    join_file: Path | None,
     name: str | None,
     labels: tuple[str, ...],
     max_rate: str | None,
@@ -54,6 +61,7 @@ def run(
     inference_token_file: Path | None,
     inference_cert: Path | None,
     inference_key: Path | None,
+    dry_run: bool,
 ) -> None:
     """Run the agent until stopped.
 
@@ -63,15 +71,17 @@ def run(
     label_values, rate = parse_labels(labels), parse_size(max_rate) if max_rate else None
     if name is not None:
         check_device_name(name)
-    if token is None and not folder.retired.exists():
+    if not (token or join_file or dry_run or folder.retired.exists()):
         folder.membership()
     if not inference_port and (inference_host or inference_token_file or inference_cert or inference_key):
         raise BadInput("the other --inference options need --inference-port")
+    if dry_run:
+        return
     log_to_standard_error()
     make_folder(folder.path, private=True)
     with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
         if folder.retired.exists():
-            finish_retiring(folder, root, stop_on_signals())
+            _retire(folder, root, stop_on_signals())
             return
         keep_logs(folder.logs)
         port = None
@@ -84,6 +94,8 @@ def run(
         if token:
             join(folder, root, token, name, label_values)
         stop = stop_on_signals()
+        if join_file and not join_when_allowed(folder, root, join_file, name, label_values, stop):
+            return
         host = Host(folder, root, max_rate=rate)
         known = host.state.now.endpoints if host.state.now.endpoints.api else host.access.membership.endpoints
         # A new token shows the way to a controller that moved while the device was away.
@@ -94,7 +106,20 @@ def run(
         with port.serving(agent) if port else nullcontext():
             agent.run(stop)
         if host.access.is_retired:
-            finish_retiring(folder, root, stop)
-    if agent.restarts.agent_is_due and not stop.is_set():
+            _retire(folder, root, stop)
+    if not (stop.is_set() or host.access.is_retired):
+        _hand_over(agent)
+
+
+def _retire(folder: StateFolder, root: Path, stop: threading.Event) -> None:
+    # systemd takes a service that exits before it is ready for failed, and would start it again.
+    with Notifier().meanwhile("retires"):
+        finish_retiring(folder, root, stop)
+
+
+def _hand_over(agent: Agent) -> None:
+    if agent.updater and agent.updater.exit_status:
+        sys.exit(agent.updater.exit_status)
+    if agent.restarts.agent_is_due:
         # The process id stays, so this needs no service manager, and misleads none.
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

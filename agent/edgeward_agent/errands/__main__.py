@@ -3,9 +3,10 @@
 import sys
 from pathlib import Path
 
-from edgeward_agent.errands.requests import Enrol, Request, Result, Retire, Verify
+from edgeward_agent.errands.requests import Enrol, Request, Result, Retire, Verify, VerifyKit
 from edgeward_agent.store.folder import StateFolder
 from edgeward_bundles.trust.envelopes import verify_manifest
+from edgeward_bundles.trust.kits import verify_kit
 from edgeward_protocol.errors import EdgewardError, Failure
 from edgeward_protocol.wire import decode, encode
 
@@ -13,6 +14,9 @@ from edgeward_protocol.wire import decode, encode
 def carry_out(folder: StateFolder, request: Request) -> None:
     if isinstance(request, Verify):
         verify_manifest(request.envelope, folder.membership().trust)
+        return
+    if isinstance(request, VerifyKit):
+        verify_kit(request.envelope, folder.membership().trust)
         return
     from edgeward_agent.errands.certificates import enrol, refresh
     from edgeward_agent.errands.wiping import retire

@@ -51,7 +51,11 @@ class Verify(Struct, frozen=True, kw_only=True, tag="verify"):
     envelope: Envelope
 
 
-Request = Enrol | Refresh | Retire | Verify
+class VerifyKit(Struct, frozen=True, kw_only=True, tag="verify-kit"):
+    envelope: Envelope
+
+
+Request = Enrol | Refresh | Retire | Verify | VerifyKit
 
 
 class Result(Struct, frozen=True):

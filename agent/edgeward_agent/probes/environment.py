@@ -7,12 +7,13 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from edgeward_agent.install.layout import PYNQ_VENV as PYNQ_VENV
+from edgeward_agent.install.layout import ROOT_VARIABLE
 from edgeward_agent.probes.hardware.board import device_tree
 from edgeward_agent.probes.tree import Tree
 from edgeward_protocol.errors import BadInput
 from edgeward_system.typed_files import blaming, read_typed_text
 
-PYNQ_VENV = "usr/local/share/pynq-venv"
 SETTINGS = "etc/edgeward/workers.env"
 WORKER_PYTHON = "EDGEWARD_WORKER_PYTHON"
 
@@ -24,6 +25,9 @@ _log = logging.getLogger(__name__)
 def worker_python(root: Path) -> Path:
     if chosen := _usable_settings(root).get(WORKER_PYTHON):
         return Path(chosen)
+    # A kit's environment sees PYNQ's packages, and only it holds the workers of this very agent.
+    if ROOT_VARIABLE in os.environ:
+        return Path(sys.executable)
     pynq = root.absolute() / PYNQ_VENV / "bin/python3"
     return pynq if os.access(pynq, os.X_OK) else Path(sys.executable)
 

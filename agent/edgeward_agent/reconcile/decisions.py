@@ -46,6 +46,7 @@ def accept(state: AgentState, desired: Desired, broker: str) -> AgentState:
         removed={told.name: told for told in desired.workloads if told.remove},
         sources=state.sources if desired.sources is None else desired.sources,
         restarts=state.restarts | {key: max(n, state.restarts.get(key, 0)) for key, n in desired.restarts.items()},
+        agent=desired.agent,
     )
 
 

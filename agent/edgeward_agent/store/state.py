@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from edgeward_protocol.errors import BadInput
+from edgeward_protocol.kits import AgentOrder
 from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals, Position
 from edgeward_protocol.mqtt.reported import State, Trial
 from edgeward_protocol.mqtt.sources import Source
@@ -99,6 +100,7 @@ class AgentState(Struct, frozen=True, kw_only=True):
     """With their passwords, for which the file is private."""
     restarts: dict[str, int] = {}
     """The highest number seen for each key of `Desired.restarts`."""
+    agent: AgentOrder | None = None
 
 
 class _Format(Struct):

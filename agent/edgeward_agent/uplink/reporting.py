@@ -37,6 +37,7 @@ class Reporter:
             name=host.access.membership.name,
             features=tuple(sorted(FEATURES)),
             capabilities=host.capabilities,
+            installation=host.installation,
         )
         whole = peer.wants_report.is_set() or identity != self._identity
         if whole or workloads != self._workloads or sources != self._sources:

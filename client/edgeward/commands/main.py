@@ -14,6 +14,7 @@ COMMANDS = {
     "devices": (f"{_HERE}.devices:devices", "List the inventory."),
     "label": (f"{_HERE}.devices:label", "Set or remove labels."),
     "device": (f"{_HERE}.devices:device", "Import, rename and replace devices, and set their intervals."),
+    "agent": (f"{_HERE}.agents.group:agent", "Install the agent on boards, and update it."),
     "revoke": (f"{_HERE}.lifecycle:revoke", "Shut devices out for good."),
     "retire": (f"{_HERE}.lifecycle:retire", "Have devices wipe themselves, and free their names."),
     "audit": (f"{_HERE}.audit:audit", "Show who changed what, and who was refused."),

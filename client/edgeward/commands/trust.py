@@ -97,6 +97,18 @@ def rotate_key(file: Path | None, old: str | None, root_key: Path | None, as_jso
     _show(current_trust(client.api), as_json)
 
 
+@trust.command("rotate-agent-key")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@_root_option
+@json_option
+def rotate_agent_key(file: Path, root_key: Path | None, as_json: bool) -> None:
+    """Replace the key that signs kits of the agent with the one in FILE, which is made if need be."""
+    client = Client()
+    client.agents.rotate_key(_root(root_key), file)
+    say(f"Installed agents go on. Make the next kit with `edgeward agent kit --key {file}`.", aside=True)
+    _show(current_trust(client.api), as_json)
+
+
 @trust.command("rotate-ca")
 @_root_option
 @json_option

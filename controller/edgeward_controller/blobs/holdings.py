@@ -3,6 +3,7 @@
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
+from edgeward_controller.agents.tables import KitBlobRow
 from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow
 from edgeward_protocol.errors import NotFound
 
@@ -20,4 +21,8 @@ def require_files(db: Session, manifest: str) -> None:
 
 
 def referenced_blobs(db: Session) -> set[str]:
-    return set(db.scalars(select(BundleBlobRow.blob).distinct()))
+    return set(db.scalars(select(BundleBlobRow.blob).distinct())) | kit_blobs(db)
+
+
+def kit_blobs(db: Session) -> set[str]:
+    return set(db.scalars(select(KitBlobRow.blob).distinct()))

@@ -39,6 +39,7 @@ def desired_messages(change: Change) -> Iterator[tuple[str, Desired]]:
                     retire=device.retired_at is not None,
                     report=report,
                     restarts=device.restarts or {},
+                    agent=device.agent_order,
                     sources=None if device.sources_withheld else device.sources,
                 ),
             )

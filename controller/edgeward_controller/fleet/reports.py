@@ -1,5 +1,6 @@
 """Stores what a device says that it is and runs."""
 
+from edgeward_controller.agents.orders import take_installation
 from edgeward_controller.fleet.presence import hear
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import free_name
@@ -35,6 +36,7 @@ def _take_identity(change: Change, device: DeviceRow, identity: Identity) -> Non
         except BadInput as error:
             change.record("enrol", f"keeps its id as its name: {error}", device=device)
     if identity != device.identity:
+        take_installation(change, device, identity)
         device.identity = identity
         converge(change, [device])
         converge_sources(change, [device])

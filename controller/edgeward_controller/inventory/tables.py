@@ -14,6 +14,7 @@ from edgeward_protocol.api.deployments import Policy
 from edgeward_protocol.api.leases import Quarantine
 from edgeward_protocol.api.sources import SettingsChange
 from edgeward_protocol.capabilities import Capabilities, Readings
+from edgeward_protocol.kits import AgentOrder
 from edgeward_protocol.mqtt.desired import DesiredWorkload, Endpoints, Intervals
 from edgeward_protocol.mqtt.records import Sample
 from edgeward_protocol.mqtt.reported import Identity, Session, WorkloadReport
@@ -132,6 +133,7 @@ class DeviceRow(Row):
 
     quarantine: Mapped[Quarantine | None] = mapped_column(Json(Quarantine))
     loan: Mapped[Loan | None] = mapped_column(Json(Loan))
+    agent_order: Mapped[AgentOrder | None] = mapped_column(Json(AgentOrder))
 
     workloads: Mapped[list["WorkloadRow"]] = relationship(back_populates="device", lazy="selectin")
 

@@ -1,4 +1,4 @@
-"""Deletes old bundles, and the blobs and deltas that no bundle needs.
+"""Deletes old bundles, and the blobs and deltas that no bundle or kit needs.
 
 A blob goes only under the write lock, having been found unreferenced there. A push looks for its blobs under that same
 lock, so it never ends as a bundle with one missing.
@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from edgeward.bundles import split_reference
 from edgeward.home import ControllerFolder
 from edgeward_controller.back_ends import require_founded
-from edgeward_controller.blobs.holdings import HAS_FILES, referenced_blobs
+from edgeward_controller.blobs.holdings import HAS_FILES, kit_blobs, referenced_blobs
 from edgeward_controller.blobs.objects import Entry
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import find_bundle
@@ -47,7 +47,7 @@ def collect(
         with controller.change() as change:
             doomed = _doomed(change.db, named, keep, found)
             of_doomed, before = BundleBlobRow.bundle.in_(doomed), referenced_blobs(change.db)
-            needed = set(change.db.scalars(select(BundleBlobRow.blob).where(~of_doomed)))
+            needed = set(change.db.scalars(select(BundleBlobRow.blob).where(~of_doomed))) | kit_blobs(change.db)
             if doomed and not dry_run:
                 change.db.execute(delete(BundleBlobRow).where(of_doomed))
                 change.record("gc", f"deleted {', '.join(found.bundles)}")
@@ -72,7 +72,8 @@ def _delete(controller: Controller, strays: dict[str, Entry]) -> list[str]:
     for start in range(0, len(digests), DELETED_AT_ONCE):
         some = digests[start : start + DELETED_AT_ONCE]
         with controller.inventory.write() as db:
-            for digest in set(some) - set(db.scalars(select(BundleBlobRow.blob).where(BundleBlobRow.blob.in_(some)))):
+            of_bundles = db.scalars(select(BundleBlobRow.blob).where(BundleBlobRow.blob.in_(some)))
+            for digest in set(some).difference(of_bundles, kit_blobs(db)):
                 controller.blobs.objects.delete(strays[digest].key)
                 deleted.append(digest)
     return deleted

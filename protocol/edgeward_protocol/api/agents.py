@@ -45,6 +45,8 @@ class AgentStanding(Struct, frozen=True, kw_only=True):
     platform: str | None = None
     rollout: int | None = None
     wave: int | None = None
+    under_way: bool = False
+    """It has an order to finish, or is free to get one."""
 
 
 class AgentRollout(Struct, frozen=True, kw_only=True):

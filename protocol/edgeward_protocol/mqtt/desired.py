@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from edgeward_protocol.kits import AgentOrder
 from edgeward_protocol.mqtt.sources import MAX_SOURCES, Source
 from edgeward_protocol.names import Count, Digest, Word
 
@@ -87,6 +88,8 @@ class Desired(Struct, frozen=True, kw_only=True):
     """All that the device should have, so `()` removes them. None leaves them as they are."""
     restarts: dict[str, Count] = {}
     """By workload. The device restarts one whose number is higher than any that it has seen."""
+    agent: AgentOrder | None = None
+    """None withdraws an order that is under way, and leaves an agent that has passed its trial."""
 
 
 class Stored(Struct, frozen=True, kw_only=True):

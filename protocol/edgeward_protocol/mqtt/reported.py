@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.kits import Installation
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.mqtt.sources import MAX_SOURCES, SourceReport
 from edgeward_protocol.names import Count, Digest, Line, Word
@@ -97,6 +98,8 @@ class Identity(Struct, frozen=True, kw_only=True):
     """As enrolled; only used for a device that a restored inventory does not know."""
     features: tuple[Line, ...] = ()
     capabilities: Capabilities = Capabilities()
+    installation: Installation | None = None
+    """None unless the agent runs from a kit."""
 
 
 class Report(Heartbeat, frozen=True, kw_only=True):

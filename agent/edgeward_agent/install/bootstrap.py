@@ -1,0 +1,111 @@
+"""What the line from `edgeward agent install` runs, straight from the wheel that it has fetched and checked."""
+
+import argparse
+import json
+from dataclasses import replace
+from http.client import HTTPSConnection
+from pathlib import Path
+
+from edgeward_agent.install import service, slots
+from edgeward_agent.install.entry import exit_after
+from edgeward_agent.install.fetching import fetch
+from edgeward_agent.install.interpreters import find_python
+from edgeward_agent.install.layout import SERVICE, InstallError, Layout
+from edgeward_agent.install.settings import Settings, read_settings
+from edgeward_agent.install.switch import Switch, read_switch
+from edgeward_system.durable import write_durably
+
+
+def main(line: HTTPSConnection, token: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("the install line", description="Install the Edgeward agent as a service.")
+    parser.add_argument("--kit", required=True, help="the kit's digest")
+    parser.add_argument("--name", help="the device's name; by default the host's")
+    parser.add_argument("--label", action="append", default=[], metavar="K=V")
+    parser.add_argument("--image", action="store_true", help="make no key: each copy enrols at its first boot")
+    parser.add_argument("--root", type=Path, default=Path("/"), metavar="DIR", help="with --image: its mounted root")
+    parser.add_argument("--env", action="append", default=[], metavar="K=V", help="a variable of the service")
+    parser.add_argument("--run", action="append", metavar="WORD", help="one more argument of `edgeward-agent run`")
+    options = parser.parse_args(arguments)
+    layout = Layout(options.root.resolve())
+    if layout.root != Path("/") and not options.image:
+        parser.error("--root is for an image: get a line from `edgeward agent install --image`")
+    if options.image and (options.name or options.label):
+        parser.error("an image's copies take their names and labels from `edgeward device import`")
+    if not all("=" in pair for pair in options.env):
+        parser.error("write --env NAME=VALUE")
+    exit_after(lambda: install(layout, line, token, options))
+
+
+def install(layout: Layout, line: HTTPSConnection, token: str, options: argparse.Namespace) -> None:
+    """An agent that is at work is stopped only when the new one is known to start."""
+    if options.image and any(layout.state.glob("*")):
+        raise InstallError(
+            f"{layout.state} is not empty, and all copies would be one device: "
+            "run `edgeward-agent uninstall --purge`, or delete that folder"
+        )
+    python, platform = find_python(layout.root)
+    slot, settings = layout.slot(options.kit), _settings(layout, options)
+    _fetch_kit(line, token, options.kit, slot, platform)
+    if layout.root == Path("/") or not options.image:
+        _bring_up(layout, token, options, settings)
+    service.stop_service(layout)
+    settings.save(layout.settings)
+    if options.image:
+        write_durably(layout.join_token, token.encode(), private=True)
+    switch = _switch(layout, platform, options.kit)
+    switch.save(layout.switch)
+    service.write_service(layout, next(slot.glob("files/edgeward_agent-*.whl")), python)
+    slots.keep_only(layout, (switch.current, switch.previous))
+    service.systemctl(layout, "daemon-reload")
+    if options.image:
+        print("The image is ready, and holds no key. Copy it before it boots again: each copy enrols by itself.")
+    elif service.has_systemd(layout):
+        service.systemctl(layout, "start", SERVICE)
+        print("The agent runs: see `systemctl status edgeward-agent`.")
+    else:
+        print("The agent is installed, but systemd is not running. Start it with `edgeward-agent launch`.")
+
+
+def _settings(layout: Layout, options: argparse.Namespace) -> Settings:
+    before = read_settings(layout.settings)
+    given = dict(pair.split("=", 1) for pair in options.env)
+    return Settings(options.run or before.arguments, before.environment | given)
+
+
+def _fetch_kit(line: HTTPSConnection, token: str, kit: str, slot: Path, platform: str) -> None:
+    """The operator's command has checked the kit's signature, and put its digest in the line."""
+    fetch(line, token, kit, slot / "kit.json")
+    platforms = json.loads((slot / "kit.json").read_bytes())["platforms"]
+    if platform not in platforms:
+        raise InstallError(
+            f"this system is {platform}, and the kit is for {', '.join(platforms)}: "
+            f"make one with `edgeward agent kit --platform {platform}`"
+        )
+    size = sum(file["size"] for file in platforms[platform])
+    slots.check_room(slot, size)
+    print(f"Fetching the kit for {platform}, {size / 1e6:.0f} MB.", flush=True)
+    for file in platforms[platform]:
+        path = slots.file_path(slot, file["name"], tool=file["tool"])
+        if not slots.borrow(path, file["digest"]):
+            fetch(line, token, file["digest"], path)
+
+
+def _bring_up(layout: Layout, token: str, options: argparse.Namespace, settings: Settings) -> None:
+    slot = layout.slot(options.kit)
+    if not slots.is_ready(slot):
+        compiles = " Some of it is compiled here, which takes minutes." if any(slot.glob("files/*.tar.gz")) else ""
+        print(f"Installing it.{compiles}", flush=True)
+        slots.build(layout, slot)
+    program, environment = slots.agent_program(slot), settings.environment_for(layout, options.kit)
+    slots.run_step([program, "run", *settings.arguments, "--dry-run"], "start the agent", environment)
+    if not options.image:
+        naming = [*([f"--name={options.name}"] if options.name else []), *(f"--label={one}" for one in options.label)]
+        print(slots.run_step([program, "join", *naming], "enrol", environment | {"EDGEWARD_JOIN": token}), end="")
+
+
+def _switch(layout: Layout, platform: str, kit: str) -> Switch:
+    """The outcomes stay, so that an old order is not carried out again."""
+    try:
+        return replace(read_switch(layout.switch).running(kit), platform=platform)
+    except InstallError:
+        return Switch(platform, kit)

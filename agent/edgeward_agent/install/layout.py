@@ -1,0 +1,64 @@
+"""Where an installed agent keeps what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeward_system.digests import hexadecimal
+
+ROOT_VARIABLE = "EDGEWARD_INSTALLED_IN"
+KIT_VARIABLE = "EDGEWARD_KIT"
+"""The launcher sets both for the agent that it starts."""
+PYNQ_VENV = "usr/local/share/pynq-venv"
+SERVICE = "edgeward-agent.service"
+
+
+class InstallError(Exception):
+    """Not an `EdgewardError`, whose module needs msgspec."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def home(self) -> Path:
+        return self.root / "opt/edgeward"
+
+    @property
+    def launcher(self) -> Path:
+        return self.home / "launcher.pyz"
+
+    @property
+    def switch(self) -> Path:
+        return self.home / "switch.json"
+
+    @property
+    def slots(self) -> Path:
+        return self.home / "slots"
+
+    def slot(self, kit: str) -> Path:
+        return self.slots / hexadecimal(kit)[:16]
+
+    @property
+    def state(self) -> Path:
+        return self.root / "var/lib/edgeward"
+
+    @property
+    def settings(self) -> Path:
+        return self.root / "etc/edgeward/agent.json"
+
+    @property
+    def join_token(self) -> Path:
+        return self.root / "etc/edgeward/join-token"
+
+    @property
+    def command(self) -> Path:
+        return self.root / "usr/local/bin/edgeward-agent"
+
+    @property
+    def unit(self) -> Path:
+        return self.root / "etc/systemd/system" / SERVICE
+
+    @property
+    def unit_link(self) -> Path:
+        return self.unit.parent / "multi-user.target.wants" / SERVICE

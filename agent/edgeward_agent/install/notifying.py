@@ -1,0 +1,63 @@
+"""Speaks sd_notify(3) to whatever started this process: systemd, or the launcher."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+WATCHDOG_S = 180
+PROVEN = "X_EDGEWARD_PROVEN=1"
+"""With each beat of an agent on trial that has been heard, and serves what the old one served."""
+BEATS_IN_A_WATCHDOG = 6
+
+
+def local_socket() -> socket.socket:
+    if sys.platform == "win32":
+        raise OSError("Windows has no such sockets")
+    return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+
+
+class Notifier:
+    """Does nothing if nobody listens."""
+
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self.watchdog_s = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 or WATCHDOG_S
+        self.status = ""
+        self._said, self._due = "", 0.0
+
+    def send(self, message: str) -> None:
+        if self._address:
+            with suppress(OSError), local_socket() as line:
+                line.setblocking(False)
+                line.sendto(message.encode(errors="replace"), self._address)
+
+    def beat(self, *, proven: bool = False) -> None:
+        """Says that the service is ready and alive. Cheap enough to call at each turn of a loop."""
+        message = f"READY=1\nWATCHDOG=1\nSTATUS={' '.join(self.status.split())[:1000]}"
+        if proven or message != self._said or time.monotonic() >= self._due:
+            self._said, self._due = message, time.monotonic() + self.watchdog_s / BEATS_IN_A_WATCHDOG
+            self.send(f"{message}\n{PROVEN}" if proven else message)
+
+    @contextmanager
+    def meanwhile(self, status: str) -> Iterator[None]:
+        """For work before and after the agent's loop, whose every step has a deadline of its own."""
+        done = threading.Event()
+
+        def keep_beating() -> None:
+            while not done.wait(1):
+                self.beat()
+
+        self.status = status
+        self.beat()
+        beating = threading.Thread(target=keep_beating, daemon=True)
+        beating.start()
+        try:
+            yield
+        finally:
+            done.set()
+            beating.join()

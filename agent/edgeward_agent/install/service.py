@@ -1,0 +1,83 @@
+"""Puts the launcher, the command and the systemd unit in place, and takes them away."""
+
+import io
+import shlex
+import shutil
+import zipfile
+from pathlib import Path
+
+from edgeward_agent.install.layout import SERVICE, Layout
+from edgeward_agent.install.notifying import WATCHDOG_S
+from edgeward_agent.install.slots import run_step
+from edgeward_system.durable import make_folder, write_durably
+
+_ON_THE_DEVICE = Layout(Path("/"))
+_UNIT = """\
+[Unit]
+Description=Edgeward agent
+# It serves its workloads with no network, so it waits for none. The others load a design at boot.
+After=local-fs.target network.target bootpy.service dfx-mgr.service
+RequiresMountsFor={layout.home} {layout.state}
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={python} -I {layout.launcher} launch
+WatchdogSec={watchdog_s}
+TimeoutStartSec=600
+# A retired agent exits with 0, and stays down.
+Restart=on-failure
+RestartSec=5
+KillMode=mixed
+TimeoutStopSec=60
+# A worker that runs out of memory is the agent's business.
+OOMPolicy=continue
+RuntimeDirectory=edgeward
+RuntimeDirectoryMode=0700
+# The agent itself gives its workers XILINX_XRT, BOARD and the rest of what /etc/profile.d would set.
+Environment=HOME=/root LANG=C.UTF-8
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def has_systemd(layout: Layout) -> bool:
+    """Whether it is running, as sd_booted(3) tells. That of the machine that prepares an image is left alone."""
+    return layout == _ON_THE_DEVICE and Path("/run/systemd/system").is_dir()
+
+
+def systemctl(layout: Layout, *arguments: str) -> None:
+    if has_systemd(layout):
+        run_step(["systemctl", *arguments], f"run systemctl {' '.join(arguments)}")
+
+
+def stop_service(layout: Layout) -> None:
+    if layout.unit.exists():
+        systemctl(layout, "stop", SERVICE)
+
+
+def write_service(layout: Layout, agent_wheel: Path, python: Path) -> None:
+    """`python` is the path on the device. The unit is enabled as systemctl would, which cannot run in an image."""
+    launcher = io.BytesIO(agent_wheel.read_bytes())
+    with zipfile.ZipFile(launcher, "a") as archive:
+        archive.writestr("__main__.py", "from edgeward_agent.install.entry import main\n\nmain()\n")
+    write_durably(layout.launcher, launcher.getvalue())
+    start = shlex.join([str(python), "-I", str(_ON_THE_DEVICE.launcher)])
+    write_durably(layout.command, f'#!/bin/sh\nexec {start} "$@"\n'.encode())
+    layout.command.chmod(0o755)
+    write_durably(layout.unit, _UNIT.format(python=python, layout=_ON_THE_DEVICE, watchdog_s=WATCHDOG_S).encode())
+    make_folder(layout.unit_link.parent)
+    layout.unit_link.unlink(missing_ok=True)
+    layout.unit_link.symlink_to(_ON_THE_DEVICE.unit)
+
+
+def uninstall(layout: Layout, *, purge: bool) -> None:
+    stop_service(layout)
+    token = layout.join_token
+    for path in (layout.unit_link, layout.unit, layout.command, *token.parent.glob(f"{token.name}*")):
+        path.unlink(missing_ok=True)
+    systemctl(layout, "daemon-reload")
+    for folder in (layout.home, *([layout.state, layout.settings.parent] if purge else ())):
+        if folder.exists():
+            shutil.rmtree(folder)

@@ -1,0 +1,121 @@
+"""A slot holds one kit: its files, and the virtual environment that is made from them with no network."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from edgeward_agent.install.layout import PYNQ_VENV, InstallError, Layout
+from edgeward_system.digests import digest_of_file, hexadecimal
+from edgeward_system.durable import make_folder, write_durably
+
+STEP_S = 3000.0
+ROOM_PER_BYTE = 5
+"""The kit's files, and the four times as much that they unpack to."""
+
+
+def file_path(slot: Path, name: str, *, tool: bool) -> Path:
+    return slot / ("tools" if tool else "files") / name
+
+
+def agent_program(slot: Path) -> Path:
+    return slot / "venv/bin/edgeward-agent"
+
+
+def is_ready(slot: Path) -> bool:
+    return (slot / "ready").exists()
+
+
+def check_room(slot: Path, kit_bytes: int) -> None:
+    make_folder(slot)
+    if (free := shutil.disk_usage(slot).free) < (needed := ROOM_PER_BYTE * kit_bytes):
+        raise InstallError(f"the kit needs {needed / 1e6:.0f} MB in {slot.parent}, and {free / 1e6:.0f} MB are free")
+
+
+def borrow(path: Path, digest: str) -> bool:
+    """Whether the file is there now, if need be from another slot. Most of a kit is the same as in the last."""
+    make_folder(path.parent)
+    for found in (path, *path.parents[2].glob(f"*/{path.parent.name}/{path.name}")):
+        if found.is_file() and digest_of_file(found) == digest:
+            if found != path:
+                path.unlink(missing_ok=True)
+                os.link(found, path)
+            return True
+    return False
+
+
+def keep_only(layout: Layout, kits: Iterable[str | None]) -> None:
+    for slot in set(layout.slots.glob("*")) - {layout.slot(kit) for kit in kits if kit}:
+        # First, so that half a slot is never taken for a whole one.
+        with suppress(OSError):
+            (slot / "ready").unlink()
+        shutil.rmtree(slot, ignore_errors=True)
+
+
+def build(layout: Layout, slot: Path) -> None:
+    """Starts afresh after a power cut. The kit's libraries come first, then PYNQ's, then the system's."""
+    venv = slot / "venv"
+    run_step(
+        [
+            Path(sys.executable).resolve(),
+            "-I",
+            "-m",
+            "venv",
+            "--clear",
+            "--without-pip",
+            "--system-site-packages",
+            venv,
+        ],
+        "make a virtual environment",
+    )
+    wheels = [*slot.glob("files/*.whl"), *(_compiled(slot, source) for source in slot.glob("files/*.tar.gz"))]
+    _pip(
+        slot, ["install", "--ignore-installed", "--no-compile", "--no-warn-script-location", *wheels], "install the kit"
+    )
+    for packages in venv.glob("lib/python3*/site-packages"):
+        if (of_pynq := layout.root / PYNQ_VENV / packages.relative_to(venv)).is_dir():
+            write_durably(packages / "pynq-image.pth", f"import site; site.addsitedir({str(of_pynq)!a})\n".encode())
+    if sys.platform != "win32":
+        os.sync()
+    write_durably(slot / "ready", b"")
+
+
+def run_step(command: Sequence[str | Path], what: str, environment: Mapping[str, str] | None = None) -> str:
+    try:
+        done = subprocess.run(  # noqa: TID251 - `deadline` needs msgspec
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=STEP_S, env=environment
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InstallError(f"cannot {what}: {error}") from None
+    if done.returncode:
+        said = [line.strip() for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
+        errors = [line.removeprefix("error: ") for line in said if "error" in line.lower()]
+        raise InstallError(f"cannot {what}: {' | '.join((errors or said)[-5:])}")
+    return done.stdout.decode(errors="replace")
+
+
+def _compiled(slot: Path, source: Path) -> Path:
+    """A slow board compiles each source once, however many kits hold it."""
+    folder = slot / "built" / hexadecimal(digest_of_file(source))[:16]
+    shutil.rmtree(folder, ignore_errors=True)
+    earlier = [other / folder.relative_to(slot) for other in slot.parent.iterdir() if is_ready(other)]
+    if found := next(filter(Path.is_dir, earlier), None):
+        shutil.copytree(found, folder)
+    else:
+        what = f"compile {source.name}, which needs gcc, python3-dev and libffi-dev"
+        _pip(slot, ["wheel", "--find-links", slot / "tools", "--wheel-dir", folder, source], what)
+    return next(folder.glob("*.whl"))
+
+
+def _pip(slot: Path, arguments: Sequence[str | Path], what: str) -> None:
+    """The kit brings its own pip, which runs from its wheel."""
+    if (pip := next(slot.glob("tools/pip-*.whl"), None)) is None:
+        raise InstallError(f"cannot {what}: the kit holds no pip, so make it again")
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("PIP_", "PYTHON"))}
+    # With debugging information, gcc needs more memory than a Zynq-7000 has to spare.
+    environment |= {"PIP_CONFIG_FILE": os.devnull, "CFLAGS": "-O2 -g0"}
+    offline = ["--no-index", "--no-deps", "--no-cache-dir", "--disable-pip-version-check", "--quiet"]
+    run_step(["nice", slot / "venv/bin/python", pip / "pip", *arguments, *offline], what, environment)

@@ -1,0 +1,71 @@
+"""The record of which kit runs. One rename changes it, so a power cut leaves the old record or the new."""
+
+import json
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from edgeward_agent.install.layout import InstallError
+from edgeward_system.durable import write_durably
+
+TRY_STATUS = 75
+"""The agent exits so when it has written a trial."""
+WITHDRAWN_STATUS = 76
+"""An agent on trial exits so when its order was withdrawn."""
+REMEMBERED_OUTCOMES = 16
+
+
+@dataclass(frozen=True)
+class Trial:
+    kit: str
+    attempt: int
+    connect_s: float
+    settle_s: float
+    serving: tuple[str, ...] = ()
+    """The workloads that the old agent served."""
+    starts: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    attempt: int
+    state: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Switch:
+    platform: str
+    current: str
+    """It stays the old kit until the new one has passed, so going back is what happens by default."""
+    previous: str | None = None
+    trial: Trial | None = None
+    outcomes: tuple[Outcome, ...] = ()
+
+    def outcome_of(self, attempt: int) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.attempt == attempt), None)
+
+    def ended(self, outcome: Outcome) -> "Switch":
+        return replace(self, trial=None, outcomes=(*self.outcomes, outcome)[-REMEMBERED_OUTCOMES:])
+
+    def running(self, kit: str) -> "Switch":
+        return replace(self, current=kit, previous=self.previous if kit == self.current else self.current, trial=None)
+
+    def save(self, path: Path) -> None:
+        write_durably(path, json.dumps(asdict(self), indent=2).encode())
+
+
+def read_switch(path: Path) -> Switch:
+    try:
+        switch = Switch(**_known(Switch, stored := json.loads(path.read_bytes())))
+        return replace(
+            switch,
+            trial=Trial(**_known(Trial, stored["trial"])) if switch.trial else None,
+            outcomes=tuple(Outcome(**_known(Outcome, one)) for one in stored.get("outcomes", ())),
+        )
+    except (OSError, ValueError, TypeError) as error:
+        raise InstallError(f"cannot read {path} ({error}): run a line from `edgeward agent install` again") from None
+
+
+def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: stored[field.name] for field in fields(kind) if field.name in stored}

@@ -1,0 +1,155 @@
+"""Kits, installs and updates of the agent itself."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from edgeward.api import Api
+from edgeward.bundles import upload_blob
+from edgeward_protocol.api.access import IssuedToken
+from edgeward_protocol.api.agents import AgentStatus, AgentUpdate, KitPush, PushedKit
+from edgeward_protocol.api.deployments import UNDER_WAY_STATES, Policy, Steering
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.names import check_device_name, check_labels
+from edgeward_protocol.tokens import parse_token
+from edgeward_protocol.trust import Envelope, TrustChain, TrustDocument
+
+KEY_VARIABLE = "EDGEWARD_AGENT_KEY"
+POLL_S = 0.5
+IMAGE_TOKEN_S = 365 * 86400.0
+
+
+class Agents:
+    def __init__(self, api: Api, home_key: Path | None, create_token: Callable[..., IssuedToken]) -> None:
+        self._api, self._home_key, self._create_token = api, home_key, create_token
+
+    def kits(self) -> list[PushedKit]:
+        """The newest comes last."""
+        return self._api.get(list[PushedKit], "kits")
+
+    def key(self, given: Path | None = None) -> Path:
+        """The agent key. The controller signs no kit for anybody, so a stolen token cannot make one."""
+        key = given or (Path(named) if (named := os.environ.get(KEY_VARIABLE)) else self._home_key)
+        if key is None or (key == self._home_key and not key.exists()):
+            raise BadInput(
+                "the agent key is not on this machine: give --key, or make the kit with --output DIR, "
+                "run `edgeward agent sign DIR` where the key is, and then `edgeward agent push DIR`"
+            )
+        return key
+
+    def push(self, folder: str | os.PathLike[str], key: Path | None = None) -> PushedKit:
+        """Signs it first, unless it is signed and no key is given."""
+        from edgeward.kits.folder import KitFolder
+
+        stored = KitFolder(Path(folder))
+        files = stored.read().files
+        if key or stored.envelope() is None:
+            stored.sign(self.key(key))
+        push = self._api.post(KitPush, stored.envelope(), "kits")
+        for digest in push.missing:
+            upload_blob(self._api, digest, stored.files / files[digest].name)
+        if kit := push.kit or self._api.post(KitPush, stored.envelope(), "kits").kit:
+            return kit
+        raise EdgewardError("the controller lost files of the kit just after their upload: push it again")
+
+    def remove_kit(self, name: str) -> PushedKit:
+        return self._api.post(PushedKit, {}, "kits", name, "removal")
+
+    def rotate_key(self, root_key: Path, new_key: Path) -> None:
+        """`new_key`, which is made if need be, becomes the only agent key. Kits must be pushed again with it."""
+        from edgeward.trust import extend_trust
+        from edgeward_bundles.trust.keys import create_signing_key, public_bytes, read_signing_key
+
+        def change(document: TrustDocument) -> TrustDocument:
+            key = public_bytes(read_signing_key(new_key) if new_key.exists() else create_signing_key(new_key))
+            if key in (*document.bundle_keys, *document.root_keys):
+                raise BadInput(f"{new_key} is a bundle key or the root key: give a new file, and a key is made there")
+            return replace(document, agent_keys=(key,))
+
+        extend_trust(self._api, root_key, change)
+
+    def install_line(
+        self,
+        *,
+        kit: str | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        image: bool = False,
+        token: str | None = None,
+        uses: int | None = None,
+        expires_s: float | None = None,
+        address: str | None = None,
+        proxy: str | None = None,
+        run_arguments: Sequence[str] = (),
+    ) -> str:
+        """For a shell on the board. Unless given a join token it makes one, which for an image takes listed devices."""
+        from edgeward.kits.install_line import install_line
+        from edgeward_bundles.trust.chain import anchor
+        from edgeward_bundles.trust.kits import verify_kit
+        from edgeward_system.digests import digest_of
+
+        if image and (name or labels):
+            raise BadInput("an image's copies take their names and labels from `edgeward device import`: give none")
+        if token and (uses or expires_s):
+            raise BadInput("--uses and --expires are for a new token: leave them out, or --token")
+        more = [
+            *(["--image"] if image else []),
+            *([f"--name={check_device_name(name)}"] if name else []),
+            *(f"--label={key}={value}" for key, value in check_labels(labels or {}).items()),
+            *(f"--run={argument}" for argument in run_arguments),
+        ]
+        envelope = self._api.get(Envelope, "kits", "envelope", kit=kit)
+        expires_s = expires_s or (IMAGE_TOKEN_S if image else None)
+        joining = parse_token(token or self._create_token(uses=uses, expires_s=expires_s, listed_only=image).token)
+        if joining.role != "join":
+            raise BadInput(f"the token's role is {joining.role}: a device needs one from plain `edgeward token create`")
+        # From this login's own pin too, since the new token's is only the controller's word.
+        chain = self._api.get(TrustChain, "trust")
+        anchor(parse_token(self._api.connection.headers["Authorization"].removeprefix("Bearer ")), chain)
+        trust = anchor(joining, chain)
+        return install_line(
+            trust,
+            verify_kit(envelope, trust),
+            digest_of(envelope.payload),
+            address=address or joining.api[0],
+            token=joining.text(),
+            proxy=proxy,
+            more=more,
+        )
+
+    def update(
+        self,
+        selector: str,
+        *,
+        kit: str | None = None,
+        policy: Policy | None = None,
+        connect_s: float = 600.0,
+        settle_s: float = 60.0,
+    ) -> AgentStatus:
+        request = AgentUpdate(
+            selector=selector, kit=kit, policy=policy or Policy(), connect_s=connect_s, settle_s=settle_s
+        )
+        return self._api.post(AgentStatus, request, "agents", "rollouts")
+
+    def status(self, selector: str = "all") -> AgentStatus:
+        return self._api.get(AgentStatus, "agents", selector=selector)
+
+    def steer(self, action: Literal["pause", "resume", "abort"]) -> AgentStatus:
+        return self._api.post(AgentStatus, Steering(action=action), "agents", "steering")
+
+    def wait(
+        self, selector: str, timeout_s: float | None = None, on_status: Callable[[AgentStatus], object] = lambda _: None
+    ) -> AgentStatus:
+        """Until the rollout has ended and no device is in the middle of a change, or the time is up."""
+        began = time.monotonic()
+        while True:
+            on_status(status := self.status(selector))
+            rolling = any(rollout.state in UNDER_WAY_STATES for rollout in status.rollouts)
+            busy = any(one.under_way for one in status.devices)
+            if not (rolling or busy) or (timeout_s is not None and time.monotonic() - began > timeout_s):
+                return status
+            time.sleep(POLL_S + len(status.devices) / 1000)

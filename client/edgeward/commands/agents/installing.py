@@ -1,0 +1,36 @@
+"""`edgeward agent install`."""
+
+from typing import Any
+
+import click
+
+from edgeward.client import Client
+from edgeward.commands.options import duration_option
+from edgeward_protocol.names import parse_labels
+from edgeward_system.commandline import json_option, print_json, say
+
+
+@click.command()
+@click.option("--name", help="The device's name; by default its host's, or that on the imported list.")
+@click.option("--label", "labels", multiple=True, metavar="K=V", help="A label. Repeat it for several.")
+@click.option("--image", is_flag=True, help="Prepare an SD image with no key, whose listed copies enrol by themselves.")
+@click.option("--kit", metavar="KIT", help="By default the newest.")
+@click.option("--uses", type=click.IntRange(1, 10_000_000), help="On how many boards the line works (1).")
+@duration_option("--expires", "expires_s", "Its token's life: 24h, or 365d for an image.")
+@click.option("--token", help="Use this join token, and make none.")
+@click.option("--address", metavar="HOST:PORT", help="Where the installer finds the controller, if not as tokens say.")
+@click.option("--proxy", metavar="URL", help="The HTTP proxy of the board's network.")
+@click.argument("run_arguments", nargs=-1, metavar="[-- FLAGS]")
+@json_option
+def install(labels: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Print the line that installs the agent on a board, as a service and with no internet.
+
+    FLAGS are for the service's `edgeward-agent run`.
+    """
+    line = Client().agents.install_line(labels=parse_labels(labels), **options)
+    if as_json:
+        print_json({"line": line})
+        return
+    where = "the board to be imaged, or anywhere with `--root MOUNTED_ROOT` added" if options["image"] else "the board"
+    say(f"Run this on {where}. It holds a join token, so keep it to yourself.", aside=True)
+    say(line)

@@ -1,0 +1,1 @@
+"""Makes kits of the agent, on the operator's machine."""

@@ -1,0 +1,66 @@
+"""The one line that installs the agent. It needs only `python3`.
+
+The standard library cannot check an Ed25519 signature, so that is done here, from the token's pin. The line then holds
+the results: the CAs that the controller's certificate must come from, and the digests of all code that it runs.
+"""
+
+import base64
+import shlex
+import ssl
+from collections.abc import Sequence
+from urllib.parse import unquote, urlsplit
+
+from edgeward_protocol.addresses import split_address
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.kits import Kit
+from edgeward_protocol.trust import TrustDocument
+
+# It checks the fleet's name, as agents do, and no dates: a board with no battery boots into the past.
+# curl could do neither that nor stop before running a file with the wrong digest.
+_PROGRAM = (
+    "import sys,ssl,base64,hashlib,tempfile,http.client as H",
+    'sys.excepthook=lambda t,e,b:print("error: cannot install:",e,file=sys.stderr)',
+    "h,p,n,a,t,d=sys.argv[1:7]",
+    "c=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)",
+    "c.load_verify_locations(cadata=base64.b64decode(a))",
+    "c.verify_flags|=0x200000",
+    "W=c.wrap_socket",
+    "c.wrap_socket=lambda s,**_:W(s,server_hostname=n)",
+    "{connect}",
+    'k.request("GET","/v1/install/"+d,None,dict(Authorization="Bearer "+t))',
+    "r=k.getresponse()",
+    "w=r.read(1<<25)",
+    'd[7:]==hashlib.sha256(w).hexdigest() or sys.exit("error: not the installer: %r"%w[:300*(r.status>200)])',
+    "f=tempfile.NamedTemporaryFile(buffering=0)",
+    "f.write(w)",
+    "sys.path.insert(0,f.name)",
+    "from edgeward_agent.install.bootstrap import main",
+    "main(k,t,sys.argv[7:])",
+)
+
+
+def install_line(
+    trust: TrustDocument, kit: Kit, digest: str, *, address: str, token: str, proxy: str | None, more: Sequence[str]
+) -> str:
+    host, port = split_address(address)
+    cas = base64.b64encode(b"".join(map(ssl.PEM_cert_to_DER_cert, trust.cas))).decode()
+    installer = next(file.digest for file in kit.files.values() if file.name.startswith("edgeward_agent-"))
+    program = ";".join(_PROGRAM).format(connect=_connect(proxy))
+    through = [f"--env=HTTPS_PROXY={proxy}"] if proxy else []
+    given = [host, str(port), trust.fleet, cas, token, installer, "--kit", digest, *through, *more]
+    return shlex.join(["sudo", "python3", "-Ic", program, *given])
+
+
+def _connect(proxy: str | None) -> str:
+    if proxy is None:
+        return "k=H.HTTPSConnection(h,int(p),timeout=60,context=c)"
+    try:
+        parts = urlsplit(proxy)
+        host, port = parts.hostname, parts.port or 80
+    except ValueError:
+        host = None
+    if not host or parts.scheme != "http":
+        raise BadInput("--proxy is not valid: write http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT")
+    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    headers = {"Proxy-Authorization": f"Basic {login}"} if parts.username else {}
+    return f"k=H.HTTPSConnection({host!r},{port},timeout=60,context=c);k.set_tunnel(h,int(p),{headers!r})"

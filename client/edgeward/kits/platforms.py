@@ -1,0 +1,59 @@
+"""What a kit assumes of a device."""
+
+import re
+from dataclasses import dataclass
+
+from edgeward_protocol.errors import BadInput
+
+MACHINES = ("aarch64", "armv7l", "x86_64")
+PYNQ_PLATFORMS = ("aarch64-3.10", "aarch64-3.12", "armv7l-3.10")
+"""Images 3.0 and 3.1 are Ubuntu 22.04; 4.0 is 24.04, and has no Zynq-7000 (PYNQ, sdbuild/ubuntu/)."""
+GLIBC_MINOR = 35
+"""That of Ubuntu 22.04."""
+
+
+@dataclass(frozen=True)
+class Platform:
+    machine: str
+    python: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Platform":
+        if not (match := re.fullmatch(rf"({'|'.join(MACHINES)})-(3\.[1-9][0-9])", text.strip().lower())):
+            raise BadInput(
+                f'platform "{text[:80]}" is not valid: write one of {", ".join(MACHINES)} '
+                "and a Python from 3.10 on, as in aarch64-3.10"
+            )
+        return cls(match[1], match[2])
+
+    def __str__(self) -> str:
+        return f"{self.machine}-{self.python}"
+
+    @property
+    def tags(self) -> list[str]:
+        versions = ["2014", *(f"_2_{minor}" for minor in range(GLIBC_MINOR, 16, -1))]
+        return [f"manylinux{version}_{self.machine}" for version in versions]
+
+    @property
+    def markers(self) -> dict[str, str]:
+        return {
+            "python_version": self.python,
+            "python_full_version": f"{self.python}.0",
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": self.machine,
+        }
+
+    @property
+    def compiled(self) -> frozenset[str]:
+        """Those with no wheels. Every PYNQ image has gcc, python3-dev and libffi-dev (its multistrap.config)."""
+        return frozenset({"cffi", "msgspec"} if self.machine == "armv7l" else ())
+
+    @property
+    def limits(self) -> tuple[str, ...]:
+        """The kit's libraries stand before PYNQ's in the workers, so they keep to what PYNQ itself pins."""
+        has_pynq = str(self) in PYNQ_PLATFORMS
+        return ("numpy<2", "protobuf<6", "pycparser<3") if has_pynq else ()

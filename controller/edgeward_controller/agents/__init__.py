@@ -1,0 +1,1 @@
+"""Kits of the agent, and the rollouts that take them to devices."""

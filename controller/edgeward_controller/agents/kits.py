@@ -1,0 +1,85 @@
+"""Takes in signed kits, and finds them again. The controller never signs one."""
+
+from sqlalchemy import delete, exists, select
+from sqlalchemy.orm import Session
+
+from edgeward_bundles.trust.kits import verify_kit
+from edgeward_controller.access.trust import current_trust
+from edgeward_controller.agents.tables import AgentRolloutRow, AgentUpdateRow, KitBlobRow, KitRow, Stage
+from edgeward_controller.controller import Controller
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.database import moment
+from edgeward_protocol.api.agents import KitPush, PushedKit
+from edgeward_protocol.api.deployments import UNDER_WAY_STATES
+from edgeward_protocol.errors import Conflict, NotFound, suggest
+from edgeward_protocol.kits import Kit, kit_name
+from edgeward_protocol.mqtt.reported import ENDED_STATES
+from edgeward_protocol.trust import Envelope
+from edgeward_protocol.wire import decode
+from edgeward_system.digests import digest_of
+
+
+def push_kit(controller: Controller, envelope: Envelope, by: str) -> KitPush:
+    with controller.inventory.read() as db:
+        kit = verify_kit(envelope, current_trust(db))
+    if missing := tuple(blob for blob in kit.files if not controller.blobs.is_whole(blob)):
+        return KitPush(missing=missing)
+    # The list of files is a blob too, which an installer fetches by its digest.
+    digest = digest_of(envelope.payload)
+    controller.blobs.put(digest, [envelope.payload])
+    with controller.change() as change:
+        # Blobs are collected under this lock, so one that is here now stays.
+        if missing := tuple(blob for blob in kit.files if not controller.blobs.has(blob)):
+            return KitPush(missing=missing)
+        row = change.db.merge(
+            KitRow(digest=digest, version=kit.version, envelope=envelope, pushed_by=by, pushed_at=change.now)
+        )
+        change.db.execute(delete(KitBlobRow).filter_by(kit=digest))
+        change.db.add_all(KitBlobRow(kit=digest, blob=blob) for blob in {digest, *kit.files})
+        change.record("push", f"{by}: pushed the agent kit {name_of(row)}")
+        return KitPush(kit=describe_kit(row))
+
+
+def remove_kit(change: Change, name: str, by: str) -> PushedKit:
+    row, update, rollout = find_kit(change.db, name), AgentUpdateRow, AgentRolloutRow
+    under_way = rollout.state.in_([state.value for state in UNDER_WAY_STATES])
+    unfinished = update.stage.in_([Stage.WAITING, Stage.ORDERED]) & update.state.not_in([s.value for s in ENDED_STATES])
+    awaited = (rollout.kit == row.digest) & (under_way | unfinished)
+    query = select(rollout.id).join(update).where(awaited | (under_way & (update.fallback == row.digest)))
+    if number := change.db.scalar(query.limit(1)):
+        raise Conflict(f"agent rollout {number} still needs {name_of(row)}: see `edgeward agent status`")
+    change.db.execute(delete(KitBlobRow).filter_by(kit=row.digest))
+    change.record("gc", f"{by}: removed the agent kit {name_of(row)}")
+    return describe_kit(row)
+
+
+def all_kits(db: Session) -> list[KitRow]:
+    """The newest comes last."""
+    has_files = exists().where(KitBlobRow.kit == KitRow.digest)
+    return list(db.scalars(select(KitRow).where(has_files).order_by(KitRow.pushed_at)))
+
+
+def find_kit(db: Session, wanted: str | None) -> KitRow:
+    """By name or version, the newest."""
+    if not (kits := all_kits(db)):
+        raise NotFound("the controller has no agent kit: make one with `edgeward agent kit`")
+    for row in reversed(kits):
+        if wanted in (None, name_of(row), row.version):
+            return row
+    raise NotFound(f'there is no agent kit "{wanted}"{suggest(wanted or "", map(name_of, kits))}')
+
+
+def name_of(row: KitRow) -> str:
+    return kit_name(row.version, row.digest)
+
+
+def describe_kit(row: KitRow) -> PushedKit:
+    platforms = decode(row.envelope.payload, Kit, "the kit").platforms
+    return PushedKit(
+        name=name_of(row),
+        version=row.version,
+        digest=row.digest,
+        platforms={name: sum(file.size for file in files) for name, files in platforms.items()},
+        pushed_by=row.pushed_by,
+        pushed_at=moment(row.pushed_at),
+    )

@@ -1,0 +1,115 @@
+"""Routes for kits, for installing from them, and for agent rollouts."""
+
+from litestar import Response, get, post
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.agents import kits, rollouts
+from edgeward_controller.agents.status import agent_status
+from edgeward_controller.agents.tables import KitBlobRow, KitRow
+from edgeward_controller.api.callers import (
+    DEVICE,
+    OPERATOR,
+    SCOPED_OPERATOR,
+    SCOPED_VIEWER,
+    AnyRequest,
+    caller_name,
+    calling_device,
+)
+from edgeward_controller.api.parts import TheController
+from edgeward_controller.api.routes.bundles import blob_response
+from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.leases.checking import refuse_under_lease
+from edgeward_protocol.api.agents import AgentStatus, AgentUpdate, KitPush, PushedKit
+from edgeward_protocol.api.deployments import Steering
+from edgeward_protocol.errors import Forbidden, NotFound
+from edgeward_protocol.trust import Envelope
+
+JOINING = {"role": "join", "scoped": True}
+
+
+@get("/kits", opt=SCOPED_VIEWER, sync_to_thread=True)
+def list_kits(controller: TheController) -> list[PushedKit]:
+    with controller.inventory.read() as db:
+        return [kits.describe_kit(row) for row in kits.all_kits(db)]
+
+
+@get("/kits/envelope", opt=SCOPED_VIEWER, sync_to_thread=True)
+def get_kit(controller: TheController, kit: str | None = None) -> Envelope:
+    """By name or version; by default the newest."""
+    with controller.inventory.read() as db:
+        return kits.find_kit(db, kit).envelope
+
+
+@post("/kits", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def push_kit(controller: TheController, request: AnyRequest, data: Envelope) -> KitPush:
+    """Answers with the blobs that are missing; upload those, and push again."""
+    return kits.push_kit(controller, data, caller_name(request))
+
+
+@post("/kits/{name:str}/removal", opt=OPERATOR, status_code=200, sync_to_thread=True)
+def remove_kit(controller: TheController, request: AnyRequest, name: str) -> PushedKit:
+    with controller.change() as change:
+        return kits.remove_kit(change, name, caller_name(request))
+
+
+@get("/install/{digest:str}", opt=JOINING, sync_to_thread=True)
+def get_for_installer(controller: TheController, request: AnyRequest, digest: str) -> Response[bytes]:
+    """A join token reaches the files of kits, and no other blob. This spends none of its uses."""
+    with controller.inventory.read() as db:
+        if db.scalar(select(KitBlobRow.blob).filter_by(blob=digest).limit(1)) is None:
+            raise NotFound("the controller no longer has this kit: get a new line from `edgeward agent install`")
+    return blob_response(controller.blobs, digest, request.headers.get("range"))
+
+
+@get("/device/kits/{kit:str}", opt=DEVICE, sync_to_thread=True)
+def get_ordered_kit(controller: TheController, request: AnyRequest, kit: str) -> Envelope:
+    with controller.inventory.read() as db:
+        _require_order(db, request, kit)
+        if (row := db.get(KitRow, kit)) is None:
+            raise NotFound(f"the controller has no kit {kit}: push it again")
+        return row.envelope
+
+
+@get("/device/kits/{kit:str}/{digest:str}", opt=DEVICE, sync_to_thread=True)
+def get_ordered_file(controller: TheController, request: AnyRequest, kit: str, digest: str) -> Response[bytes]:
+    with controller.inventory.read() as db:
+        _require_order(db, request, kit)
+        if db.get(KitBlobRow, (kit, digest)) is None:
+            raise NotFound(f"the controller has no file {digest} of this kit: push the kit again")
+    return blob_response(controller.blobs, digest, request.headers.get("range"))
+
+
+@get("/agents", opt=SCOPED_VIEWER, sync_to_thread=True)
+def get_status(controller: TheController, selector: str = "all") -> AgentStatus:
+    with controller.inventory.read() as db:
+        return agent_status(db, selector)
+
+
+@post("/agents/rollouts", opt=SCOPED_OPERATOR, sync_to_thread=True)
+def start_rollout(controller: TheController, request: AnyRequest, data: AgentUpdate) -> AgentStatus:
+    refuse_under_lease("updating agents")
+    with controller.change() as change:
+        rollouts.start_rollout(change, data, caller_name(request))
+        return agent_status(change.db, data.selector)
+
+
+@post("/agents/steering", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
+def steer(controller: TheController, request: AnyRequest, data: Steering) -> AgentStatus:
+    refuse_under_lease("steering a rollout")
+    with controller.change() as change:
+        rollouts.steer(change, data.action, caller_name(request))
+    with controller.inventory.read() as db:
+        return agent_status(db, "all")
+
+
+def _require_order(db: Session, request: AnyRequest, kit: str) -> None:
+    told = db.scalar(select(DeviceRow.agent_order).filter_by(id=calling_device(request)))
+    if told is None or told.kit != kit:
+        raise Forbidden(f"this device is not told to take the kit {kit}")
+
+
+ROUTES = [
+    *(list_kits, get_kit, push_kit, remove_kit, get_for_installer, get_ordered_kit, get_ordered_file),
+    *(get_status, start_rollout, steer),
+]

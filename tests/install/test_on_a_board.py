@@ -1,0 +1,142 @@
+"""The real line, pip, launcher and agent, in a root folder. The test plays systemd."""
+
+import shlex
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from edgeward_agent.install.layout import Layout
+from tests.fleet.site import until
+from tests.install.boards import BARE_PYTHON, Board, bare_environment, blank_root
+from tests.install.kits import make_kit
+from tests.models import affine
+
+SERIAL = "XFL1BOARD001"
+
+
+def paste(line, root, status=0):
+    """As a shell would, but with no sudo, and never on this machine's own root."""
+    words = shlex.split(line)
+    assert words[:2] == ["sudo", "python3"]
+    command = [BARE_PYTHON, *words[2:], "--root", root]
+    done = subprocess.run(command, env=bare_environment(), capture_output=True, text=True, timeout=100)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def first(site):
+    return site.client.agents.push(make_kit(site.folder / "first").path)
+
+
+@pytest.fixture(scope="module")
+def image(site, first):
+    hardware = site.folder / "hardware"
+    (hardware / "sys/firmware/devicetree/base").mkdir(parents=True)
+    (hardware / "sys/firmware/devicetree/base/serial-number").write_text(f"{SERIAL}\0")
+    line = site.edgeward("agent", "install", "--image", "--kit", first.name, "--", "--root", hardware).stdout
+    root = blank_root(site.folder / "image")
+    assert "holds no key" in paste(line, root)
+    return Layout(root)
+
+
+@pytest.fixture(scope="module")
+def board(site, image):
+    """A copy of the image, which boots before it is on the list."""
+    shutil.copytree(image.root, root := site.folder / "copy", symlinks=True)
+    with Board(root).boot() as board:
+        assert SERIAL in board.hears("cannot enrol yet")
+        (listed := site.folder / "list.csv").write_text(f"name,serial,site\ngate-1,{SERIAL},berlin\n")
+        site.client.import_devices(listed)
+        until(lambda: [one for one in site.client.devices() if one.online])
+        site.deploy(affine(site.folder / "gate.onnx", 3), "gate", to="gate-1")
+        yield board
+
+
+def standing(site):
+    return site.client.agents.status("gate-1").devices[0]
+
+
+def test_image_holds_no_key_and_its_token_is_private(image):
+    assert not image.state.exists()
+    assert image.join_token.stat().st_mode & 0o777 == 0o600
+    assert str(image.unit_link.readlink()) == "/etc/systemd/system/edgeward-agent.service"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+def test_systemd_finds_no_fault_in_the_unit(image):
+    command = ["systemd-analyze", "verify", "--recursive-errors=no", image.unit]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_copy_of_the_image_takes_its_name_and_labels_from_the_list(site, board, first):
+    assert [(one.name, one.labels) for one in site.client.devices()] == [("gate-1", {"site": "berlin"})]
+    assert not board.layout.join_token.exists()
+    assert standing(site).kit == first.name
+    assert {"READY=1", "WATCHDOG=1"} <= set(board.hears("STATUS=connected").split("\n"))
+
+
+def test_workers_run_from_the_kit(board):
+    family = psutil.Process(board.service.pid).children(recursive=True)
+    [worker] = [one for one in family if "edgeward_inference.worker" in one.cmdline()]
+    assert worker.cmdline()[0].startswith(str(board.layout.slot(board.switch.current)))
+
+
+def test_board_that_has_enrolled_cannot_become_an_image(site, board, first):
+    line = site.client.agents.install_line(image=True, kit=first.name)
+    assert "all copies would be one device" in paste(line, board.layout.root, status=1)
+
+
+def test_line_runs_nothing_but_the_installer_that_it_names(site, first, tmp_path):
+    words = shlex.split(site.client.agents.install_line(image=True, kit=first.name))
+    words[words.index("--kit") - 1] = "sha256:" + "0" * 64
+    assert "no longer has this kit" in paste(shlex.join(words), blank_root(tmp_path), status=1)
+    assert not (tmp_path / "opt").exists()
+
+
+def test_line_sends_its_token_to_no_other_fleet(site, first, tmp_path):
+    words = shlex.split(site.client.agents.install_line(image=True, kit=first.name))
+    words[6] = f"another-{words[6]}"
+    assert "certificate verify failed" in paste(shlex.join(words), blank_root(tmp_path), status=1)
+
+
+def test_kit_for_another_platform_names_the_one_that_is_needed(site, tmp_path):
+    kit = site.client.agents.push(make_kit(tmp_path / "kit", platforms=["armv7l-3.10"]).path)
+    line = site.client.agents.install_line(image=True, kit=kit.name)
+    assert "edgeward agent kit --platform" in paste(line, blank_root(tmp_path / "root"), status=1)
+
+
+def test_update_changes_the_agent_and_the_workload_serves_again(site, board, tmp_path):
+    before = board.switch.current
+    kit = site.client.agents.push(make_kit(tmp_path, ("edgeward_protocol/__init__.py", '__ = "', '__ = "9')).path)
+    done = site.edgeward("agent", "update", "--to", "gate-1", "--settle", "0s", "--wait", "--json")
+    [found] = done.json["devices"]
+    assert (found["state"], found["version"]) == ("running", f"9{kit.version}")
+    assert (board.switch.current, board.switch.previous) == (kit.digest, before)
+    assert site.factor("gate-1", "gate") == 3
+
+
+def test_agent_that_cannot_reconnect_goes_back_across_a_power_cut(site, board, tmp_path):
+    before = board.switch.current
+    deaf = ("edgeward_agent/uplink/peer.py", "client_id=device_id", 'client_id="nobody"')
+    site.client.agents.push(make_kit(tmp_path, deaf).path)
+    site.client.agents.update("gate-1", connect_s=3, settle_s=0)
+    until(lambda: (trial := board.switch.trial) and trial.starts)
+    board.cut_power()
+    assert board.switch.trial
+    board.boot()
+    until(lambda: standing(site).state == "rolled-back")
+    assert "was not at work after 3 s" in standing(site).reason
+    assert board.switch.current == before
+    until(lambda: site.states("gate")["gate-1"][0] == "running" and site.standing("gate", "gate-1").version)
+    assert site.factor("gate-1", "gate") == 3
+
+
+def test_retired_board_ends_its_service_with_success(site, board):
+    site.client.retire("gate-1")
+    assert board.service.wait(60) == 0
+    assert not (board.layout.state / "key.pem").exists()

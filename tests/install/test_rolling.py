@@ -1,0 +1,136 @@
+"""Kits and their rollouts at a real controller, with devices whose answers the test writes."""
+
+from itertools import count
+
+import pytest
+from msgspec.structs import replace
+
+from edgeward import Policy
+from edgeward_agent.errands.__main__ import carry_out
+from edgeward_agent.errands.requests import VerifyKit
+from edgeward_protocol.errors import Conflict, Forbidden, NotFound, Untrusted
+from edgeward_protocol.kits import Installation
+from edgeward_system.https import Connection
+from edgeward_system.tls import client_context
+from tests.fleet.scripted import Scripted
+from tests.fleet.site import until
+from tests.install.kits import toy_kit
+
+_numbers = count(1)
+
+
+@pytest.fixture(scope="module")
+def old(site):
+    return site.client.agents.push(toy_kit(site.folder / "old").path)
+
+
+@pytest.fixture
+def new(site, old, tmp_path):
+    return site.client.agents.push(toy_kit(tmp_path).path)
+
+
+@pytest.fixture
+def group(site):
+    yield f"g{next(_numbers)}"
+    if any(one.state in ("rolling", "paused") for one in site.client.agents.status().rollouts):
+        site.client.agents.steer("abort")
+
+
+def device(site, group, kit, platform="aarch64-3.10"):
+    one = Scripted(site, f"{group}-{next(_numbers)}", labels={"group": group})
+    if kit:
+        one.identity = replace(one.identity, installation=Installation(platform=platform, kit=kit.digest))
+    return one.connect()
+
+
+def order_of(one):
+    return one.desired and one.desired.agent
+
+
+def answer(one, state, kit, reason=""):
+    order = until(lambda: order_of(one))
+    said = replace(one.identity.installation, kit=kit.digest, attempt=order.attempt, state=state, reason=reason)
+    one.identity = replace(one.identity, installation=said)
+    one.report()
+
+
+def test_failure_in_a_later_wave_halts_and_returns_the_first(site, group, old, new):
+    devices = [device(site, group, old) for _ in range(3)]
+    site.client.agents.update(f"group={group}", policy=Policy(waves="1,2,100%", max_failures=0))
+    [canary] = until(lambda: [one for one in devices if order_of(one)])
+    assert not order_of(canary).heard
+    answer(canary, "proving", new)
+    until(lambda: order_of(canary).heard)
+    assert sum(bool(order_of(one)) for one in devices) == 1
+    answer(canary, "running", new)
+    [second] = until(lambda: [one for one in devices if one is not canary and order_of(one)])
+    answer(second, "rolled-back", old, "the new agent hung")
+    until(lambda: order_of(canary).kit == old.digest)
+    answer(canary, "running", old)
+    status = site.client.agents.wait(f"group={group}", timeout_s=30)
+    assert status.rollouts[0].state == "halted"
+    assert "the new agent hung" in status.rollouts[0].reason
+    assert {one.kit for one in status.devices} == {old.name}
+    assert sum(bool(order_of(one)) for one in devices) == 2
+
+
+def test_device_that_was_offline_gets_its_order_after_the_rollout_is_done(site, group, old, new):
+    early, late = device(site, group, old), device(site, group, old)
+    late.go_offline()
+    site.client.agents.update(f"group={group}")
+    answer(early, "running", new)
+    assert site.client.agents.wait(f"group={group}", timeout_s=30).rollouts[0].state == "done"
+    with pytest.raises(Conflict, match="still needs"):
+        site.client.agents.remove_kit(new.name)
+    late.connect()
+    assert until(lambda: order_of(late)).kit == new.digest
+
+
+def test_devices_that_cannot_take_a_kit_say_why(site, group, old, new):
+    fit, by_pip, other = (device(site, group, *rest) for rest in ([old], [None], [old, "armv7l-3.10"]))
+    reasons = {one.name: one.reason for one in site.client.agents.update(f"group={group}").devices}
+    assert "not installed from a kit" in reasons[by_pip.name]
+    assert "--platform armv7l-3.10" in reasons[other.name]
+    with pytest.raises(Conflict, match="no device of"):
+        site.client.agents.update(other.name)
+    until(lambda: order_of(fit))
+    assert fit.https.send("GET", f"/v1/device/kits/{new.digest}")
+    with pytest.raises(Forbidden):
+        other.https.send("GET", f"/v1/device/kits/{new.digest}")
+
+
+def test_kit_signed_with_the_bundle_key_is_refused_by_controller_and_device(site, group, tmp_path):
+    kit, keys = toy_kit(tmp_path), next(site.home.rglob("bundle.pem")).parent
+    with pytest.raises(Untrusted, match="agent key"):
+        site.client.agents.push(kit.path, keys / "bundle.pem")
+    folder = device(site, group, None).folder
+    with pytest.raises(Untrusted, match="agent key"):
+        carry_out(folder, VerifyKit(envelope=kit.envelope()))
+    kit.sign(keys / "agent-update.pem")
+    carry_out(folder, VerifyKit(envelope=kit.envelope()))
+
+
+def test_join_token_reaches_the_files_of_kits_until_they_are_removed(site, group, new, tmp_path):
+    member = device(site, group, None).membership
+    line = Connection(member.endpoints.api, client_context(member.trust.fleet, member.trust.cas))
+    bearer = {"Authorization": f"Bearer {site.client.create_token().token}"}
+    site.edgeward("gc", "--older-than", "0s")
+    assert line.send("GET", f"/v1/install/{new.digest}", headers=bearer) == (tmp_path / "kit.json").read_bytes()
+    with pytest.raises(Forbidden):
+        line.send("GET", "/v1/kits", headers=bearer)
+    site.client.agents.remove_kit(new.name)
+    with pytest.raises(NotFound):
+        line.send("GET", f"/v1/install/{new.digest}", headers=bearer)
+
+
+def test_rotation_bars_the_kits_of_the_old_agent_key(site, group, old, new, tmp_path):
+    one, keys = device(site, group, old), next(site.home.rglob("bundle.pem")).parent
+    try:
+        site.edgeward("trust", "rotate-agent-key", tmp_path / "next.pem")
+        with pytest.raises(Untrusted):
+            site.client.agents.update(one.name)
+        assert site.client.agents.push(tmp_path, tmp_path / "next.pem").digest == new.digest
+        site.client.agents.update(one.name)
+        assert until(lambda: order_of(one)).kit == new.digest
+    finally:
+        site.client.agents.rotate_key(keys / "root.pem", keys / "agent-update.pem")
