@@ -129,7 +129,7 @@ def _start(
     for peer in peers:
         peer.link.start()
         stack.callback(peer.link.stop)
-    app = Forwarding(create_app(controller), controller.membership, identities.context_for)
+    app = create_app(controller, Forwarding(controller.membership, identities.context_for))
     server = create_server(app, identities.api_context)
 
     controller.health.watch("database", lambda: fleet_in(controller.inventory), stop)

@@ -22,6 +22,17 @@ class Unreachable(EdgewardError):
     http_status = 503
 
 
+class TooFast(Unreachable):
+    """Nothing was done. It keeps its parent's code, after which programs of every release try again."""
+
+    http_status = 429
+    retry_after_s = 1
+
+
+class TooSlow(Unreachable):
+    http_status = 408
+
+
 class Untrusted(EdgewardError):
     """A signature, digest or certificate does not hold."""
 

@@ -1,8 +1,40 @@
 """How long to wait before trying again."""
 
 import random
+import time
+from collections.abc import Callable
+from typing import IO, TypeVar
+
+from edgeward_protocol.errors import TooFast
+
+T = TypeVar("T")
+
+PATIENCE_S = 60.0
 
 
 def backoff_s(failures: int, *, first_s: float, longest_s: float) -> float:
     """Doubles with each failure, and is drawn from the upper half so that a fleet falls out of step."""
     return min(longest_s, first_s * 2.0 ** min(failures, 30)) * random.uniform(0.5, 1)
+
+
+def too_fast(message: str, retry_after: str) -> TooFast:
+    error = TooFast(message)
+    if retry_after.isdecimal():
+        error.retry_after_s = max(1, int(retry_after[:9]))
+    return error
+
+
+def patiently(request: Callable[[], T], body: bytes | IO[bytes] | None) -> T:
+    """Repeats a request that came too fast, after the wait that the controller names and up to as long again."""
+    file = None if isinstance(body, bytes) else body
+    start, give_up = file.tell() if file else 0, time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            return request()
+        except TooFast as error:
+            wait_s = error.retry_after_s * random.uniform(1, 2)
+            if time.monotonic() + wait_s > give_up:
+                raise
+        time.sleep(wait_s)
+        if file:
+            file.seek(start)

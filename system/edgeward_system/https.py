@@ -8,14 +8,15 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from typing import IO, TypeVar
 
 from edgeward_protocol.addresses import join_address, split_address
-from edgeward_protocol.errors import BadInput, EdgewardError, Failure, Unreachable
+from edgeward_protocol.errors import BadInput, EdgewardError, Failure, TooFast, Unreachable
 from edgeward_protocol.wire import decode, encode
+from edgeward_system.backoff import patiently, too_fast
 from edgeward_system.channel import Channel
 from edgeward_system.digests import CHUNK_BYTES
 
@@ -93,6 +94,13 @@ class Connection:
         *,
         timeout_s: float = READ_TIMEOUT_S,
     ) -> Iterator[Answer]:
+        with ExitStack() as stack:
+            yield patiently(lambda: stack.enter_context(self._once(method, path, body, headers, timeout_s)), body)
+
+    @contextmanager
+    def _once(
+        self, method: str, path: str, body: Body, headers: Mapping[str, str] | None, timeout_s: float
+    ) -> Iterator[Answer]:
         line, reusable = self._take_idle() or self._connect(), False
         try:
             with self._translating():
@@ -102,7 +110,7 @@ class Connection:
                     line.request(method, path, body, {**self.headers, **(headers or {})})
                 response = line.getresponse()
                 if response.status >= 300:
-                    raise self._error(response.status, response.read(64 * 1024))
+                    raise self._error(response)
             with response:
                 yield Answer(response.getheader, self._chunks(response))
                 reusable = response.length == 0 and not response.will_close
@@ -120,7 +128,7 @@ class Connection:
                 line.request("POST", path, None, {**self.headers, "Transfer-Encoding": "chunked"})
                 response = line.getresponse()
                 if response.status >= 300:
-                    raise self._error(response.status, response.read(64 * 1024))
+                    raise self._error(response)
         except EdgewardError:
             line.close()
             raise
@@ -171,11 +179,15 @@ class Connection:
         except (OSError, HTTPException) as error:
             raise self._unreachable(error) from None
 
-    def _error(self, status: int, body: bytes) -> EdgewardError:
+    def _error(self, response: HTTPResponse) -> EdgewardError:
+        status = response.status
         try:
-            return decode(body, Failure, "the error").error()
+            failure = decode(response.read(64 * 1024), Failure, "the error")
         except BadInput:
             return Unreachable(f"https://{self.address} answered with HTTP status {status}, and not as a controller")
+        if status == TooFast.http_status:
+            return too_fast(failure.message, response.getheader("Retry-After", ""))
+        return failure.error()
 
     def _unreachable(self, error: Exception) -> Unreachable:
         where = " or ".join(f"https://{address}" for address in self._addresses)

@@ -43,7 +43,9 @@ def test_fault(leased_device):
 @pytest.fixture
 def project(pytester, monkeypatch):
     models.affine(pytester.path / "model.onnx", 2)
-    pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function\naddopts = -p no:labgrid")
+    pytester.makeini(
+        "[pytest]\nasyncio_default_fixture_loop_scope = function\naddopts = -p no:labgrid -p no:schemathesis"
+    )
     monkeypatch.setenv("EDGEWARD_HOME", str(pytester.path / "no-home"))
     return pytester
 

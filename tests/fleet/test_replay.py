@@ -132,4 +132,5 @@ def test_a_death_mid_run_gives_its_cause_and_the_frames_so_far(lab, monkeypatch,
 
 def test_the_adas_example_passes_on_a_simulated_device(tmp_path):
     example = shutil.copytree(recordings.EXAMPLE, tmp_path / "example")
-    assert "2 passed" in run("pytest", "-p", "no:labgrid", "--edgeward-sim=ryzen", cwd=example, home=tmp_path).stdout
+    plugins = "-p", "no:labgrid", "-p", "no:schemathesis"
+    assert "2 passed" in run("pytest", *plugins, "--edgeward-sim=ryzen", cwd=example, home=tmp_path).stdout

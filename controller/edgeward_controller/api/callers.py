@@ -27,7 +27,7 @@ SCOPED_VIEWER, SCOPED_OPERATOR, SCOPED_ADMIN = (
     {"role": role, "scoped": True} for role in ("viewer", "operator", "admin")
 )
 """For routes that keep to the caller's scope (see `inventory.scopes`). All others refuse a token that has one."""
-OPENAPI_PATH = "/v1/openapi.json"
+OPENAPI_PATH = "/openapi.json"
 PEER = "peer"
 """The key in a request's state for the name in its client certificate."""
 
@@ -38,7 +38,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     """Runs in the request's own task, so that the route and its threads inherit the scope."""
     # A request can inherit the context of the one before it on its connection.
     SCOPE.set(None)
-    needed = "public" if connection.scope["path"] == OPENAPI_PATH else handler.opt.get("role", "admin")
+    needed = needed_role(handler)
     if needed == "device":
         if not is_device_id(connection.state.get(PEER) or ""):
             raise Unauthenticated("this route is for devices, which show their certificate")
@@ -55,6 +55,10 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
                 f'the token\'s scope is "{caller.scope}", and this concerns the whole fleet: use a token with no scope'
             )
         SCOPE.set(caller.scope)
+
+
+def needed_role(handler: BaseRouteHandler) -> str:
+    return "public" if OPENAPI_PATH in handler.paths else str(handler.opt.get("role", "admin"))
 
 
 def caller_name(request: AnyRequest) -> str:

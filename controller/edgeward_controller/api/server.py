@@ -5,13 +5,13 @@ import ssl
 
 import uvicorn
 from litestar.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from edgeward_controller.api.callers import PEER
+from edgeward_controller.api.limits.heads import LimitedProtocol
 from edgeward_system.tls import peer_name
 
 
-class _NamingProtocol(HttpToolsProtocol):
+class _NamingProtocol(LimitedProtocol):
     """uvicorn copies `app_state` into each request of the connection."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

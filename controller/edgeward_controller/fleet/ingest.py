@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from edgeward_controller.access.enrolment import adopt
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import take_heartbeat, take_will
 from edgeward_controller.fleet.reports import take_report
+from edgeward_controller.fleet.topic_limits import TopicLimits
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.sources.results import take_result_batches
@@ -56,6 +58,7 @@ class Ingest:
         self._waiting: deque[tuple[str, object]] = deque()
         self._shares = Counter[str]()
         self._refused = Counter[tuple[str, Cause]]()
+        self._limits = TopicLimits()
         self._changed = threading.Condition()
 
     def offer(self, topic: str, payload: bytes) -> None:
@@ -64,7 +67,9 @@ class Ingest:
         if subject not in _SUBJECTS or sender in self._controller.admission.revoked:
             return
         with self._changed:
-            if self._shares[sender] >= MAX_WAITING_OF_ONE:
+            if cause := self._limits.refusal(sender, subject, len(payload), time.monotonic()):
+                self._refused[sender, cause] += 1
+            elif self._shares[sender] >= MAX_WAITING_OF_ONE:
                 self._refused[sender, "too_fast"] += 1
             elif len(self._waiting) < MAX_WAITING:
                 try:

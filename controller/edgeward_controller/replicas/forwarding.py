@@ -13,11 +13,10 @@ from litestar.types import ASGIApp, Receive, Send
 from edgeward_controller.api.callers import PEER
 from edgeward_controller.brokers.seam import controller_name, is_controller
 from edgeward_controller.replicas.membership import Membership
-from edgeward_protocol.errors import EdgewardError, Failure, TooLarge
+from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.topics import is_device_id
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import MAX_FRAME_BYTES
-from edgeward_protocol.wire import encode
 from edgeward_system.https import Connection
 
 FOR_DEVICE = "edgeward-device"
@@ -27,30 +26,40 @@ _CALL = re.compile(r"/v1/device/calls/(\d{1,2})-[0-9a-f]+(?:/[a-z-]+)?")
 
 
 class Forwarding:
-    def __init__(self, app: ASGIApp, membership: Membership, context_for: Callable[[str], ssl.SSLContext]) -> None:
-        self._app, self._membership, self._context_for = app, membership, context_for
+    """Two ASGI middlewares. The limits stand between them, so a device is held to its own on either replica."""
+
+    def __init__(self, membership: Membership, context_for: Callable[[str], ssl.SSLContext]) -> None:
+        self._membership, self._context_for = membership, context_for
         self._connections: dict[str, Connection] = {}
 
-    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
-        if call := _CALL.fullmatch(scope["path"]):
-            request: Request[Any, Any, Any] = Request(scope, receive)
-            peer, slot = scope["state"][PEER] or "", int(call[1])
-            holder = next((one for one in self._membership.replicas if one.slot == slot), None)
-            if is_controller(peer):
-                scope["state"][PEER] = request.headers.get(FOR_DEVICE)
-            elif is_device_id(peer) and holder and slot != self._membership.slot:
-                response = await self._pass_on(request, peer, holder.profile.address)
-                return await response(scope, receive, send)
-        return await self._app(scope, receive, send)
+    def naming(self, app: ASGIApp) -> ASGIApp:
+        async def name_device(scope: Any, receive: Receive, send: Send) -> None:
+            if _CALL.fullmatch(scope["path"]) and is_controller(scope["state"][PEER] or ""):
+                scope["state"] |= {PEER: Request(scope).headers.get(FOR_DEVICE), FOR_DEVICE: True}
+            await app(scope, receive, send)
+
+        return name_device
+
+    def passing_on(self, app: ASGIApp) -> ASGIApp:
+        async def pass_on(scope: Any, receive: Receive, send: Send) -> None:
+            if (call := _CALL.fullmatch(scope["path"])) and FOR_DEVICE not in scope["state"]:
+                peer, slot = scope["state"][PEER] or "", int(call[1])
+                holder = next((one for one in self._membership.replicas if one.slot == slot), None)
+                if is_device_id(peer) and holder and slot != self._membership.slot:
+                    response = await self._pass_on(Request(scope, receive, send), peer, holder.profile.address)
+                    return await response(scope, receive, send)
+            return await app(scope, receive, send)
+
+        return pass_on
 
     async def _pass_on(self, request: Request[Any, Any, Any], device: str, address: str) -> ASGIResponse:
         headers = {FOR_DEVICE: device, "Content-Type": request.headers.get("content-type", FRAME_MEDIA_TYPE)}
+        body = await request.body()
         try:
-            body = await _body(request.receive)
             answer = await to_thread.run_sync(self._send, address, request.method, request.scope["path"], body, headers)
-        except EdgewardError as error:
+        except EdgewardError:
             self._connections.pop(address, None)
-            return ASGIResponse(body=encode(Failure.of(error)), status_code=error.http_status)
+            raise
         return ASGIResponse(body=answer, status_code=200 if answer else 204, media_type=FRAME_MEDIA_TYPE)
 
     def _send(self, address: str, method: str, path: str, body: bytes, headers: dict[str, str]) -> bytes:
@@ -59,16 +68,3 @@ class Forwarding:
             context = self._context_for(controller_name(self._membership.slot))
             connection = self._connections[address] = Connection([address], context)
         return connection.send(method, path, body or None, headers, limit=MAX_FRAME_BYTES)
-
-
-async def _body(receive: Receive) -> bytes:
-    body, more = bytearray(), True
-    while more:
-        message: Any = await receive()
-        if message["type"] != "http.request":
-            raise EdgewardError("the request broke off")
-        body += message.get("body", b"")
-        more = message.get("more_body", False)
-        if len(body) > MAX_FRAME_BYTES:
-            raise TooLarge(f"an answer is at most {MAX_FRAME_BYTES} bytes")
-    return bytes(body)

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from edgeward_controller.access import enrolment, tokens
 from edgeward_controller.access.ledger import keep_ledger
 from edgeward_controller.api.callers import PUBLIC, SCOPED_ADMIN, SCOPED_VIEWER, AnyRequest
+from edgeward_controller.api.limits.classes import PROBE
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.inventory.tables import FleetRow
 from edgeward_protocol import __version__
@@ -22,10 +23,8 @@ from edgeward_protocol.api.access import (
     TokenRequest,
 )
 
-PUBLIC_BODY_BYTES = 64 * 1024
 
-
-@get("/health", opt=PUBLIC)
+@get("/health", opt=PUBLIC | PROBE.opt)
 async def health() -> dict[str, str]:
     return {"status": "ok", "version": __version__}
 
@@ -60,7 +59,7 @@ def revoke_token(controller: TheController, request: AnyRequest, name: str) -> K
     return revoked
 
 
-@post("/enrolments", opt=PUBLIC, sync_to_thread=True, request_max_body_size=PUBLIC_BODY_BYTES)
+@post("/enrolments", opt=PUBLIC, sync_to_thread=True)
 def enrol(controller: TheController, data: Enrolment) -> Enrolled:
     with controller.change() as change:
         return enrolment.enrol(change, controller.folder, data)
@@ -72,7 +71,7 @@ def challenge(controller: TheController) -> Challenge:
         return Challenge(challenge=enrolment.make_challenge(db.scalars(select(FleetRow)).one(), time.time()))
 
 
-@post("/renewals", opt=PUBLIC, sync_to_thread=True, request_max_body_size=PUBLIC_BODY_BYTES)
+@post("/renewals", opt=PUBLIC, sync_to_thread=True)
 def renew(controller: TheController, data: Renewal) -> Enrolled:
     """Needs no client certificate, since the device's may have expired."""
     with controller.change() as change:

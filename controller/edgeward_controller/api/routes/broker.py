@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 from litestar import MediaType, post
 
 from edgeward_controller.api.callers import PEER, PUBLIC, AnyRequest
+from edgeward_controller.api.limits.classes import PROBE
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.brokers.rabbitmq.rules import ASKER, allows
 from edgeward_protocol.errors import Unauthenticated
@@ -12,11 +13,10 @@ from edgeward_protocol.errors import Unauthenticated
 
 @post(
     "/broker/{question:str}",
-    opt=PUBLIC,
+    opt=PUBLIC | PROBE.opt,
     status_code=200,
     media_type=MediaType.TEXT,
     include_in_schema=False,
-    request_max_body_size=64 * 1024,
 )
 async def answer_broker(controller: TheController, request: AnyRequest, question: str) -> str:
     if request.state.get(PEER) != ASKER:

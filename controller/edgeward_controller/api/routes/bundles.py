@@ -11,6 +11,7 @@ from edgeward_bundles.manifest import parse_manifest
 from edgeward_bundles.trust.envelopes import sign
 from edgeward_bundles.trust.keys import read_signing_key
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.limits.classes import UPLOAD
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.blobs.holdings import HAS_FILES
 from edgeward_controller.blobs.pushing import push
@@ -54,7 +55,7 @@ def sign_manifest(controller: TheController, data: Unsigned) -> Envelope:
     return sign(MANIFEST_TYPE, data.manifest, read_signing_key(path))
 
 
-@put("/blobs/{digest:str}", opt=SCOPED_OPERATOR, status_code=204, request_max_body_size=MAX_BLOB_BYTES)
+@put("/blobs/{digest:str}", opt=SCOPED_OPERATOR | UPLOAD.opt, status_code=204, request_max_body_size=MAX_BLOB_BYTES)
 async def upload_blob(controller: TheController, request: AnyRequest, digest: str) -> None:
     stream = request.stream()
 

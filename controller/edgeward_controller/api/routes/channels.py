@@ -10,6 +10,7 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp
 
 from edgeward_controller.api.callers import DEVICE, SCOPED_OPERATOR, AnyRequest, calling_device
+from edgeward_controller.api.limits.classes import CHANNEL
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.api.routes.workloads import serving_device
 from edgeward_controller.fleet.channels import Channels, Receive, Send
@@ -19,7 +20,7 @@ from edgeward_protocol.serving.frames import pack_frame
 from edgeward_protocol.serving.replay import OpenChannel
 
 
-@post("/workloads/{name:str}/channels", opt=SCOPED_OPERATOR, status_code=200, request_max_body_size=None)
+@post("/workloads/{name:str}/channels", opt=SCOPED_OPERATOR | CHANNEL.opt, status_code=200, request_max_body_size=None)
 async def open_channel(
     controller: TheController, calls: TheCalls, request: AnyRequest, name: str, device: str
 ) -> ASGIApp:
@@ -46,7 +47,7 @@ def check_channel(controller: TheController, name: str, device: str) -> None:
     serving_device(controller, device, name, REPLAY)
 
 
-@post("/device/channels/{channel:str}", opt=DEVICE, status_code=200, request_max_body_size=None)
+@post("/device/channels/{channel:str}", opt=DEVICE | CHANNEL.opt, status_code=200, request_max_body_size=None)
 async def join_channel(request: AnyRequest, channel: str) -> ASGIApp:
     meeting = _channels(request.app.state).find(calling_device(request), channel)
 

@@ -8,6 +8,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.api.callers import DEVICE, AnyRequest, calling_device
+from edgeward_controller.api.limits.classes import CALL
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.api.routes.bundles import blob_response
 from edgeward_controller.controller import Controller
@@ -49,17 +50,17 @@ def get_delta_data(controller: TheController, request: AnyRequest, base: str, ta
     return blob_response(controller.blobs, digest, request.headers.get("range"))
 
 
-@get("/device/calls/{call:str}", opt=DEVICE)
+@get("/device/calls/{call:str}", opt=DEVICE | CALL.opt)
 async def pick_up_call(calls: TheCalls, request: AnyRequest, call: str) -> Response[bytes]:
     return Response(calls.pick_up(calling_device(request), call), media_type=FRAME_MEDIA_TYPE)
 
 
-@post("/device/calls/{call:str}/answer", opt=DEVICE, status_code=204, request_max_body_size=MAX_FRAME_BYTES)
+@post("/device/calls/{call:str}/answer", opt=DEVICE | CALL.opt, status_code=204, request_max_body_size=MAX_FRAME_BYTES)
 async def answer_call(calls: TheCalls, request: AnyRequest, call: str) -> None:
     calls.answer(calling_device(request), call, await request.body())
 
 
-@post("/device/calls/{call:str}/failure", opt=DEVICE, status_code=204)
+@post("/device/calls/{call:str}/failure", opt=DEVICE | CALL.opt, status_code=204)
 async def fail_call(calls: TheCalls, request: AnyRequest, call: str, data: Failure) -> None:
     calls.answer(calling_device(request), call, data.error())
 

@@ -4,6 +4,7 @@ from litestar import Response, get
 from msgspec import Struct
 
 from edgeward_controller.api.callers import PUBLIC
+from edgeward_controller.api.limits.classes import PROBE
 from edgeward_controller.api.parts import TheController
 from edgeward_protocol.errors import Unreachable
 
@@ -17,13 +18,13 @@ class Verdict(Struct, omit_defaults=True):
     message: str | None = None
 
 
-@get("/health/live", opt=PUBLIC)
+@get("/health/live", opt=PUBLIC | PROBE.opt)
 async def live(controller: TheController) -> Response[Verdict]:
     """503 if only a restart will help."""
     return _verdict(controller.health.live())
 
 
-@get("/health/ready", opt=PUBLIC)
+@get("/health/ready", opt=PUBLIC | PROBE.opt)
 async def ready(controller: TheController) -> Response[Verdict]:
     """503 also while the database, the broker or the store cannot be used."""
     return _verdict(controller.health.ready())

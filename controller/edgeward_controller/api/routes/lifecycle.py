@@ -6,7 +6,6 @@ from edgeward_controller.access import importing, retiring, revoking
 from edgeward_controller.access.ledger import keep_ledger
 from edgeward_controller.api.callers import OPERATOR, PUBLIC, SCOPED_ADMIN, SCOPED_OPERATOR, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
-from edgeward_controller.api.routes.access import PUBLIC_BODY_BYTES
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.devices import describe_awaited, describe_device, standing_of
 from edgeward_protocol.api.access import Dismissal
@@ -32,7 +31,7 @@ def retire(controller: TheController, request: AnyRequest, data: Dismissal) -> l
         return [describe_device(one, change.now) for one in retiring.retire(change, data, caller_name(request))]
 
 
-@post("/farewells", opt=PUBLIC, status_code=200, sync_to_thread=True, request_max_body_size=PUBLIC_BODY_BYTES)
+@post("/farewells", opt=PUBLIC, status_code=200, sync_to_thread=True)
 def take_farewell(controller: TheController, data: Farewell) -> dict[str, str]:
     """Needs no client certificate, since the device has wiped its key."""
     with controller.change() as change:

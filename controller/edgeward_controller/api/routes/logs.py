@@ -7,6 +7,7 @@ from litestar.params import Parameter
 
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER
 from edgeward_controller.api.device_calls import call_device
+from edgeward_controller.api.limits.classes import CALL
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_protocol.features import LOGS, SUPPORT
 from edgeward_protocol.names import check_word
@@ -15,7 +16,7 @@ from edgeward_protocol.serving.support import GatherSupport
 from edgeward_protocol.wire import decode
 
 
-@get("/logs", opt=SCOPED_VIEWER)
+@get("/logs", opt=SCOPED_VIEWER | CALL.opt)
 async def read_logs(
     controller: TheController,
     calls: TheCalls,
@@ -32,7 +33,7 @@ async def read_logs(
     return decode(header, LogPage, f'the answer of device "{device}"')
 
 
-@post("/support", opt=SCOPED_OPERATOR, status_code=200)
+@post("/support", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
 async def gather_support(controller: TheController, calls: TheCalls, device: str) -> Response[bytes]:
     """A zip file that the device makes: its diagnosis, logs, proofs and state, with no secrets."""
     _, archive = await call_device(controller, calls, device, SUPPORT, GatherSupport())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from edgeward_controller.access.confining import confined
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.limits.classes import CALL
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.api.routes.workloads import serving_device
 from edgeward_controller.controller import Controller
@@ -71,7 +72,7 @@ def get_results(
         return read_results(db, name, device, source, None if after < 0 else after, None if began < 0 else began)
 
 
-@post("/workloads/{name:str}/snapshots", opt=SCOPED_OPERATOR, status_code=200)
+@post("/workloads/{name:str}/snapshots", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
 async def snapshot(
     controller: TheController, calls: TheCalls, name: str, device: str, data: Snapshot
 ) -> Response[bytes]:
@@ -79,7 +80,7 @@ async def snapshot(
     return await _ask(controller, calls, name, device, data)
 
 
-@post("/workloads/{name:str}/collections", opt=SCOPED_OPERATOR, status_code=200)
+@post("/workloads/{name:str}/collections", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
 async def collect(controller: TheController, calls: TheCalls, name: str, device: str, data: Collect) -> Response[bytes]:
     """The answer is a frame, as of a call: the kept frames as its header, and their JPEG files back to back."""
     return await _ask(controller, calls, name, device, data)

@@ -9,6 +9,7 @@ from litestar.params import Parameter
 from sqlalchemy.orm import Session
 
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.limits.classes import CALL
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.database import moment
@@ -34,7 +35,7 @@ Span = Annotated[float, Parameter(gt=0, le=LONGEST_S)]
 Text = Annotated[str | None, Parameter(max_length=1000, pattern=r"^[^\x00]*$")]
 
 
-@get("/live", opt=SCOPED_VIEWER)
+@get("/live", opt=SCOPED_VIEWER | CALL.opt)
 async def live(controller: TheController, cursor: str | None = None, wait: bool = True) -> LiveUpdate:
     """Answers as soon as something has followed `cursor`, and otherwise after a few seconds with nothing."""
     board, until = board_of(controller.inventory), time.monotonic() + KEEP_ALIVE_S

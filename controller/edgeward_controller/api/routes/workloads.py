@@ -4,6 +4,7 @@ import anyio
 from litestar import Response, get, post
 
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.limits.classes import CALL
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import versions_of
@@ -118,7 +119,12 @@ def override_holds(controller: TheController, request: AnyRequest, name: str, da
         return status(change.db, name)
 
 
-@post("/workloads/{name:str}/calls", opt=SCOPED_OPERATOR, status_code=200, request_max_body_size=MAX_FRAME_BYTES)
+@post(
+    "/workloads/{name:str}/calls",
+    opt=SCOPED_OPERATOR | CALL.opt,
+    status_code=200,
+    request_max_body_size=MAX_FRAME_BYTES,
+)
 async def infer(
     controller: TheController, calls: TheCalls, request: AnyRequest, name: str, device: str
 ) -> Response[bytes]:

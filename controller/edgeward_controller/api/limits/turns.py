@@ -1,0 +1,91 @@
+"""Whose request may go on, whose must wait, and whose is refused.
+
+A caller that is a little too fast is held, not refused. So a program that sends one request after another never sees
+429, even if it was written before there were limits.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+from edgeward_controller.api.limits.classes import MIB, RouteClass
+from edgeward_protocol.errors import TooFast
+
+LONGEST_HOLD_S = 1.0
+LONGEST_LINE_S = 45.0
+"""For a place among the working. Clients give up after 60 s."""
+FORGET_EVERY_S = 10.0
+
+
+@dataclass
+class Account:
+    places: asyncio.Semaphore
+    paid_until: float = 0.0
+    """Each request moves it on by its share of a second. A burst is how far it may run ahead of the time."""
+    open: int = 0
+    body_bytes: int = 0
+
+
+class Turns:
+    """Of one class. Used from the API's event loop only. It remembers only callers that are busy or ahead."""
+
+    def __init__(self, limits: RouteClass) -> None:
+        self._limits = limits
+        self.accounts: dict[str, Account] = {}
+        self._body_bytes, self._forget_at = 0, 0.0
+
+    @contextmanager
+    def opened(self, caller: str, body_bytes: int, now: float) -> Iterator[float]:
+        """Gives the seconds for which the request is to be held. One that is refused costs its caller nothing."""
+        limits, account = self._limits, self._account(caller, now)
+        paid_until = max(account.paid_until, now) + 1 / limits.per_second
+        hold_s = paid_until - now - limits.burst / limits.per_second
+        if hold_s > LONGEST_HOLD_S:
+            raise self._refusal(f"{limits.per_second} a second", hold_s)
+        if account.open >= limits.open:
+            raise self._refusal(f"{limits.open} at once", limits.open / limits.per_second)
+        if limits.memory_bytes is None:
+            body_bytes = 0
+        elif body_bytes > min(limits.memory_bytes // 2 - account.body_bytes, limits.memory_bytes - self._body_bytes):
+            raise self._refusal(f"{limits.memory_bytes // 2 // MIB} MiB of bodies at once, and all twice that", 1)
+        account.paid_until = paid_until
+        self._count(account, 1, body_bytes)
+        try:
+            yield max(0.0, hold_s)
+        finally:
+            self._count(account, -1, -body_bytes)
+
+    @asynccontextmanager
+    async def working(self, caller: str, hold_s: float) -> AsyncIterator[None]:
+        """Within `opened`. First come, first served."""
+        places = self.accounts[caller].places
+        if hold_s:
+            await asyncio.sleep(hold_s)
+        try:
+            async with asyncio.timeout(LONGEST_LINE_S if places.locked() else None):
+                await places.acquire()
+        except TimeoutError:
+            raise self._refusal(f"{self._limits.working} at work, and {LONGEST_LINE_S:g} s in line", 5) from None
+        try:
+            yield
+        finally:
+            places.release()
+
+    def _account(self, caller: str, now: float) -> Account:
+        if now >= self._forget_at:
+            self._forget_at = now + FORGET_EVERY_S
+            self.accounts = {key: one for key, one in self.accounts.items() if one.open or one.paid_until > now}
+        if caller not in self.accounts:
+            self.accounts[caller] = Account(asyncio.Semaphore(self._limits.working))
+        return self.accounts[caller]
+
+    def _count(self, account: Account, requests: int, body_bytes: int) -> None:
+        account.open += requests
+        account.body_bytes += body_bytes
+        self._body_bytes += body_bytes
+
+    def _refusal(self, limit: str, wait_s: float) -> TooFast:
+        error = TooFast(f'too many requests: routes of the class "{self._limits.name}" allow a caller {limit}')
+        error.retry_after_s = max(1, round(wait_s))
+        return error
