@@ -9,6 +9,7 @@ from edgeward import Client
 from edgeward.credentials import credentials_for
 from edgeward.home import Home
 from edgeward.releases import BuildOptions
+from edgeward_controller.back_ends import BackEnds
 from edgeward_controller.upkeep.backups import back_up, restore
 from edgeward_protocol.errors import Conflict, Forbidden, Unauthenticated, Untrusted
 from tests import models
@@ -98,7 +99,7 @@ def test_older_backup_readmits_no_revoked_device_or_token(site, tmp_path):
     site.client.revoke_token("leaked")
     site.controller.stop()
     shutil.rmtree(site.keys.path)
-    restore(tmp_path / "backup.zip", site.keys)
+    restore(tmp_path / "backup.zip", site.keys, BackEnds())
     site.client = site.controller.start()
     for folder in (before, after):
         with pytest.raises(Forbidden, match="is revoked"):
