@@ -1,5 +1,6 @@
 """The Python SDK: `Client().deploy("model.onnx", to="all", wait=True)`."""
 
+from edgeward.applying.outcomes import Applied, ApplyFailed
 from edgeward.client import Client
 from edgeward.inference import Inference
 from edgeward.waiting import DeploymentFailed, Waiting
@@ -15,6 +16,8 @@ from edgeward_protocol.mqtt.sources import CountingLine, Crops, Zone
 
 __all__ = [
     "Alert",
+    "Applied",
+    "ApplyFailed",
     "BadInput",
     "Client",
     "Conflict",

@@ -9,6 +9,7 @@ from typing import Literal, Self
 from edgeward.access import AccessCalls
 from edgeward.agents import Agents
 from edgeward.api import Api
+from edgeward.applying.outcomes import Applied
 from edgeward.bundles import Bundles
 from edgeward.cameras import pictures
 from edgeward.cameras.consumers import Consumers
@@ -174,6 +175,29 @@ class Client(AccessCalls):
                 self.bundles.push_release(release, _path(key))
         request = DeployRequest(name=release.name, version=release.version, selector=to, policy=policy, inherit=inherit)
         return self._finish(self.api.post(Status, request, "deployments"), wait)
+
+    def apply(
+        self,
+        file: Location,
+        *,
+        dry_run: bool = False,
+        prune: bool = False,
+        secrets: bool = True,
+        key: Location | None = None,
+        wait: bool | Waiting = False,
+        review: Callable[[Applied], object] = lambda _: None,
+    ) -> Applied:
+        """Makes the fleet what the file describes. `review` sees the diff before any change, and may raise."""
+        from edgeward.applying.carrying import Options, apply
+
+        return apply(self, Path(file), Options(dry_run, prune, secrets, _path(key), wait), review)
+
+    def describe(self) -> str:
+        """The fleet as a file for `apply`, with a variable in place of each secret."""
+        from edgeward.applying.describing import describe
+        from edgeward.applying.surveying import read_live
+
+        return describe(read_live(self, webhooks=self.whoami().role == "admin"))
 
     def workloads(self) -> list[str]:
         return self.api.get(list[str], "workloads")

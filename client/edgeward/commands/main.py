@@ -22,6 +22,8 @@ COMMANDS = {
     "compile": (f"{_HERE}.compile:compile_model", "Make variants for the silicon that devices have."),
     "bundle": (f"{_HERE}.bundles:bundle", "The steps of a release, one by one."),
     "deploy": (f"{_HERE}.deploy:deploy", "Put a model or bundle on devices."),
+    "apply": (f"{_HERE}.operations.apply:apply", "Make the fleet what a file describes, with a diff."),
+    "describe": (f"{_HERE}.operations.apply:describe", "Write today's fleet as such a file."),
     "status": (f"{_HERE}.status:status", "Show where a deployment stands."),
     "compare": (f"{_HERE}.status:compare", "Show how each variant did on each device."),
     "history": (f"{_HERE}.status:history", "Show who deployed what."),

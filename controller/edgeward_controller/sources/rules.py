@@ -4,7 +4,7 @@ So one that joins or is relabelled later gets just what it would have had all al
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import chain
 
@@ -14,8 +14,9 @@ from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
 from edgeward_controller.sources.settings import changed, touched
+from edgeward_protocol.api.fleet_files import SourceRule
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.mqtt.sources import Source
+from edgeward_protocol.mqtt.sources import Source, SourceSettings
 from edgeward_protocol.selectors import Facts, Selector, parse_selector
 
 MAX_GENERAL_RULES = 500
@@ -45,6 +46,19 @@ def resolve(rules: Iterable[SourceRuleRow]) -> tuple[Source, ...]:
             source = found.get(key) or Source(workload=rule.workload, name=rule.name, url="")
             found[key] = replace(source, url=rule.url or source.url, settings=changed(source.settings, rule.settings))
     return tuple(found.values())
+
+
+def rules_by_selector(db: Session, only: Collection[str] | None = None) -> list[SourceRule]:
+    """Oldest first. They still hold their passwords."""
+    query = select(SourceRuleRow).order_by(SourceRuleRow.id)
+    grouped: dict[tuple[str, str, str], list[SourceRuleRow]] = {}
+    for rule in db.scalars(query if only is None else query.where(SourceRuleRow.selector.in_(only))):
+        key = rule.selector, rule.workload, rule.name
+        grouped[key] = [*grouped.pop(key, ()), rule]
+    return [
+        SourceRule(selector=selector, workload=workload, name=name, source=next(iter(resolve(own)), None))
+        for (selector, workload, name), own in grouped.items()
+    ]
 
 
 class Rules:
@@ -111,7 +125,8 @@ def covers(selector: str, rule: SourceRuleRow) -> bool:
 
 
 def _voids(new: SourceRuleRow, old: SourceRuleRow, *, is_last: bool) -> bool:
-    if new.action == SourceAction.REMOVE:
+    starts_afresh = new.action == SourceAction.ADD and set(SourceSettings.__struct_fields__) <= set(new.settings.unset)
+    if new.action == SourceAction.REMOVE or starts_afresh:
         return True
     if old.action == SourceAction.ADD:
         replaceable = is_last and new.action == SourceAction.ADD and old.device == new.device

@@ -1,0 +1,1 @@
+"""A fleet described in a file: reading it, planning what differs, and carrying that out."""

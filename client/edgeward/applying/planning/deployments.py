@@ -1,0 +1,114 @@
+"""Which deployments to make. One is in force if its devices have that target, and devices that join will too."""
+
+from collections import defaultdict
+
+from edgeward.applying.outcomes import Change
+from edgeward.applying.planning.live import Answers, Built, Live, Workload
+from edgeward.applying.planning.members import Member, Members, covers
+from edgeward.applying.plans import Plan, Push, Removal
+from edgeward.applying.spelling import differences, policy_keys, spelt
+from edgeward.applying.wanted import Wanted, WantedDeployment
+from edgeward.commands.confirming import count_devices
+from edgeward_protocol.api.deployments import UNDONE_STATES, Action, DeployRequest, HistoryEntry, Policy
+from edgeward_protocol.selectors import selector_of_ids
+
+_UNKNOWN = "an earlier version"
+
+
+def plan_pushes(plan: Plan, answers: Answers) -> None:
+    for built in dict.fromkeys(answers.bundles):
+        if not built.is_pushed:
+            change = Change(action="add", kind="bundle", name=f"{built.name}:{built.version}")
+            plan.add(change, Push(answers.bundles.index(built)))
+
+
+def plan_deployments(
+    plan: Plan, wanted: Wanted, live: Live, answers: Answers, members: Members, *, prune: bool
+) -> None:
+    entries = defaultdict[str, list[tuple[str, str]]](list)
+    for entry, built in zip(wanted.deployments, answers.bundles, strict=True):
+        members.require(entry.origin, entry.selector, later=entry.later)
+        entries[built.name].append((entry.origin, entry.selector))
+    given = {name: members.divide(f'"{name}"', own) for name, own in entries.items()}
+    for entry, built in zip(wanted.deployments, answers.bundles, strict=True):
+        _plan_one(plan, entry, built, live.workloads.get(built.name, Workload()), members)
+    for name, workload in live.workloads.items() if "deployment" in wanted.headings else ():
+        strays = {
+            member.name: device.id
+            for member, device in members.enrolled("all")
+            if member.name not in given.get(name, ()) and _target(member, workload)
+        }
+        if strays and prune:
+            change = Change(action="remove", kind="deployment", name=name, devices=tuple(strays), loss="stops it")
+            plan.add(change, Removal("workload", name, selector_of_ids(strays.values()) if name in given else "all"))
+        elif strays:
+            plan.keep(f"workload {name}", list(strays))
+
+
+def in_force(workload: Workload, selector: str) -> HistoryEntry | None:
+    """The last word for a device that comes to match the selector."""
+    return next((one for one in reversed(workload.history) if covers(one.selector, selector)), None)
+
+
+def _plan_one(plan: Plan, entry: WantedDeployment, built: Built, workload: Workload, members: Members) -> None:
+    release = f"{built.name}:{built.version}"
+    if not (enrolled := members.enrolled(entry.selector)):
+        plan.notes.append(f'{release} waits for a device that matches "{entry.selector}": apply again when one enrols.')
+        return
+    plan.rollouts.append((built.name, entry.selector, frozenset(member.name for member, _ in enrolled)))
+    behind = defaultdict[str | None, list[str]](list)
+    for member, device in enrolled:
+        # One that has never reported is given its workloads when it does.
+        if device.agent_version and (target := _target(member, workload)) != built.version:
+            behind[target].append(member.name)
+    details = [
+        f"{'~' if old else '+'} version = {f'{spelt(old)} -> ' if old else ''}{spelt(built.version)}"
+        + (f" on {count_devices(names)}" if len(names) < len(enrolled) else "")
+        for old, names in behind.items()
+    ]
+    last = in_force(workload, entry.selector)
+    is_new = last is None or last.action is Action.REMOVE
+    if not behind and (is_new or (last and last.version not in (None, built.version))):
+        details.append("+ it also holds for devices that come to match")
+    if details or (last and last.action is Action.DEPLOY):
+        policy = workload.policies.get(last.deployment) if last else None
+        details += differences(policy_keys(policy or Policy()), policy_keys(entry.policy))
+    if not details:
+        if last and last.state in UNDONE_STATES:
+            plan.problems.append(
+                f"The rollout of {release} was {last.state.value}: name another version in the file, "
+                f"or try again with `edgeward deploy {release}`."
+            )
+        return
+    change = Change(
+        action="add" if is_new and set(behind) <= {None} else "change",
+        kind="deployment",
+        name=release,
+        selector=entry.selector,
+        details=tuple(details),
+        devices=tuple(member.name for member, _ in enrolled),
+        loss=_undone_rollback(workload, built, [members.by_name[name] for own in behind.values() for name in own]),
+    )
+    request = DeployRequest(
+        name=built.name, version=built.version, selector=entry.selector, policy=entry.policy, inherit=False
+    )
+    plan.add(change, request)
+
+
+def _undone_rollback(workload: Workload, built: Built, behind: list[Member]) -> str:
+    """Someone took devices off this very version, and the file does not know."""
+    tried = [one.deployment for one in workload.history if one.version == built.version and one.action is Action.DEPLOY]
+    since = [one for one in workload.history if tried and one.deployment > tried[-1]]
+    for one in reversed(since):
+        if one.action is Action.ROLLBACK and any(member.matches(one.selector) for member in behind):
+            return f"undoes the rollback by {one.by}"
+    return ""
+
+
+def _target(member: Member, workload: Workload) -> str | None:
+    """New labels can bring a device under another deployment. One that none matches keeps what it has."""
+    assert member.device is not None
+    moves = member.changes and any(member.crosses(one.selector) for one in workload.history)
+    if moves and (last := next((one for one in reversed(workload.history) if member.matches(one.selector)), None)):
+        return None if last.action is Action.REMOVE else last.version or _UNKNOWN
+    return workload.targets.get(member.device.name)

@@ -1,0 +1,77 @@
+"""What differs between a file and a fleet, and the requests that would close the gap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from edgeward.applying.outcomes import Change
+from edgeward.commands.confirming import count_devices
+from edgeward_protocol.api.alerts import RuleChange, WebhookRequest
+from edgeward_protocol.api.deployments import DeployRequest
+from edgeward_protocol.api.devices import DeviceChange
+from edgeward_protocol.api.lifecycle import DeviceImport
+from edgeward_protocol.api.sources import SourceAdditions, SourceSelection
+
+
+@dataclass(frozen=True)
+class Push:
+    entry: int
+    """The place in the file of the deployment that names the bundle."""
+
+
+@dataclass(frozen=True)
+class Removal:
+    kind: Literal["awaited", "workload", "alert", "webhook"]
+    name: str
+    selector: str = "all"
+
+
+Request = (
+    Push
+    | DeviceImport
+    | DeviceChange
+    | DeployRequest
+    | SourceAdditions
+    | SourceSelection
+    | RuleChange
+    | WebhookRequest
+    | Removal
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Its changes count as made when all its requests are."""
+
+    changes: tuple[Change, ...]
+    requests: tuple[Request, ...] = field(repr=False)
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    removals: list[Step] = field(default_factory=list)
+    """They come last, so that a failure leaves too much and never too little."""
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    rollouts: list[tuple[str, str, frozenset[str]]] = field(default_factory=list)
+    """To wait for: each deployment's workload, selector and devices."""
+
+    def add(self, change: Change, *requests: Request) -> None:
+        (self.removals if change.action == "remove" else self.steps).append(Step((change,), requests))
+
+    def keep(self, what: str, devices: Sequence[str] = ()) -> None:
+        """Something that `--prune` would remove."""
+        self.notes.append(f"Not in the file, and kept without --prune: {what}{on_devices(devices)}.")
+
+    @property
+    def ordered(self) -> list[Step]:
+        return [*self.steps, *self.removals]
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(change for step in self.ordered for change in step.changes)
+
+
+def on_devices(names: Sequence[str]) -> str:
+    return f" on {count_devices(names)}" if names else ""

@@ -1,0 +1,137 @@
+"""`edgeward apply` and `edgeward describe`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from edgeward.applying.outcomes import Applied, ApplyFailed, Change
+from edgeward.applying.plans import on_devices
+from edgeward.client import Client
+from edgeward.commands.confirming import count_devices, yes_option
+from edgeward.commands.options import PATH, key_option, wait_options
+from edgeward.commands.progress import Progress, headline
+from edgeward.waiting import Waiting
+from edgeward_protocol.errors import Conflict, EdgewardError
+from edgeward_protocol.selectors import brief
+from edgeward_system.commandline import json_option, print_json, say
+from edgeward_system.durable import write_durably
+from edgeward_system.redaction import redact
+
+_SIGNS = {"add": "+", "change": "~", "remove": "-"}
+_DETAILS_SHOWN = 40
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.option("--dry-run", is_flag=True, help="Show the diff, and change nothing.")
+@click.option("--check", is_flag=True, help="As --dry-run, but exit 1 if the fleet differs.")
+@click.option("--prune", is_flag=True, help="Also remove what the file does not have.")
+@click.option("--no-secrets", is_flag=True, help="Compare all but passwords and webhooks: a viewer's token will do.")
+@yes_option
+@key_option
+@wait_options
+@json_option
+def apply(
+    file: Path,
+    dry_run: bool,
+    check: bool,
+    prune: bool,
+    no_secrets: bool,
+    yes: bool,
+    key: Path | None,
+    wait: bool,
+    timeout_s: float | None,
+    min_ready: str | None,
+    as_json: bool,
+) -> None:
+    """Make the fleet what FILE describes: devices, intervals, deployments, sources, alert rules and webhooks.
+
+    All of it is checked first, and only what differs is changed. `edgeward describe` writes a file to start from.
+    """
+    dry_run, waits = dry_run or check, wait or timeout_s is not None or min_ready is not None
+    waiting = waits and Waiting(timeout_s=timeout_s, min_ready=min_ready or "100%", progress=Progress().show)
+
+    def review(planned: Applied) -> None:
+        asks = not (dry_run or yes) and sys.stdin.isatty() and any(one.loss for one in planned.changes)
+        if asks or not as_json:
+            _show_diff(planned, aside=as_json)
+        if asks and not click.confirm(f"{_losses(planned)} Go on?", err=True):
+            raise EdgewardError("nothing was changed")
+
+    try:
+        applied = Client().apply(
+            file, dry_run=dry_run, prune=prune, secrets=not no_secrets, key=key, wait=waiting, review=review
+        )
+    except ApplyFailed as failure:
+        applied = failure.applied
+    if as_json:
+        print_json(applied)
+    else:
+        _show_outcome(applied, dry_run)
+    for line in f"error: {redact(applied.error)}".split("\n") if applied.error else ():
+        say(line, aside=True)
+    if applied.error or (check and applied.drifted):
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("file", type=PATH, required=False)
+@json_option
+def describe(file: Path | None, as_json: bool) -> None:
+    """Write today's fleet as a file for `edgeward apply`, with a variable in place of each secret."""
+    if file and file.exists():
+        raise Conflict(f"{file} exists, and may hold what you wrote: choose another name")
+    text = Client().describe()
+    if file:
+        write_durably(file, text.encode())
+    if as_json:
+        print_json({"text": text})
+    elif file:
+        say(f"Wrote {file}. Compare it with `edgeward apply {file} --dry-run --no-secrets`.")
+    else:
+        click.echo(text.encode(), nl=False)
+
+
+def _title(change: Change) -> str:
+    words = [_SIGNS[change.action], change.kind, change.name, change.selector and f"to {brief(change.selector)}"]
+    where = "" if change.devices == (change.name,) else on_devices(change.devices)
+    return " ".join(filter(None, words)) + ("," if change.selector and where else "") + where
+
+
+def _show_diff(planned: Applied, *, aside: bool) -> None:
+    for change in planned.changes:
+        say(_title(change), aside=aside)
+        for line in change.details[:_DETAILS_SHOWN]:
+            say(f"    {line}", aside=aside)
+        if len(change.details) > _DETAILS_SHOWN:
+            say(f"    and {len(change.details) - _DETAILS_SHOWN:,} more: --json has all", aside=aside)
+        if change.loss:
+            say(f"    ! {change.loss}", aside=aside)
+    for line in (*planned.notes, *planned.problems):
+        say(line, aside=aside)
+
+
+def _losses(planned: Applied) -> str:
+    losses = [one for one in planned.changes if one.loss]
+    devices = sorted({name for one in losses for name in one.devices})
+    touched = f", on {count_devices(devices)}" if devices else ""
+    return f"{len(losses):,} of the changes {'is' if len(losses) == 1 else 'are'} destructive{touched}."
+
+
+def _show_outcome(applied: Applied, dry_run: bool) -> None:
+    if not applied.changes:
+        say("Nothing to change.")
+    elif dry_run:
+        counts = Counter[str](one.action for one in applied.changes)
+        say(f"{', '.join(f'{counts[action]:,} to {action}' for action in _SIGNS)}. Nothing was changed.")
+    elif applied.done == len(applied.changes):
+        say(f"Made {applied.done:,} change{'' if applied.done == 1 else 's'}.")
+    else:
+        for place, change in enumerate(applied.changes):
+            say(f"{'done    ' if place < applied.done else 'not done'}  {_title(change)}")
+    for name, secret in applied.webhook_secrets.items():
+        say(f"This secret signs the requests of {name}, and is not shown again: {secret}")
+    for status in applied.deployments:
+        say(headline(status))
