@@ -100,8 +100,9 @@ class Client(AccessCalls):
         other._connect(self._found, lease)
         return other
 
-    def devices(self, selector: str = "all") -> list[Device]:
-        return self.api.get(list[Device], "devices", selector=selector)
+    def devices(self, selector: str = "all", *, limit: int | None = None, after: str | None = None) -> list[Device]:
+        """In the order of names. With a `limit`, the next page is the one `after` the last name."""
+        return self.api.get(list[Device], "devices", selector=selector, limit=limit, after=after)
 
     def change_devices(self, change: DeviceChange) -> list[Device]:
         return self.api.post(list[Device], change, "devices", "changes")

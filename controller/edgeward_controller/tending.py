@@ -6,13 +6,11 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import func, select
-
 from edgeward_controller.brokers.choices import EMBEDDED, Choice
 from edgeward_controller.brokers.embedded.broker import COMFORTABLE_DEVICES
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import sweep_silent
-from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.inventory.mirror import view_of
 from edgeward_controller.rounds import ROUNDS, do_rounds
 from edgeward_protocol.errors import Unreachable
 
@@ -61,5 +59,6 @@ def tend(controller: Controller, limit: SizeLimit | None, stop: threading.Event)
 
 
 def fleet_size(controller: Controller) -> int:
+    """Also brings the mirror up to date, so that the rounds have less to read while they hold the write lock."""
     with controller.inventory.read() as db:
-        return db.scalar(select(func.count(DeviceRow.id))) or 0
+        return len(view_of(db).entries)

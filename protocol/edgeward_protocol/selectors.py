@@ -3,7 +3,8 @@
 import operator
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
@@ -31,21 +32,21 @@ class Term(Struct, frozen=True):
     values: tuple[str, ...]
     literal: bool = False
     listed: frozenset[str] | None = None
-    """The values of a list of ids again, since each device is looked up in them."""
+    """The values again, if they hold no pattern, since each device is looked up in them."""
 
     def holds(self, facts: Facts) -> bool:
         found = facts.get(self.key, ())
         if self.listed is not None:
-            return not self.listed.isdisjoint(found)
+            return self.listed.isdisjoint(found) == (self.relation == "!=")
         if compare := _ORDERINGS.get(self.relation):
             return any(_NUMBER.fullmatch(fact) and compare(float(fact), float(self.values[0])) for fact in found)
-        equal = any(self._equals(fact, value) for fact in found for value in self.values)
-        return equal == (self.relation == "=")
+        return any(map(_pattern(self.values).match, found)) == (self.relation == "=")
 
-    def _equals(self, fact: str, value: str) -> bool:
-        if self.literal or "*" not in value:
-            return fact == value
-        return fnmatchcase(fact, re.sub(r"([?\[])", r"[\1]", value))
+
+@lru_cache(maxsize=1024)
+def _pattern(values: tuple[str, ...]) -> re.Pattern[str]:
+    """Only `*` is special."""
+    return re.compile("|".join(translate(re.sub(r"([?\[])", r"[\1]", value)) for value in values))
 
 
 class Selector(Struct, frozen=True):
@@ -106,7 +107,8 @@ def _read_term(text: str, match: re.Match[str]) -> Term:
         raise _malformed(text, f'"{match[0].strip(", ")}" is not one KEY=VALUE term')
     if relation in _ORDERINGS and not _NUMBER.fullmatch("|".join(values)):
         raise _malformed(text, f'"{key}{relation}" needs a number')
-    return Term(key, relation, values, literal)
+    plain = relation not in _ORDERINGS and (literal or "*" not in match["bare"])
+    return Term(key, relation, values, literal, frozenset(values) if plain else None)
 
 
 def _malformed(text: str, cause: str) -> BadInput:

@@ -12,11 +12,11 @@ from edgeward_controller.inventory.tables import BundleRow
 from edgeward_protocol.api.bundles import PushedBundle
 from edgeward_protocol.errors import NotFound, suggest
 
-_parse = lru_cache(maxsize=64)(parse_manifest)
+parsed_manifest = lru_cache(maxsize=64)(parse_manifest)
 
 
 def manifest_of(bundle: BundleRow) -> Manifest:
-    return _parse(bundle.envelope.payload)
+    return parsed_manifest(bundle.envelope.payload)
 
 
 def find_bundle(db: Session, name: str, version: str) -> BundleRow:

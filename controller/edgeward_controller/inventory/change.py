@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, EventRow, FleetRow
+from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow, EventRow, FleetRow
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
 
 
@@ -21,6 +21,7 @@ class Change:
     """Who gets its desired state, and whether it is asked for a report."""
     messages: list[tuple[str, Struct]] = field(default_factory=list)
     moves_rollouts: bool = False
+    _bundles: dict[str, BundleRow] = field(default_factory=dict)
 
     @cached_property
     def fleet(self) -> FleetRow:
@@ -29,6 +30,12 @@ class Change:
     @property
     def newest_deployment(self) -> int:
         return self.db.scalar(select(func.max(DeploymentRow.id))) or 0
+
+    def bundle(self, manifest: str) -> BundleRow | None:
+        """The session forgets a row that nothing refers to, and would flush and ask again for each device."""
+        if manifest not in self._bundles and (found := self.db.get(BundleRow, manifest)):
+            self._bundles[manifest] = found
+        return self._bundles.get(manifest)
 
     def tell(self, device: DeviceRow, *, report: bool = False) -> None:
         self.told[device] = report or self.told.get(device, False)

@@ -1,5 +1,6 @@
 """Columns that hold typed objects."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -14,10 +15,12 @@ class Json(TypeDecorator[Any]):
     impl = Text
     cache_ok = True
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, kept: int = 0) -> None:
+        """The last `kept` values are shared between all that read them, for a large kind that seldom changes."""
         super().__init__()
         self.kind = kind
-        self._decode = msgspec.json.Decoder(kind).decode
+        decode = msgspec.json.Decoder(kind).decode
+        self._decode = lru_cache(maxsize=kept)(decode) if kept else decode
 
     def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
         return None if value is None else encode(value).decode()

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolExhausted
 from sqlalchemy.orm import Session
 
+from edgeward_controller.inventory.mirror import Mirror
 from edgeward_controller.inventory.schema import NewerSchema, bring_up_to_date
 from edgeward_controller.inventory.sqlite import open_sqlite
 from edgeward_controller.urls import parse_url
@@ -38,6 +39,8 @@ class Inventory:
         self._writer = self._unlocked.execution_options(writes=True)
         # SQLite's own wait for the write lock polls, and can starve a writer. In PostgreSQL each takes a connection.
         self._writing = threading.Lock()
+        self._mirror = Mirror()
+        event.listen(self.engine, "invalidate", self._mirror.forget)
 
     def migrate(self) -> None:
         try:
@@ -52,14 +55,17 @@ class Inventory:
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Sees one moment, whatever is written meanwhile."""
-        with self._reaching(), Session(self.engine) as db:
+        with self._reaching(), Session(self.engine, info={"mirror": self._mirror}) as db:
             yield db
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """One at a time, across all replicas. Commits when the block ends, and changes nothing if it raises."""
-        with self._reaching(), self._writing, Session(self._writer, expire_on_commit=False) as db, db.begin():
-            yield db
+        session = Session(self._writer, expire_on_commit=False, info={"mirror": self._mirror})
+        with self._reaching(), self._writing, session as db:
+            with db.begin():
+                yield db
+            self._mirror.committed(db)
 
     @contextmanager
     def beside_writers(self) -> Iterator[Connection]:

@@ -1,15 +1,18 @@
 """Finding devices, and showing them."""
 
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, islice
 
+from msgspec import structs
 from sqlalchemy import select
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
 
 from edgeward_controller.access.tables import AwaitedRow
 from edgeward_controller.inventory.database import moment
-from edgeward_controller.inventory.scopes import SCOPE, facts_in_scope, ids_in_scope, in_scope
-from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_controller.inventory.mirror import IDS_AT_ONCE, Entry, view_of
+from edgeward_controller.inventory.scopes import SCOPE, entries_in_scope, facts_in_scope, ids_in_scope, in_scope
+from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
 from edgeward_controller.sources.listing import describe_sources
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.capabilities import Capabilities, Readings
@@ -28,25 +31,60 @@ def all_devices(db: Session, *, dismissed: bool = False) -> Sequence[DeviceRow]:
     return [device for device in db.scalars(query if dismissed else query.where(IN_SERVICE)) if in_scope(device)]
 
 
-def select_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
+def select_entries(db: Session, text: str, *, dismissed: bool = False) -> list[Entry]:
+    """Those in the caller's scope, in the order of names. For callers that only read."""
     selector = parse_selector(text)
-    return [device for device in all_devices(db, dismissed=dismissed) if _matches(selector, device, dismissed)]
+    found = entries_in_scope(one for one in view_of(db).entries.values() if dismissed or one.in_service)
+    for term in selector.terms:
+        # Deployments and sources store their selectors, and know nothing of `standing`.
+        if dismissed and term.key == "standing":
+            found = [one for one in found if term.holds({"standing": [standing_of(one.row)], **one.facts})]
+        else:
+            found = [one for one in found if term.holds(one.facts)]
+    if selector.names:
+        plain = {name for term in selector.names for name in term.listed or ()}
+        patterns = [term for term in selector.names if term.listed is None]
+        plain.update(one.name for term in patterns for one in found if term.holds(one.facts))
+        found = [one for one in found if one.name in plain]
+    return found
 
 
-def _matches(selector: Selector, device: DeviceRow, with_standing: bool) -> bool:
-    """Deployments and sources store their selectors, and know nothing of `standing`."""
-    more = {"standing": [standing_of(device)]} if with_standing else {}
-    return selector == Selector() or selector.matches({**more, **device.facts})
-
-
-def require_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
-    if devices := select_devices(db, text, dismissed=dismissed):
-        return devices
-    if select_devices(db, text, dismissed=True):
+def require_entries(db: Session, text: str, *, dismissed: bool = False) -> list[Entry]:
+    if entries := select_entries(db, text, dismissed=dismissed):
+        return entries
+    if select_entries(db, text, dismissed=True):
         raise NotFound(f'selector "{text}" matches only devices that are revoked or retired')
     if select_awaited(db, parse_selector(text)):
         raise NotFound(f'selector "{text}" matches only devices that are awaited, and have not enrolled yet')
-    raise NotFound(f'selector "{text}" matches no device{_scope_note()}{_hint(parse_selector(text), all_devices(db))}')
+    hint = _hint(parse_selector(text), select_entries(db, "all"))
+    raise NotFound(f'selector "{text}" matches no device{_scope_note()}{hint}')
+
+
+def rows_of(db: Session, ids: Sequence[str]) -> list[DeviceRow]:
+    """The session's own, which may be changed. In the order given."""
+    rows = {}
+    for start in range(0, len(ids), IDS_AT_ONCE):
+        for row in db.scalars(select(DeviceRow).where(DeviceRow.id.in_(ids[start : start + IDS_AT_ONCE]))):
+            rows[row.id] = row
+    return [rows[one] for one in ids]
+
+
+def workloads_of(devices: Sequence[DeviceRow], name: str) -> list[WorkloadRow]:
+    """Each holds on to its device, which the session would otherwise forget and read again."""
+    found = []
+    for device in devices:
+        if workload := device.workload(name):
+            set_committed_value(workload, "device", device)
+            found.append(workload)
+    return found
+
+
+def select_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
+    return rows_of(db, [one.id for one in select_entries(db, text, dismissed=dismissed)])
+
+
+def require_devices(db: Session, text: str, *, dismissed: bool = False) -> list[DeviceRow]:
+    return rows_of(db, [one.id for one in require_entries(db, text, dismissed=dismissed)])
 
 
 def find_device(db: Session, name: str) -> DeviceRow:
@@ -59,16 +97,21 @@ def find_device(db: Session, name: str) -> DeviceRow:
     raise NotFound(f'there is no device "{name}"{_scope_note()}{suggest(name, names)}')
 
 
-def list_inventory(db: Session, text: str, now: float) -> list[Device]:
+def list_inventory(db: Session, text: str, now: float, after: str = "", limit: int | None = None) -> list[Device]:
     """With the revoked and the awaited. Those that have wiped themselves are listed only for a term on `standing`."""
     selector = parse_selector(text)
     asked = any(term.key == "standing" for term in selector.terms)
-    devices = [
-        describe_device(device, now)
-        for device in all_devices(db, dismissed=True)
-        if (asked or device.wiped_at is None) and _matches(selector, device, True)
-    ]
-    return sorted([*devices, *map(describe_awaited, select_awaited(db, selector))], key=lambda device: device.name)
+    matched = (one for one in select_entries(db, text, dismissed=True) if one.name > after)
+    entries = list(islice((one for one in matched if asked or one.in_service or one.row.wiped_at is None), limit))
+    devices = [describe_awaited(row) for row in select_awaited(db, selector) if row.name > after]
+    for start in range(0, len(entries), IDS_AT_ONCE):
+        some = {one.id: one for one in entries[start : start + IDS_AT_ONCE]}
+        query = select(DeviceRow.id, DeviceRow.last_seen, DeviceRow.readings).where(DeviceRow.id.in_(some))
+        for device_id, last_seen, readings in db.connection().execute(query).all():
+            entry = some[device_id]
+            lasting = entry.derive(Device, _describe_entry, _is_cloned(entry.row, now))
+            devices.append(_heard(lasting, last_seen, readings))
+    return sorted(devices, key=lambda device: device.name)[:limit]
 
 
 def select_awaited(db: Session, selector: Selector) -> list[AwaitedRow]:
@@ -119,8 +162,25 @@ def free_name(db: Session, wanted: str) -> str:
 
 
 def describe_device(device: DeviceRow, now: float) -> Device:
+    return _heard(_describe(device, _is_cloned(device, now)), device.last_seen, device.readings)
+
+
+def _is_cloned(device: DeviceRow, now: float) -> bool:
+    return bool(device.cloned_at and now - device.cloned_at < CLONE_WARNING_S)
+
+
+def _heard(device: Device, last_seen: float | None, readings: Readings) -> Device:
+    return structs.replace(device, last_seen=moment(last_seen) if last_seen else None, readings=readings)
+
+
+def _describe_entry(entry: Entry, is_cloned: bool) -> Device:
+    return _describe(entry.row, is_cloned)
+
+
+def _describe(device: DeviceRow, is_cloned: bool) -> Device:
+    """All but what changes with each message."""
     warnings = [device.set_aside] if device.set_aside else []
-    if device.cloned_at and now - device.cloned_at < CLONE_WARNING_S:
+    if is_cloned:
         warnings.append("two machines use this identity: empty the state folder of the copy, and enrol it afresh")
     if any(workload.withheld and not workload.answer for workload in device.workloads):
         warnings.append("it is ahead of the restored backup, and keeps what it runs until you deploy to it")
@@ -133,8 +193,8 @@ def describe_device(device: DeviceRow, now: float) -> Device:
         labels=device.labels,
         capabilities=device.capabilities,
         agent_version=device.identity.agent_version if device.identity else None,
-        last_seen=moment(device.last_seen) if device.last_seen else None,
-        readings=device.readings,
+        last_seen=None,
+        readings=Readings(),
         workloads={
             row.name: row.report.serving.version for row in device.workloads if row.report and row.report.serving
         },
@@ -152,7 +212,7 @@ def _scope_note() -> str:
     return f' in the token\'s scope "{scope}"' if (scope := SCOPE.get()) else ""
 
 
-def _hint(selector: Selector, devices: Sequence[DeviceRow]) -> str:
+def _hint(selector: Selector, devices: Sequence[Entry]) -> str:
     if not devices:
         return ": none has enrolled yet. Start some with `edgeward sim up ryzen=3`, or see `edgeward token create`"
     known = [device.facts for device in devices]

@@ -9,6 +9,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, sel
 import edgeward_controller
 from edgeward_controller.inventory.migrations import versions
 from edgeward_controller.inventory.tables import Row
+from edgeward_controller.inventory.triggers import install_triggers
 
 REVISIONS = tuple(sorted(int(one.name[1:].partition("_")[0]) for one in iter_modules(versions.__path__)))
 """From the names of their files, such as `v2_sources_and_results.py`."""
@@ -42,6 +43,8 @@ def bring_up_to_date(connection: Connection) -> None:
         raise NewerSchema
     elif stored != newest:
         upgrade(connection, newest)
+    if stored != newest:
+        install_triggers(connection)
 
 
 def upgrade(connection: Connection, revision: str) -> None:

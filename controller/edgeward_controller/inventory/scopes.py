@@ -4,24 +4,23 @@ A session that only reads sees no device outside it, nor any row with such a `de
 that writes must see all (a name is taken, a rollout has members), so there only `inventory.devices` narrows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 
-from sqlalchemy import BindParameter, bindparam, event, null, select
+from sqlalchemy import BindParameter, bindparam, event
 from sqlalchemy.orm import ORMExecuteState, Session, with_loader_criteria
 
+from edgeward_controller.inventory.mirror import Entry, view_of
 from edgeward_controller.inventory.tables import DeviceRow, Row
-from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.selectors import Facts, device_facts, parse_selector
+from edgeward_protocol.selectors import Facts, parse_selector
 
 SCOPE: ContextVar[str | None] = ContextVar("scope", default=None)
 """As `plain_scope` gives it. None for the whole fleet."""
 
 _parse = lru_cache(maxsize=256)(parse_selector)
-_UNPROBED = Capabilities()
 
 
 def plain_scope(text: str) -> str | None:
@@ -62,22 +61,19 @@ def facts_in_scope(facts: Facts) -> bool:
     return scope is None or _parse(scope).matches(facts)
 
 
+def entries_in_scope(entries: Iterable[Entry]) -> list[Entry]:
+    scope, found = SCOPE.get(), list(entries)
+    for term in _parse(scope).terms if scope else ():
+        found = [one for one in found if term.holds(one.facts)]
+    return found
+
+
 def ids_in_scope(db: Session) -> frozenset[str] | None:
     """None for the whole fleet. Read once for each session."""
     if (scope := SCOPE.get()) is None:
         return None
     if scope not in db.info:
-        probed = any(term.key.partition(".")[0] in Capabilities.__struct_fields__ for term in _parse(scope).terms)
-        query = select(DeviceRow.id, DeviceRow.name, DeviceRow.labels, DeviceRow.identity if probed else null())
-        db.info[scope] = frozenset(
-            device_id
-            for device_id, name, labels, identity in db.connection().execute(query)
-            if facts_in_scope(
-                device_facts(device_id, name, False, labels, identity.capabilities if identity else _UNPROBED)
-                if probed
-                else {**{key: [value] for key, value in labels.items()}, "id": [device_id], "name": [name]}
-            )
-        )
+        db.info[scope] = frozenset(one.id for one in entries_in_scope(view_of(db).entries.values()))
     ids: frozenset[str] = db.info[scope]
     return ids
 
@@ -96,7 +92,7 @@ def scoped(scope: str | None) -> Iterator[None]:
 def _hide_others(state: ORMExecuteState) -> None:
     if SCOPE.get() is None or not state.is_select or state.is_relationship_load or state.is_column_load:
         return
-    if state.session.connection().get_execution_options().get("writes"):
+    if state.execution_options.get("unscoped") or state.session.connection().get_execution_options().get("writes"):
         return
     # Written into the statement, since a fleet can have more ids than a database takes parameters.
     ids: BindParameter[list[str]] = bindparam(

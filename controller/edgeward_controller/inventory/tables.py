@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, MetaData,
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from edgeward_controller.inventory.columns import Json
+from edgeward_controller.inventory.facts import facts_of
 from edgeward_controller.leases.loans import Loan
 from edgeward_controller.rollouts.health import Health
 from edgeward_protocol.api.deployments import Policy
@@ -20,7 +21,7 @@ from edgeward_protocol.mqtt.records import Sample
 from edgeward_protocol.mqtt.reported import Identity, Session, WorkloadReport
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_protocol.mqtt.sources import Source, SourceReport
-from edgeward_protocol.selectors import Facts, device_facts
+from edgeward_protocol.selectors import Facts
 from edgeward_protocol.trust import Envelope
 
 
@@ -102,8 +103,8 @@ class DeviceRow(Row):
     """When it was told to wipe itself."""
     wiped_at: Mapped[float | None]
     labels: Mapped[dict[str, str]] = mapped_column(Json(dict[str, str]), default=dict)
-    identity: Mapped[Identity | None] = mapped_column(Json(Identity))
-    intervals: Mapped[Intervals] = mapped_column(Json(Intervals), default=Intervals())
+    identity: Mapped[Identity | None] = mapped_column(Json(Identity, kept=20_000))
+    intervals: Mapped[Intervals] = mapped_column(Json(Intervals, kept=64), default=Intervals())
     readings: Mapped[Readings] = mapped_column(Json(Readings), default=Readings())
 
     generation: Mapped[int] = mapped_column(BigInteger, default=1)
@@ -143,7 +144,7 @@ class DeviceRow(Row):
 
     @property
     def facts(self) -> Facts:
-        return device_facts(self.id, self.name, self.online, self.labels, self.capabilities)
+        return facts_of(self.id, self.name, self.online, self.labels, self.capabilities)
 
     @property
     def set_aside(self) -> str:
@@ -154,6 +155,15 @@ class DeviceRow(Row):
 
     def workload(self, name: str) -> "WorkloadRow | None":
         return next((workload for workload in self.workloads if workload.name == name), None)
+
+
+class DeviceChangeRow(Row):
+    """The last change of each device. Only `triggers.py` writes here."""
+
+    __tablename__ = "device_changes"
+
+    device: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(BigInteger, index=True)
 
 
 class BundleRow(Row):

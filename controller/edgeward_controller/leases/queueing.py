@@ -2,13 +2,15 @@
 
 import secrets
 from collections.abc import Sequence
+from enum import IntEnum, auto
 
 from msgspec import structs
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.devices import IN_SERVICE, require_devices
+from edgeward_controller.inventory.devices import require_entries, rows_of
+from edgeward_controller.inventory.mirror import Entry, view_of
 from edgeward_controller.inventory.scopes import narrowed
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.leases.checking import held_lease
@@ -24,6 +26,16 @@ PLACE_KEPT_S = 15.0
 MAX_WAITING = 1000
 ENDED_KEPT_S = 86400.0
 OPEN_STATES = (LeaseState.WAITING.value, LeaseState.HELD.value, LeaseState.RETURNING.value)
+
+
+class _Readiness(IntEnum):
+    UNFIT = auto()
+    OFFLINE = auto()
+    BUSY = auto()
+    FREE = auto()
+
+
+_LEVELS = (_Readiness.OFFLINE, _Readiness.BUSY, _Readiness.FREE)
 
 
 def find_candidates(db: Session, request: LeaseRequest) -> tuple[tuple[str, ...], ...]:
@@ -113,8 +125,8 @@ def describe_needs(needs: Sequence[Need]) -> str:
 
 
 def _candidates(db: Session, need: Need) -> tuple[str, ...]:
-    matched = require_devices(db, need.selector)
-    ids = tuple(device.id for device in matched if not device.quarantine)
+    matched = require_entries(db, need.selector)
+    ids = tuple(device.id for device in matched if not device.row.quarantine)
     if len(ids) < need.count:
         aside = f", not counting {len(matched) - len(ids)} in quarantine" if len(ids) < len(matched) else ""
         raise Conflict(f"the lease needs {describe_needs([need])}, and the fleet has {len(ids)}{aside}")
@@ -134,31 +146,32 @@ def _why_expired(lease: LeaseRow) -> str:
 
 
 def _grant(change: Change, waiting: list[LeaseRow]) -> None:
-    query = select(DeviceRow.id, DeviceRow.online, DeviceRow.loan.is_(None))
-    fit = change.db.execute(query.where(IN_SERVICE, DeviceRow.quarantine.is_(None))).all()
-    known, online = {row[0] for row in fit}, {row[0] for row in fit if row[1]}
+    entries = view_of(change.db).entries
+    wanted = {device for lease in waiting for ids in lease.candidates for device in ids} & entries.keys()
+    levels = {device: entries[device].derive(_Readiness, _readiness) for device in wanted}
+    known, online, free = ({one for one, level in levels.items() if level >= least} for least in _LEVELS)
     for lease in waiting:
         if not can_be_met(_places(lease), known):
             end(change, lease, "devices that it waited for were quarantined or revoked")
     waiting = [lease for lease in waiting if lease.state == LeaseState.WAITING]
     queue = [_places(lease) for lease in waiting]
-    free = {device_id for device_id, is_online, is_home in fit if is_online and is_home}
-    # Whether a device is at rest takes its whole row to tell, so only the chosen ones are asked.
-    while True:
-        decisions = decide(queue, free, online - free)
-        chosen = [device for decision in decisions for device in decision.devices]
-        devices = {one.id: one for one in change.db.scalars(select(DeviceRow).where(DeviceRow.id.in_(chosen)))}
-        if not (restless := {one.id for one in devices.values() if not (one.identity and is_at_rest(one))}):
-            break
-        free -= restless
-    for lease, places, decision in zip(waiting, queue, decisions, strict=True):
+    for lease, places, decision in zip(waiting, queue, decide(queue, free, online - free), strict=True):
         if decision.granted:
             lease.state, lease.reason, lease.granted = LeaseState.HELD.value, "", change.now
             lease.devices, lease.candidates = decision.devices, ()
-            for device_id in decision.devices:
-                lend(change, devices[device_id], lease)
+            for device in rows_of(change.db, decision.devices):
+                lend(change, device, lease)
         else:
             lease.reason = _why_waiting(places, decision, online, free)
+
+
+def _readiness(entry: Entry, _: None) -> _Readiness:
+    device = entry.row
+    if device.quarantine or not entry.in_service:
+        return _Readiness.UNFIT
+    if not device.online:
+        return _Readiness.OFFLINE
+    return _Readiness.FREE if device.identity and not device.loan and is_at_rest(device) else _Readiness.BUSY
 
 
 def _why_waiting(places: Places, decision: Decision, online: set[str], free: set[str]) -> str:

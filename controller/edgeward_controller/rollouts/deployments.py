@@ -4,13 +4,14 @@ from msgspec import structs
 from sqlalchemy.orm import Session
 
 from edgeward_controller.blobs.holdings import require_files
-from edgeward_controller.inventory.bundles import find_bundle, manifest_of
+from edgeward_controller.inventory.bundles import find_bundle
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.devices import require_devices
+from edgeward_controller.inventory.devices import require_entries, rows_of
+from edgeward_controller.inventory.mirror import Entry, view_of
 from edgeward_controller.inventory.scopes import SCOPE, narrowed, within_scope
 from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow
-from edgeward_controller.rollouts.engine import advance, members_of, set_state
-from edgeward_controller.rollouts.fitting import candidate
+from edgeward_controller.rollouts.engine import advance, set_state
+from edgeward_controller.rollouts.fitting import fitting_of
 from edgeward_controller.rollouts.orders import cancel_older_work
 from edgeward_controller.rollouts.targets import History, point
 from edgeward_controller.rollouts.waves import plan_waves, wave_ends
@@ -48,13 +49,17 @@ def full_policy(history: History, given: Policy, *, inherit: bool) -> Policy:
     return policy
 
 
-def deployment_devices(db: Session, selector: str) -> list[DeviceRow]:
+def deployment_entries(db: Session, selector: str) -> list[Entry]:
     if any(term.key == "online" for term in parse_selector(selector).terms):
         raise BadInput(
             f'selector "{selector}": a deployment lasts, so it cannot depend on "online". '
             "Leave that out: offline devices catch up"
         )
-    return require_devices(db, selector)
+    return require_entries(db, selector)
+
+
+def deployment_devices(db: Session, selector: str) -> list[DeviceRow]:
+    return rows_of(db, [one.id for one in deployment_entries(db, selector)])
 
 
 def check_room(device: DeviceRow, name: str) -> None:
@@ -70,11 +75,11 @@ def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
         check_room(device, request.name)
     history = History(change.db, request.name)
     policy = full_policy(history, request.policy, inherit=request.inherit)
-    waves = plan_waves([candidate(manifest_of(bundle), device) for device in devices], policy.waves)
+    waves = plan_waves(list(map(fitting_of(bundle.envelope.payload).candidate, devices)), policy.waves)
     deployment = _append(change, history, Action.DEPLOY, bundle, request.selector, by, policy)
     deployment.waves = max(waves.values())
-    workloads = [point(change, device, history.aim_of(device), waves[device.id]) for device in devices]
-    advance(change, deployment)
+    workloads = [point(change, device, aim, waves[device.id]) for device, aim in history.aims_of(devices).items()]
+    advance(change, deployment, workloads)
     for workload in workloads:
         if not (workload.released or workload.pin or workload.device.set_aside):
             cancel_older_work(change, workload)
@@ -84,7 +89,7 @@ def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
 def roll_back(change: Change, name: str, request: RollbackRequest, by: str) -> DeploymentRow:
     history = History.required(change.db, name)
     bundle = None if request.version is None else find_bundle(change.db, name, request.version)
-    aims = {device: history.aim_of(device) for device in deployment_devices(change.db, request.selector)}
+    aims = history.aims_of(deployment_devices(change.db, request.selector))
     targets = {aim.target for aim in aims.values()} - {None}
     if not targets:
         raise NotFound(f'"{name}" is deployed to no device that "{request.selector}" matches')
@@ -99,7 +104,7 @@ def roll_back(change: Change, name: str, request: RollbackRequest, by: str) -> D
     policy = Policy(autotune=last.autotune, max_rate=last.max_rate)
     deployment = _append(change, history, Action.ROLLBACK, bundle, request.selector, by, policy)
     deployment.leaving = leaving
-    aims = {device: history.aim_of(device) for device in devices}
+    aims = history.aims_of(devices)
     for target in {aim.target for aim in aims.values() if aim.target}:
         require_files(change.db, target)
     for device, aim in aims.items():
@@ -113,8 +118,8 @@ def remove(change: Change, name: str, selector: str, by: str) -> DeploymentRow:
     if not devices:
         raise NotFound(f'no device that "{selector}" matches has "{name}"')
     deployment = _append(change, history, Action.REMOVE, None, selector, by, Policy())
-    for device in devices:
-        point(change, device, history.aim_of(device), 1)
+    for device, aim in history.aims_of(devices).items():
+        point(change, device, aim, 1)
     return deployment
 
 
@@ -122,7 +127,8 @@ def steer(change: Change, name: str, action: str, by: str) -> None:
     """Steers every rollout of the name that still has devices."""
     state, allowed = _STEERING[action]
     history = History.required(change.db, name)
-    live = [one for one in history.deployments if members_of(change.db, one)]
+    members = view_of(change.db).members
+    live = [one for one in history.deployments if one.id in members]
     if live and not (live := [one for one in live if within_scope(one.scope)]):
         raise Forbidden(f'the rollout of "{name}" reaches beyond the token\'s scope: use a token with a wider one')
     if not any(one.state in (state, *allowed) for one in live):

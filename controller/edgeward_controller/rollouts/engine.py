@@ -1,16 +1,18 @@
 """Carries out the steps that `gates.next_step` decides."""
 
 import logging
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, joinedload
 
-from edgeward_bundles.manifest import Manifest
-from edgeward_controller.inventory.bundles import manifest_of
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow, WorkloadRow
-from edgeward_controller.rollouts.fitting import candidate
+from edgeward_controller.inventory.devices import rows_of, workloads_of
+from edgeward_controller.inventory.mirror import Entry, view_of
+from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, WorkloadRow
+from edgeward_controller.rollouts.fitting import Fitting, fitting_of
 from edgeward_controller.rollouts.gates import Member, Phase, Progress, next_step
 from edgeward_controller.rollouts.health import complaint
 from edgeward_controller.rollouts.orders import release, undo
@@ -33,19 +35,22 @@ _PHASES: dict[str, Phase] = {
 }
 
 
-def members_of(db: Session, deployment: DeploymentRow) -> Sequence[WorkloadRow]:
-    query = select(WorkloadRow).filter_by(deployment_id=deployment.id).options(joinedload(WorkloadRow.device))
-    return db.scalars(query).all()
+class _Terms(NamedTuple):
+    """All that a member depends on, besides its device and the time."""
+
+    name: str
+    fitting: Fitting
+    policy: Policy
+
+
+class _Standing(NamedTuple):
+    member: Member
+    stuck_at: float
 
 
 def advance_all(change: Change) -> None:
     """Rollouts under way, and finished ones that a device has come back to."""
-    catching_up = (
-        select(WorkloadRow.deployment_id)
-        .join(DeviceRow)
-        .where(DeviceRow.online, ~WorkloadRow.released, WorkloadRow.pin.is_(None))
-        .where(DeviceRow.quarantine.is_(None), DeviceRow.loan.is_(None))
-    )
+    catching_up = view_of(change.db).awaited
     under_way = DeploymentRow.state.in_([state.value for state in UNDER_WAY_STATES])
     finished = (DeploymentRow.state == RolloutState.DONE.value) & DeploymentRow.id.in_(catching_up)
     for deployment in change.db.scalars(
@@ -54,31 +59,36 @@ def advance_all(change: Change) -> None:
         advance(change, deployment)
 
 
-def advance(change: Change, deployment: DeploymentRow) -> None:
-    workloads = {workload.device_id: workload for workload in members_of(change.db, deployment)}
-    if not workloads:
+def advance(change: Change, deployment: DeploymentRow, workloads: Sequence[WorkloadRow] | None = None) -> None:
+    """A caller that has just changed all the deployment's `workloads` gives them, so that they are not read again."""
+    policy, fitting = deployment.policy, fitting_of(change.db.get_one(BundleRow, deployment.manifest).envelope.payload)
+    terms = _Terms(deployment.name, fitting, policy)
+    if workloads is None:
+        entries, slot = view_of(change.db).members.get(deployment.id, ()), (Member, terms.name)
+        standings = [entry.derive(slot, _standing_of, terms) for entry in entries]
+    else:
+        standings = [_standing(workload, terms) for workload in workloads]
+    if not standings:
         deployment.state, deployment.reason = RolloutState.SUPERSEDED.value, "newer deployments took its devices"
         return
-    policy = deployment.policy
-    manifest = manifest_of(change.db.get_one(BundleRow, deployment.manifest))
     before = Progress(
         RolloutState(deployment.state), deployment.wave, deployment.waves, deployment.soak_started, deployment.reason
     )
     step = next_step(
         before,
-        [_member(change, workload, manifest, policy) for workload in workloads.values()],
+        _members(change, standings),
         policy,
         now=change.now,
         window_open=not policy.window or parse_window(policy.window).is_open(change.now),
     )
     after = step.progress
     deployment.wave, deployment.soak_started, deployment.reason = after.wave, after.soak_started, after.reason
-    for device_id in step.release:
-        workloads[device_id].wave = min(workloads[device_id].wave, after.wave)
-        release(change, workloads[device_id], policy)
+    for workload in workloads_of(rows_of(change.db, step.release), deployment.name):
+        workload.wave = min(workload.wave, after.wave)
+        release(change, workload, policy)
     if after.wave > before.wave:
         change.record(
-            "wave", f"{manifest.version}: wave {after.wave} of {after.waves} starts", workload=deployment.name
+            "wave", f"{fitting.manifest.version}: wave {after.wave} of {after.waves} starts", workload=deployment.name
         )
     if after.state is not before.state:
         set_state(change, deployment, after.state, after.reason)
@@ -90,20 +100,31 @@ def set_state(change: Change, deployment: DeploymentRow, state: RolloutState, re
     change.record("rollout", message, workload=deployment.name)
     log.info("%s: %s", deployment.name, message)
     if state in UNDONE_STATES:
-        for workload in members_of(change.db, deployment):
-            if not workload.device.set_aside:
-                undo(change, workload)
+        members = (entry.workloads[deployment.name] for entry in view_of(change.db).members.get(deployment.id, ()))
+        ids = [one.device_id for one in members if (one.released or not one.serving) and not one.device.set_aside]
+        for workload in workloads_of(rows_of(change.db, ids), deployment.name):
+            undo(change, workload)
 
 
-def _member(change: Change, workload: WorkloadRow, manifest: Manifest, policy: Policy) -> Member:
-    device = workload.device
-    phase, reason = _phase(workload, policy)
-    if phase in (Phase.DOWNLOADING, Phase.PROVING) and change.now - workload.progressed > max(
-        STUCK_S, manifest.proof.warm_up_s
-    ):
-        phase = Phase.STALLED
-    hardware, expected = candidate(manifest, device).hardware, change.expected.get(device.id, 0) > change.now
-    return Member(device.id, hardware, workload.wave, device.online, phase, f"{device.name}: {reason}", expected)
+def _members(change: Change, standings: Sequence[_Standing]) -> list[Member]:
+    now = change.now
+    members = [replace(member, phase=Phase.STALLED) if now > stuck_at else member for member, stuck_at in standings]
+    if expected := {device_id for device_id, until in list(change.expected.items()) if until > now}:
+        return [replace(member, expected=True) if member.id in expected else member for member in members]
+    return members
+
+
+def _standing_of(entry: Entry, terms: _Terms) -> _Standing:
+    return _standing(entry.workloads[terms.name], terms)
+
+
+def _standing(workload: WorkloadRow, terms: _Terms) -> _Standing:
+    device, (phase, reason) = workload.device, _phase(workload, terms.policy)
+    hardware = terms.fitting.prospect(device).hardware
+    member = Member(device.id, hardware, workload.wave, device.online, phase, f"{device.name}: {reason}")
+    if phase in (Phase.DOWNLOADING, Phase.PROVING):
+        return _Standing(member, workload.progressed + max(STUCK_S, terms.fitting.manifest.proof.warm_up_s))
+    return _Standing(member, math.inf)
 
 
 def _phase(workload: WorkloadRow, policy: Policy) -> tuple[Phase, str]:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from edgeward_controller.inventory.bundles import find_bundle
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.devices import require_devices
+from edgeward_controller.inventory.devices import require_devices, workloads_of
 from edgeward_controller.inventory.tables import BundleRow, DeviceRow, WorkloadRow
 from edgeward_controller.rollouts.engine import advance
 from edgeward_controller.rollouts.orders import order, undo
@@ -17,16 +17,19 @@ from edgeward_protocol.errors import Conflict, NotFound
 
 def pin(change: Change, name: str, request: PinRequest, by: str) -> None:
     history = History.required(change.db, name)
-    for workload in _workloads(change, name, request.selector):
+    workloads = _workloads(change, name, request.selector)
+    named = find_bundle(change.db, name, request.version) if request.pinned and request.version is not None else None
+    aims = {} if request.pinned else history.aims_of([workload.device for workload in workloads])
+    for workload in workloads:
         device = workload.device
         if request.pinned:
-            bundle = _pinned_bundle(change, workload, request.version)
+            bundle = named or _served_bundle(change, workload)
             workload.pin, workload.released, workload.failure = bundle.digest, False, None
             order(change, workload, bundle.digest)
             change.record("pin", f"{by}: pinned to {bundle.version}", device=device, workload=name)
         elif workload.pin:
             workload.pin = None
-            if (aim := history.aim_of(device)).deployment:
+            if (aim := aims[device]).deployment:
                 point(change, device, aim, workload.wave)
             change.record("pin", f"{by}: unpinned", device=device, workload=name)
     change.moves_rollouts = True
@@ -63,7 +66,7 @@ def catch_up(change: Change, devices: Iterable[DeviceRow]) -> None:
 
 
 def _workloads(change: Change, name: str, selector: str) -> list[WorkloadRow]:
-    workloads = [workload for device in require_devices(change.db, selector) if (workload := device.workload(name))]
+    workloads = workloads_of(require_devices(change.db, selector), name)
     if not workloads:
         raise NotFound(f'"{name}" is deployed to no device that "{selector}" matches')
     if leased := next((workload.device for workload in workloads if workload.device.loan), None):
@@ -71,9 +74,7 @@ def _workloads(change: Change, name: str, selector: str) -> list[WorkloadRow]:
     return workloads
 
 
-def _pinned_bundle(change: Change, workload: WorkloadRow, version: str | None) -> BundleRow:
-    if version is not None:
-        return find_bundle(change.db, workload.name, version)
-    if workload.serving and (bundle := change.db.get(BundleRow, workload.serving)):
+def _served_bundle(change: Change, workload: WorkloadRow) -> BundleRow:
+    if workload.serving and (bundle := change.bundle(workload.serving)):
         return bundle
     raise Conflict(f'device "{workload.device.name}" serves no pushed version of "{workload.name}": give --version')

@@ -1,11 +1,16 @@
 """What a bundle would do on a device, by the capabilities that the device last reported."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-from edgeward_bundles.manifest import Manifest
+from msgspec import structs
+
 from edgeward_bundles.matching import match, why_not
+from edgeward_controller.inventory.bundles import parsed_manifest
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.rollouts.waves import Candidate
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.wire import decode, encode
 
 
 @dataclass(frozen=True)
@@ -13,18 +18,35 @@ class Prospect:
     variants: tuple[str, ...]
     why_not: str
     """About the variants that do not fit."""
+    hardware: str | None = None
+    """As in `Candidate`."""
 
 
-def prospect(manifest: Manifest, device: DeviceRow) -> Prospect:
-    if device.identity is None:
-        return Prospect((), "it has not reported its capabilities yet")
-    if lacking := sorted(set(manifest.requires) - set(device.identity.features)):
-        return Prospect((), f"agent {device.identity.agent_version} lacks {', '.join(lacking)}: update the agent")
-    fits = match(manifest, device.capabilities)
-    return Prospect(tuple(fit.variant.name for fit in fits if not fit.mismatches), why_not(fits))
+class Fitting:
+    """For one manifest. Like devices are matched once."""
+
+    def __init__(self, payload: bytes) -> None:
+        self.manifest = parsed_manifest(payload)
+        self._requires = frozenset(self.manifest.requires)
+        self._matched = lru_cache(maxsize=1024)(self._match)
+
+    def prospect(self, device: DeviceRow) -> Prospect:
+        if (identity := device.identity) is None:
+            return Prospect((), "it has not reported its capabilities yet")
+        if lacking := self._requires.difference(identity.features):
+            return Prospect((), f"agent {identity.agent_version} lacks {', '.join(sorted(lacking))}: update the agent")
+        # The device itself checks its disk, just before it downloads.
+        return self._matched(encode(structs.replace(identity.capabilities, disk_bytes=None, disk_free_bytes=None)))
+
+    def candidate(self, device: DeviceRow) -> Candidate:
+        return Candidate(device.id, self.prospect(device).hardware, device.online and not device.set_aside)
+
+    def _match(self, encoded: bytes) -> Prospect:
+        capabilities = decode(encoded, Capabilities, "capabilities")
+        fits = match(self.manifest, capabilities)
+        variants = tuple(fit.variant.name for fit in fits if not fit.mismatches)
+        return Prospect(variants, why_not(fits), " ".join((capabilities.kind, *variants)) if variants else None)
 
 
-def candidate(manifest: Manifest, device: DeviceRow) -> Candidate:
-    variants = prospect(manifest, device).variants
-    hardware = " ".join((device.capabilities.kind, *variants)) if variants else None
-    return Candidate(device.id, hardware, device.online and not device.set_aside)
+fitting_of = lru_cache(maxsize=32)(Fitting)
+"""By a manifest's bytes."""

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
+from itertools import chain, islice
+from operator import attrgetter
 
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES, Policy, RolloutState
 
@@ -14,7 +16,7 @@ SILENT_SHARE = 0.25
 """Devices that took a release and say nothing of it. Beyond a few, the release may be the cause."""
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     WAITING = auto()
     DOWNLOADING = auto()
     PROVING = auto()
@@ -32,7 +34,7 @@ _BUSY = (Phase.DOWNLOADING, Phase.PROVING)
 _RUNNING = (Phase.UNWATCHED, Phase.HEALTHY)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member:
     id: str
     hardware: str | None
@@ -42,6 +44,10 @@ class Member:
     complaint: str = ""
     expected: bool = False
     """It was online when the controller last stopped, and has not had time to come back."""
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.online and self.phase is Phase.WAITING
 
     @property
     def is_active(self) -> bool:
@@ -68,102 +74,119 @@ class Step:
     """These devices start now, as part of the current wave."""
 
 
+_Census = Sequence[tuple[Member, int]]
+"""One member for all that stand alike, and how many those are. A fleet of any size has a few dozen."""
+
+_likeness = attrgetter("hardware", "wave", "online", "phase", "expected")
+
+
 def next_step(progress: Progress, members: Sequence[Member], policy: Policy, *, now: float, window_open: bool) -> Step:
+    census = [
+        (Member("", hardware, wave, online, phase, expected=expected), count)
+        for (hardware, wave, online, phase, expected), count in Counter(map(_likeness, members)).items()
+    ]
     under_way = progress.state in UNDER_WAY_STATES
-    if under_way and (reason := _overspent(progress, members, policy)):
-        return Step(replace(progress, state=RolloutState.HALTED, reason=reason))
+    if under_way and (reason := _overspent(progress, census, policy)):
+        first = next(member for member in members if member.phase is Phase.FAILED)
+        return Step(replace(progress, state=RolloutState.HALTED, reason=f"{reason}; {first.complaint}"))
     if progress.state not in (RolloutState.ROLLING, RolloutState.DONE):
         return Step(progress)
-    due = [
-        member for member in members if member.online and member.phase is Phase.WAITING and member.wave <= progress.wave
-    ]
+    due = [(member, count) for member, count in census if member.is_waiting and member.wave <= progress.wave]
+    stand_ins: list[Member] = []
     if progress.state is RolloutState.DONE:
         progress = replace(progress, reason="")
-    elif any(member.expected for member in members):
+    elif any(member.expected for member, _ in census):
         progress = replace(progress, reason="waits for devices to connect again")
     else:
-        due += _stand_ins(progress, members, due)
-        before, progress = progress, _at_gate(progress, members, due, policy, now)
+        stand_ins = _stand_ins(progress, members, census, due)
+        before, progress = progress, _at_gate(progress, census, _total(due) + len(stand_ins), policy, now)
         if progress.wave > before.wave:
             return next_step(progress, members, policy, now=now, window_open=window_open)
-    if due and not window_open:
+    if (due or stand_ins) and not window_open:
         return Step(replace(progress, reason=f"waits for the window {policy.window}"))
-    downloading = sum(member.online and member.phase is Phase.DOWNLOADING for member in members)
+    downloading = sum(count for member, count in census if member.online and member.phase is Phase.DOWNLOADING)
     room = max(0, (policy.max_downloads or DEFAULT_MAX_DOWNLOADS) - downloading)
-    return Step(progress, tuple(member.id for member in due[:room]))
+    waiting, wave = Phase.WAITING, progress.wave
+    in_turn = (one for one in members if one.phase is waiting and one.online and one.wave <= wave) if due else ()
+    return Step(progress, tuple(member.id for member in islice(chain(in_turn, stand_ins), room)))
 
 
-def _overspent(progress: Progress, members: Sequence[Member], policy: Policy) -> str | None:
-    failed = [member for member in members if member.phase is Phase.FAILED]
+def _total(census: _Census) -> int:
+    return sum(count for _, count in census)
+
+
+def _overspent(progress: Progress, census: _Census, policy: Policy) -> str | None:
+    failed = sum(count for member, count in census if member.phase is Phase.FAILED)
     budget = policy.max_failures
     if budget is None:
         if progress.waves == 1 and not policy.watches_health:
             return None
-        budget = int(DEFAULT_FAILURE_SHARE * sum(member.wave <= progress.wave for member in members))
-    if len(failed) <= budget:
+        budget = int(DEFAULT_FAILURE_SHARE * sum(count for member, count in census if member.wave <= progress.wave))
+    if failed <= budget:
         return None
-    return f"{len(failed)} failed in wave {progress.wave}, and the budget is {budget}; {failed[0].complaint}"
+    return f"{failed} failed in wave {progress.wave}, and the budget is {budget}"
 
 
-def _stand_ins(progress: Progress, members: Sequence[Member], due: Sequence[Member]) -> list[Member]:
+def _stand_ins(progress: Progress, members: Sequence[Member], census: _Census, due: _Census) -> list[Member]:
     """From later waves: one for each kind of hardware that has no witness, and one for a wave that has none."""
-    witnesses = [*due, *(member for member in members if member.is_active)]
+    witnesses = [*(member for member, _ in due), *(member for member, _ in census if member.is_active)]
     covered = {member.hardware for member in witnesses}
     wave_is_covered = any(member.wave >= progress.wave and member.hardware for member in witnesses)
-    silent = Counter(member.hardware for member in members if member.is_silent)
-    silent_in_wave = sum(member.is_silent and member.wave == progress.wave for member in members)
+    silent = Counter[str | None]()
+    for member, count in census:
+        silent[member.hardware] += member.is_silent * count
+    silent_in_wave = sum(count for member, count in census if member.is_silent and member.wave == progress.wave)
+
+    def is_needed(member: Member) -> bool:
+        if not (member.wave > progress.wave and member.is_waiting and member.hardware):
+            return False
+        if member.hardware in covered:
+            return not wave_is_covered and silent_in_wave < MAX_SILENT
+        return silent[member.hardware] < MAX_SILENT
+
     chosen = []
-    for member in members:
-        if member.online and member.phase is Phase.WAITING and member.wave > progress.wave and member.hardware:
-            for_kind = member.hardware not in covered and silent[member.hardware] < MAX_SILENT
-            if for_kind or (member.hardware in covered and not wave_is_covered and silent_in_wave < MAX_SILENT):
-                chosen.append(member)
-                covered.add(member.hardware)
-                wave_is_covered = True
+    for member in filter(is_needed, members) if any(is_needed(member) for member, _ in census) else ():
+        chosen.append(member)
+        covered.add(member.hardware)
+        wave_is_covered = True
     return chosen
 
 
-def _at_gate(
-    progress: Progress, members: Sequence[Member], due: Sequence[Member], policy: Policy, now: float
-) -> Progress:
+def _at_gate(progress: Progress, census: _Census, due: int, policy: Policy, now: float) -> Progress:
     last = progress.wave >= progress.waves
-    if last and all(member.phase in (Phase.FAILED, Phase.ASIDE) for member in members):
+    if last and all(member.phase in (Phase.FAILED, Phase.ASIDE) for member, _ in census):
         return replace(progress, state=RolloutState.DONE, reason="")
-    busy = len(due) + sum(member.online and member.phase in _BUSY for member in members)
-    doubt = _doubt(progress, members)
+    busy = due + sum(count for member, count in census if member.online and member.phase in _BUSY)
+    doubt = _doubt(progress, census)
     # Once a soak has begun, a reboot here and a late-comer there do not start it again.
     if doubt or (busy and progress.soak_started is None):
         return replace(progress, soak_started=None, reason=f"{busy} still updating" if busy else doubt or "")
     started, soak_s = now if progress.soak_started is None else progress.soak_started, policy.soak_s or 0
     if now < started + soak_s:
         return replace(progress, soak_started=started, reason=f"soaks for {soak_s:g} s")
-    if policy.watches_health and any(member.online and member.phase is Phase.UNWATCHED for member in members):
+    if policy.watches_health and any(member.online and member.phase is Phase.UNWATCHED for member, _ in census):
         return replace(progress, soak_started=started, reason="waits for telemetry")
     if last:
         return replace(progress, state=RolloutState.DONE, reason="")
     return Progress(progress.state, progress.wave + 1, progress.waves)
 
 
-def _doubt(progress: Progress, members: Sequence[Member]) -> str | None:
+def _doubt(progress: Progress, census: _Census) -> str | None:
     """Why what the devices say so far is no evidence for going on."""
     in_wave = [
-        member
-        for member in members
+        (member, count)
+        for member, count in census
         if member.wave == progress.wave and member.phase not in (Phase.WAITING, Phase.ASIDE)
     ]
-    silent = sum(member.is_silent for member in in_wave)
-    if silent >= MAX_SILENT and silent > SILENT_SHARE * len(in_wave):
+    silent = sum(count for member, count in in_wave if member.is_silent)
+    if silent >= MAX_SILENT and silent > SILENT_SHARE * _total(in_wave):
         return f"{silent} devices of this wave took it, and are offline, held or stuck"
     # A device that has run it and is only restarting still counts, so that one canary's reboot ends no soak.
     counted = _RUNNING if progress.soak_started is None else (*_RUNNING, Phase.PROVING)
-    running = [member for member in members if member.online and member.phase in counted]
+    running = [member for member, _ in census if member.online and member.phase in counted]
     if not running:
         return "no device that is online runs it yet"
-    waiting = {
-        member.hardware
-        for member in members
-        if member.online and member.phase is Phase.WAITING and member.wave > progress.wave
-    } - {None}
+    waiting = {member.hardware for member, _ in census if member.is_waiting and member.wave > progress.wave} - {None}
     if waiting - {member.hardware for member in running}:
         return "the devices of one kind that took it are offline, held or stuck"
     if waiting and not any(member.wave == progress.wave for member in running):

@@ -4,7 +4,7 @@ import secrets
 
 from edgeward_controller.inventory.bundles import manifest_of
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.tables import BundleRow, WorkloadRow
+from edgeward_controller.inventory.tables import WorkloadRow
 from edgeward_controller.rollouts.health import Health
 from edgeward_protocol.api.deployments import Policy
 from edgeward_protocol.features import SHADOW
@@ -23,7 +23,7 @@ def order(
     else:
         policy = policy or Policy()
         # A device may serve a manifest that only it knows: one installed by hand, or pushed after a backup.
-        bundle = change.db.get(BundleRow, manifest)
+        bundle = change.bundle(manifest)
         workload.desired = DesiredWorkload(
             name=workload.name,
             manifest=manifest,

@@ -1,24 +1,25 @@
 """Where a deployment stands, or would stand."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import structs
-from sqlalchemy import select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session
 
-from edgeward_bundles.manifest import parse_manifest
 from edgeward_controller.inventory.bundles import versions_of
 from edgeward_controller.inventory.devices import find_device
-from edgeward_controller.inventory.scopes import in_scope, within_scope
+from edgeward_controller.inventory.mirror import Entry, view_of
+from edgeward_controller.inventory.scopes import entries_in_scope, within_scope
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, WorkloadRow
-from edgeward_controller.rollouts.deployments import deployment_devices, full_policy
-from edgeward_controller.rollouts.fitting import candidate, prospect
+from edgeward_controller.rollouts.deployments import deployment_entries, full_policy
+from edgeward_controller.rollouts.fitting import fitting_of
 from edgeward_controller.rollouts.health import complaint
 from edgeward_controller.rollouts.targets import History
 from edgeward_controller.rollouts.waves import plan_waves
 from edgeward_protocol.api.deployments import (
     UNDONE_STATES,
     DeviceStatus,
+    Policy,
     PreviewRequest,
     Rollout,
     RolloutState,
@@ -30,22 +31,46 @@ from edgeward_protocol.mqtt.reported import ENDED_STATES, FAILED_STATES, State
 Versions = Mapping[str | None, str]
 
 
+class _Stage(NamedTuple):
+    """What a device's line shows of its deployment."""
+
+    state: str
+    wave: int
+    waves: int
+    policy: Policy
+    why_undone: str
+    window: str
+
+
+class _Setting(NamedTuple):
+    name: str
+    versions: Versions
+    stage: _Stage | None
+
+
 def status(db: Session, name: str, deployment_id: int | None = None, device: str | None = None) -> Status:
     """Of all devices that have the workload, or of those for which one deployment counts, or of one."""
     history = History.required(db, name)
     deployment = next((one for one in reversed(history.deployments) if deployment_id in (None, one.id)), None)
     if deployment is None:
         raise NotFound(f'"{name}" has no deployment {deployment_id}: see `edgeward history {name}`')
-    versions = versions_of(db, name)
-    query = select(WorkloadRow).filter_by(name=name).options(joinedload(WorkloadRow.device))
+    versions, newest = versions_of(db, name), deployment.id
+    view = view_of(db)
     if device is not None:
-        query = query.filter_by(device_id=find_device(db, device).id)
-    workloads = [
-        workload
-        for workload in db.scalars(query if deployment_id is None else query.filter_by(deployment_id=deployment_id))
-        if (workload.report or (workload.target and workload.deployment_id)) and in_scope(workload.device)
-    ]
-    targets = {workload.target for workload in workloads if workload.deployment_id == deployment.id}
+        entries = [view.entries[find_device(db, device).id]]
+    else:
+        entries = entries_in_scope(view.entries.values())
+    settings = {None: _Setting(name, versions, None)} | {
+        one.id: _Setting(name, versions, _stage(one)) for one in history.deployments if one.id in view.members
+    }
+    slot, lines, targets = (DeviceStatus, name), [], set()
+    for entry in entries:
+        if workload := entry.workloads.get(name):
+            counting = workload.deployment_id
+            if deployment_id in (None, counting) and (line := entry.derive(slot, _line, settings[counting])):
+                lines.append(line)
+                if counting == newest:
+                    targets.add(workload.target)
     return Status(
         name=name,
         version=versions.get(targets.pop() if len(targets) == 1 else deployment.manifest),
@@ -57,7 +82,7 @@ def status(db: Session, name: str, deployment_id: int | None = None, device: str
             reason=_reason(deployment),
             policy=deployment.policy,
         ),
-        devices=tuple(sorted((_device_status(row, versions) for row in workloads), key=lambda device: device.name)),
+        devices=tuple(lines),
     )
 
 
@@ -66,22 +91,34 @@ def _reason(deployment: DeploymentRow) -> str:
     return deployment.reason if within_scope(deployment.selector) else ""
 
 
+def _stage(deployment: DeploymentRow) -> _Stage:
+    why_undone = f"the rollout was {deployment.state}: {_reason(deployment)}".removesuffix(": ")
+    return _Stage(
+        deployment.state,
+        deployment.wave,
+        deployment.waves,
+        deployment.policy,
+        why_undone if deployment.state in UNDONE_STATES else "",
+        deployment.reason if "window" in deployment.reason else "",
+    )
+
+
 def preview(db: Session, request: PreviewRequest, held: list[DeviceRow] | None = None) -> Status:
     """`held` are the chosen devices of the caller's lease, if it has one."""
-    devices = held or deployment_devices(db, request.selector)
-    manifest = parse_manifest(request.manifest) if request.manifest else None
-    policy = full_policy(History(db, manifest.name if manifest else ""), request.policy, inherit=request.inherit)
-    if manifest is None:
+    devices = held or [one.row for one in deployment_entries(db, request.selector)]
+    fitting = fitting_of(request.manifest) if request.manifest else None
+    policy = full_policy(History(db, fitting.manifest.name if fitting else ""), request.policy, inherit=request.inherit)
+    if fitting is None:
         return Status(
             name="",
             version=None,
             deployment=None,
             devices=tuple(device_row(one, None, State.PENDING, "") for one in devices),
         )
-    waves = plan_waves([candidate(manifest, device) for device in devices], policy.waves)
+    manifest, waves = fitting.manifest, plan_waves(list(map(fitting.candidate, devices)), policy.waves)
     rows = []
     for device in devices:
-        fit = prospect(manifest, device)
+        fit = fitting.prospect(device)
         reasons = [fit.why_not] if fit.why_not else []
         if len(fit.variants) > 1:
             reasons.insert(0, f"takes the fastest of {', '.join(fit.variants)} that passes")
@@ -111,8 +148,11 @@ def device_row(device: DeviceRow, workload: WorkloadRow | None, state: str, reas
     )
 
 
-def _device_status(workload: WorkloadRow, versions: Versions) -> DeviceStatus:
-    state, reason, settled = _standing(workload, versions)
+def _line(entry: Entry, setting: _Setting) -> DeviceStatus | None:
+    workload, versions = entry.workloads[setting.name], setting.versions
+    if not (workload.report or (workload.target and workload.deployment_id)):
+        return None
+    state, reason, settled = _standing(workload, setting.stage, versions)
     row = structs.replace(
         device_row(workload.device, workload, state, reason),
         target=versions.get(workload.target),
@@ -122,26 +162,25 @@ def _device_status(workload: WorkloadRow, versions: Versions) -> DeviceStatus:
     report = workload.failure or workload.report
     if report is None:
         return row
-    if report.manifest == workload.target or workload.deployment is None:
+    if report.manifest == workload.target or workload.deployment_id is None:
         row = structs.replace(row, bytes_downloaded=report.bytes_downloaded, bytes_total=report.bytes_total)
     return structs.replace(row, proofs=report.proofs, trials=report.trials)
 
 
-def _standing(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool]:
+def _standing(workload: WorkloadRow, deployment: _Stage | None, versions: Versions) -> tuple[str, str, bool]:
     """The state, its reason, and whether it is settled."""
     device = workload.device
     if device.loan and workload.name in device.loan.changed:
         return State.PENDING, device.set_aside, device.quarantine is not None
-    deployment = workload.deployment
     if deployment and device.set_aside and not workload.pin:
         undone = deployment.state in UNDONE_STATES
         if not workload.released or (undone and workload.serving != workload.fallback):
             return State.PENDING, device.set_aside, undone or device.quarantine is not None
-    return _standing_in_rollout(workload, versions)
+    return _standing_in_rollout(workload, deployment, versions)
 
 
-def _standing_in_rollout(workload: WorkloadRow, versions: Versions) -> tuple[str, str, bool]:
-    deployment, report, answer = workload.deployment, workload.report, workload.answer
+def _standing_in_rollout(workload: WorkloadRow, deployment: _Stage | None, versions: Versions) -> tuple[str, str, bool]:
+    report, answer = workload.report, workload.answer
     if deployment is None:
         assert report is not None
         return report.state, report.reason or "no deployment matches it now", True
@@ -156,7 +195,7 @@ def _standing_in_rollout(workload: WorkloadRow, versions: Versions) -> tuple[str
             not workload.device.online or bool(answer and answer.state in ENDED_STATES),
         )
     if deployment.state in UNDONE_STATES and not (answer and answer.manifest == workload.target):
-        return _undone(workload, f"the rollout was {deployment.state}: {_reason(deployment)}".removesuffix(": "))
+        return _undone(workload, deployment.why_undone)
     if answer and (workload.released or workload.pin):
         unhealthy = complaint(workload.health, deployment.policy) if answer.state == State.RUNNING else None
         reason = "; ".join(filter(None, ["" if workload.device.online else "offline", answer.reason, unhealthy]))
@@ -178,7 +217,7 @@ def _undone(workload: WorkloadRow, why: str) -> tuple[str, str, bool]:
     return State.PENDING, f"{why}; {answer.reason}" if answer and held else why, held or not workload.device.online
 
 
-def _why_pending(workload: WorkloadRow, deployment: DeploymentRow) -> str:
+def _why_pending(workload: WorkloadRow, deployment: _Stage) -> str:
     if not workload.device.online:
         return "offline"
     if workload.released or workload.pin:
@@ -187,4 +226,4 @@ def _why_pending(workload: WorkloadRow, deployment: DeploymentRow) -> str:
         return "the rollout is paused"
     if workload.wave > deployment.wave:
         return f"a later wave ({workload.wave} of {deployment.waves})"
-    return deployment.reason if "window" in deployment.reason else "waits for other downloads to end"
+    return deployment.window or "waits for other downloads to end"

@@ -1,6 +1,6 @@
 """Keeps each device's target in step with the deployments, also when it joins or changes later."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.devices import all_devices
+from edgeward_controller.inventory.devices import select_entries
 from edgeward_controller.inventory.scopes import SCOPE, within_scope
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, WorkloadRow
 from edgeward_controller.rollouts.health import Health
@@ -50,8 +50,16 @@ class History:
         """Those that the caller's scope holds, or that concern a device in it."""
         if SCOPE.get() is None:
             return self.deployments
-        concerning = {one for device in all_devices(self._db) for one in self._of(device)}
+        unlike = self._by_likeness(entry.row for entry in select_entries(self._db, "all")).values()
+        concerning = {one for devices in unlike for one in self._of(devices[0])}
         return [one for one in self.deployments if one in concerning or within_scope(one.selector)]
+
+    def aims_of(self, devices: Sequence[DeviceRow]) -> dict[DeviceRow, Aim]:
+        """In the order given. Worked out once for all that have the same past."""
+        aims = {}
+        for alike in self._by_likeness(devices).values():
+            aims.update(dict.fromkeys(alike, self.aim_of(alike[0])))
+        return {device: aims[device] for device in devices}
 
     def aim_of(self, device: DeviceRow) -> Aim:
         own = self._of(device)
@@ -76,6 +84,15 @@ class History:
         found = resolve([Step(Action(one.action), one.manifest, one.leaving) for one in own], unfit)
         winner = None if found.winner is None else own[found.winner]
         return Aim(winner, found.target, found.fallback, found.target in finished)
+
+    def _by_likeness(self, devices: Iterable[DeviceRow]) -> dict[Hashable, list[DeviceRow]]:
+        selectors = [_parse(text) for text in {one.selector for one in self.deployments} - {"all"}]
+        groups: dict[Hashable, list[DeviceRow]] = {}
+        for device in devices:
+            facts, workload = device.facts if selectors else {}, device.workload(self.name)
+            matched = device.id if device.former_names else tuple([one.matches(facts) for one in selectors])
+            groups.setdefault((matched, workload and tuple(workload.outcomes.items())), []).append(device)
+        return groups
 
     def _of(self, device: DeviceRow) -> list[DeploymentRow]:
         """A deployment goes on knowing a device by the names that it had then."""
@@ -146,8 +163,8 @@ def converge(change: Change, devices: Sequence[DeviceRow]) -> None:
     """For devices that are new or have changed. One that no deployment matches any more keeps what it runs."""
     for name in deployed_names(change.db):
         history = History(change.db, name)
-        for device in (device for device in devices if device.identity):
-            workload, aim = device.workload(name), history.aim_of(device)
+        for device, aim in history.aims_of([device for device in devices if device.identity]).items():
+            workload = device.workload(name)
             may_fit_now = workload and workload.failure and workload.failure.state == State.INCOMPATIBLE
             if aim.deployment is None:
                 if workload:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.devices import all_devices, require_devices
+from edgeward_controller.inventory.devices import require_entries, select_devices
 from edgeward_controller.inventory.tables import DeviceRow, SourceAction, SourceRuleRow
 from edgeward_controller.sources.assigning import assign
 from edgeward_controller.sources.listing import describe_sources, describe_unmatched
@@ -40,12 +40,13 @@ class SourceEditor:
     """Each method returns the sources that it touched."""
 
     def __init__(self, change: Change, by: str, selector: str = "all") -> None:
-        """If all changes are for one `selector` and that is a device's name, the rest of the fleet is not read."""
+        """If all changes are for one `selector`, the rest of the fleet is not read."""
         (only, _), *more = subjects(selector)
         only = None if more else only
         self._change, self._by = change, by
         self._rules = Rules(change.db, only)
-        devices = change.db.scalars(select(DeviceRow).filter_by(name=only)).all() if only else all_devices(change.db)
+        named = select(DeviceRow).filter_by(name=only)
+        devices = change.db.scalars(named).all() if only else select_devices(change.db, selector)
         self._devices = {device.name: device for device in devices}
         self._touched: dict[DeviceRow, set[tuple[str, str]]] = {}
         self._unmatched: list[SourceRuleRow] = []
@@ -94,7 +95,7 @@ class SourceEditor:
         for subject in self._subjects(addition.selector):
             if not (subject.matched or later):
                 try:
-                    require_devices(self._change.db, subject.selector)
+                    require_entries(self._change.db, subject.selector)
                 except NotFound as error:
                     raise NotFound(f"{error} (--later keeps the source for devices that are yet to come)") from None
             name = addition.name or _name_for(addition.url, self._rules.near(subject.device, addition.workload))
@@ -119,7 +120,7 @@ class SourceEditor:
             present += [one for rule in covered for one in resolve([rule])] if subject.device is None else []
             present += resolve(covered)
             if not present and not subject.matched:
-                require_devices(self._change.db, subject.selector)
+                require_entries(self._change.db, subject.selector)
             found.append((subject, _choose(present, request, subject.selector)))
         return found
 

@@ -1,8 +1,10 @@
 """Routes for the inventory."""
 
 import time
+from typing import Annotated
 
 from litestar import get, post
+from litestar.params import Parameter
 
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
@@ -12,9 +14,15 @@ from edgeward_protocol.api.devices import Device, DeviceChange
 
 
 @get("/devices", opt=SCOPED_VIEWER, sync_to_thread=True)
-def list_devices(controller: TheController, selector: str = "all") -> list[Device]:
+def list_devices(
+    controller: TheController,
+    selector: str = "all",
+    after: str = "",
+    limit: Annotated[int | None, Parameter(ge=1, le=2**31)] = None,
+) -> list[Device]:
+    """In the order of names. For the next page, give the last name as `after`."""
     with controller.inventory.read() as db:
-        return list_inventory(db, selector, time.time())
+        return list_inventory(db, selector, time.time(), after, limit)
 
 
 @post("/devices/changes", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)

@@ -14,7 +14,7 @@ from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.api.routes.workloads import serving_device
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
-from edgeward_controller.inventory.devices import select_devices
+from edgeward_controller.inventory.devices import select_entries
 from edgeward_controller.inventory.scopes import SCOPE
 from edgeward_controller.leases.sources import editor_for
 from edgeward_controller.sources.listing import describe_sources, describe_unmatched, unmatched_rules
@@ -29,7 +29,7 @@ from edgeward_protocol.serving.frames import pack_frame
 @get("/sources", opt=SCOPED_VIEWER, sync_to_thread=True)
 def list_sources(controller: TheController, selector: str = "all", workload: str | None = None) -> list[SourceStatus]:
     with controller.inventory.read() as db:
-        devices = select_devices(db, selector)
+        devices = [one.row for one in select_entries(db, selector)]
         found = [one for device in devices for one in describe_sources(device)]
         if selector == "all" and SCOPE.get() is None:
             found += describe_unmatched(unmatched_rules(db, devices))
