@@ -40,7 +40,7 @@ def tend(controller: Controller, limit: SizeLimit | None, stop: threading.Event)
     due: dict[object, float] = {}
     while not stop.is_set():
         controller.rollouts_moved.clear()
-        started, led = time.monotonic(), False
+        started, worked, led = time.monotonic(), time.thread_time(), False
         with suppress(Unreachable):
             if controller.membership.leads:
                 size = fleet_size(controller)
@@ -53,8 +53,8 @@ def tend(controller: Controller, limit: SizeLimit | None, stop: threading.Event)
                     limit = None
         if not led:
             due |= {one: started + CATCHING_UP_S for one in ROUNDS if one.work is sweep_silent}
-        # However large the fleet, this loop leaves the write lock free for most of the time.
-        stop.wait(min(2 * (time.monotonic() - started), 10))
+        # However large the fleet, this loop takes under half a core. Time spent waiting for the lock earns no rest.
+        stop.wait(min(1.5 * (time.thread_time() - worked), 10))
         controller.rollouts_moved.wait(1)
 
 

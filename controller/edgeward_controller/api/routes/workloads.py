@@ -37,7 +37,8 @@ def deploy(controller: TheController, request: AnyRequest, data: DeployRequest) 
     with controller.change() as change:
         if lease_id := LEASE.get():
             return holding.deploy(change, lease_id, data)
-        return status(change.db, data.name, deployments.deploy(change, data, caller_name(request)).id)
+        made = deployments.deploy(change, data, caller_name(request))
+    return _status_after(controller, data.name, made.id)
 
 
 @post("/deployments/previews", opt=SCOPED_VIEWER, status_code=200, sync_to_thread=True)
@@ -85,7 +86,8 @@ def get_history(controller: TheController, name: str) -> list[HistoryEntry]:
 def roll_back(controller: TheController, request: AnyRequest, name: str, data: RollbackRequest) -> Status:
     refuse_under_lease("a rollback")
     with controller.change() as change:
-        return status(change.db, name, deployments.roll_back(change, name, data, caller_name(request)).id)
+        made = deployments.roll_back(change, name, data, caller_name(request))
+    return _status_after(controller, name, made.id)
 
 
 @post("/workloads/{name:str}/removals", opt=SCOPED_OPERATOR, sync_to_thread=True)
@@ -101,7 +103,7 @@ def steer(controller: TheController, request: AnyRequest, name: str, data: Steer
     refuse_under_lease("steering a rollout")
     with controller.change() as change:
         deployments.steer(change, name, data.action, caller_name(request))
-        return status(change.db, name)
+    return _status_after(controller, name)
 
 
 @post("/workloads/{name:str}/pins", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
@@ -109,14 +111,14 @@ def pin(controller: TheController, request: AnyRequest, name: str, data: PinRequ
     refuse_under_lease("a pin")
     with controller.change() as change:
         exceptions.pin(change, name, data, caller_name(request))
-        return status(change.db, name)
+    return _status_after(controller, name)
 
 
 @post("/workloads/{name:str}/overrides", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
 def override_holds(controller: TheController, request: AnyRequest, name: str, data: Selection) -> Status:
     with controller.change() as change:
         exceptions.override_holds(change, name, data.selector, caller_name(request))
-        return status(change.db, name)
+    return _status_after(controller, name)
 
 
 @post(
@@ -133,6 +135,12 @@ async def infer(
     unpack_frame(frame)
     device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name)
     return Response(await calls.place(device_id, device, name, frame), media_type=FRAME_MEDIA_TYPE)
+
+
+def _status_after(controller: Controller, name: str, deployment: int | None = None) -> Status:
+    """Once the write lock is free again."""
+    with controller.inventory.read() as db:
+        return status(db, name, deployment)
 
 
 def serving_device(controller: Controller, device_name: str, name: str, feature: str | None = None) -> str:
