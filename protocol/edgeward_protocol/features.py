@@ -18,6 +18,7 @@ RESTART = "restart.v1"
 SUPPORT = "support.v1"
 REPLAY = "replay.v1"
 SELF_UPDATE = "agent.update.v1"
+METERING = "metering.v1"
 
 FEATURES = frozenset(
     {
@@ -32,6 +33,7 @@ FEATURES = frozenset(
         SUPPORT,
         REPLAY,
         SELF_UPDATE,
+        METERING,
         MANIFEST_V1,
         CLASSIFY,
         DETECT,

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 from msgspec import Raw, Struct
 
 from edgeward_agent.cameras.backlog import BATCH_BYTES, Backlog, Run
+from edgeward_agent.cameras.thinning import Thinning
 from edgeward_agent.host import Host
 from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_agent.uplink.repeating import patience_s
 from edgeward_protocol.mqtt.desired import Stored
 from edgeward_protocol.mqtt.topics import Up
 
@@ -40,7 +42,7 @@ class Outbox:
         self._lock = threading.Lock()
         self._waiting: deque[tuple[int, float, bytes]] = deque()
         """Sequence number, time of arrival and results. All that the backlog holds are older."""
-        self._sequence = 0
+        self._sequence, self._repeats, self._thinning = 0, 0, Thinning()
         self._receipts: deque[Stored] = deque(maxlen=16)
         self._sent: tuple[Run, object, float] | None = None
         """The batch under way, with its session and time."""
@@ -50,6 +52,8 @@ class Outbox:
         self._thread.start()
 
     def add(self, results: bytes) -> None:
+        if not self._thinning.passes(results, self._host.state.now.intervals.results, time.monotonic()):
+            return
         with self._lock:
             self._sequence += 1
             self._waiting.append((self._sequence, time.monotonic(), results))
@@ -108,7 +112,9 @@ class Outbox:
         peer, now = self._peer, time.monotonic()
         if not peer.link.is_connected:
             return False
-        if self._sent is None or self._sent[1] != peer.session or now >= self._sent[2] + RESEND_S:
+        sent = self._sent if self._sent and self._sent[1] == peer.session else None
+        if sent is None or now >= sent[2] + patience_s(RESEND_S, self._repeats, self._host.state.now.intervals):
+            self._repeats = self._repeats + 1 if sent else 0
             run = None if self._backlog.is_empty else self._backlog.oldest()
             with self._lock:
                 run = run or next(_runs(self._stream, self._waiting), None)

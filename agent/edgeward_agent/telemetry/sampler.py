@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from edgeward_agent.host import Host
 from edgeward_agent.probes.sensors import Sensors
+from edgeward_agent.telemetry.metering import LOOK_EVERY_S, Period, Watch
 from edgeward_agent.telemetry.throttling import Throttling
+from edgeward_protocol.mqtt.desired import Intervals
 from edgeward_protocol.mqtt.records import Sample
 from edgeward_protocol.mqtt.sources import SourceSample
 
@@ -18,26 +20,38 @@ class Sampler:
         self._sensors = Sensors(host.root, host.folder.path)
         self._throttling = Throttling(host.root)
         # CPU load is the difference of two readings.
-        self._throttling.judge(self._sensors.read())
-        self._since = time.monotonic()
+        readings = self._sensors.read()
+        self._period = Period(time.monotonic(), readings, self._throttling.judge(readings))
+        self._watch = Watch(self._serving())
         self._first = True
 
     def sample_if_due(self) -> float:
         """Returns the seconds until the next."""
-        state, now = self._host.state.now, time.monotonic()
-        interval_s = min(FIRST_SAMPLE_S, state.intervals.telemetry_s) if self._first else state.intervals.telemetry_s
-        if now < self._since + interval_s:
-            return self._since + interval_s - now
-        workloads = self._host.tallies.drain({name for name, record in state.workloads.items() if record.serving})
-        readings, sources = self._sensors.read(), self._drain_sources()
-        self._host.spool.add(
-            Sample(
-                seconds=now - self._since,
-                readings=readings,
-                workloads=workloads,
-                sources=sources,
-                throttled=self._throttling.judge(readings),
-            )
-        )
-        self._since, self._first = now, False
-        return state.intervals.telemetry_s
+        intervals, serving, now = self._host.state.now.intervals, self._serving(), time.monotonic()
+        self._watch.notice(now, serving)
+        if now >= self._due(intervals) or (intervals.metered and now >= self._period.looked + LOOK_EVERY_S):
+            readings = self._sensors.read()
+            throttled = self._throttling.judge(readings)
+            self._period.look(now, readings, throttled)
+            if now >= self._due(intervals):
+                sample = Sample(
+                    seconds=now - self._period.began,
+                    readings=self._period.readings(),
+                    workloads=self._host.tallies.drain(set(serving)),
+                    sources=self._drain_sources(),
+                    throttled=throttled,
+                )
+                self._host.spool.add(sample)
+                self._period, self._first = Period(now, readings, throttled), False
+                self._watch.sampled(now, intervals.telemetry_s)
+        return self._due(intervals) - now
+
+    def _due(self, intervals: Intervals) -> float:
+        if self._first:
+            return self._period.began + min(FIRST_SAMPLE_S, intervals.telemetry_s)
+        if intervals.metered:
+            return min(self._period.ends(intervals.telemetry_s), self._watch.due)
+        return self._period.began + intervals.telemetry_s
+
+    def _serving(self) -> dict[str, str]:
+        return {name: one.serving.manifest for name, one in self._host.state.now.workloads.items() if one.serving}

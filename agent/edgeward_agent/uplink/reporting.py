@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from edgeward_agent.host import Host
 from edgeward_agent.uplink.peer import DevicePeer
+from edgeward_agent.uplink.repeating import patience_s
 from edgeward_protocol import __version__
 from edgeward_protocol.features import FEATURES
 from edgeward_protocol.mqtt.records import Batch
@@ -15,6 +16,8 @@ from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES, Up
 from edgeward_protocol.wire import encode
 
 RESEND_S = 10.0
+METERED_PROGRESS_S = 15.0
+"""Between two reports that differ only in how far a download is."""
 
 
 class Reporter:
@@ -25,6 +28,7 @@ class Reporter:
         self._sources: tuple[SourceReport, ...] = ()
         self._identity: Identity | None = None
         self._last_word = self._resend_at = 0.0
+        self._repeats = 0
 
     def speak(self, workloads: tuple[WorkloadReport, ...], sources: tuple[SourceReport, ...]) -> float:
         """Returns the seconds until a heartbeat is due."""
@@ -40,7 +44,10 @@ class Reporter:
             installation=host.installation,
         )
         whole = peer.wants_report.is_set() or identity != self._identity
-        if whole or workloads != self._workloads or sources != self._sources:
+        is_news = workloads != self._workloads
+        if is_news and state.intervals.metered and now < self._last_word + METERED_PROGRESS_S:
+            is_news = _without_progress(workloads) != _without_progress(self._workloads)
+        if whole or is_news or sources != self._sources:
             peer.wants_report.clear()
             self._revision += 1
             self._workloads, self._sources, self._identity, self._last_word = workloads, sources, identity, now
@@ -65,14 +72,20 @@ class Reporter:
 
     def _send_records(self, now: float, *, again: bool) -> None:
         """One batch is under way at a time, which keeps the order."""
-        if again or self._peer.confirmed.is_set() or now >= self._resend_at:
+        afresh = again or self._peer.confirmed.is_set()
+        if afresh or now >= self._resend_at:
+            self._repeats = self._repeats + 1 if self._resend_at and not afresh else 0
             self._peer.confirmed.clear()
             self._resend_at = 0.0
             if oldest := self._host.spool.oldest():
-                self._resend_at = now + RESEND_S
+                self._resend_at = now + patience_s(RESEND_S, self._repeats, self._host.state.now.intervals)
                 self._peer.say(
                     Up.RECORDS, Batch(session=self._peer.session, stream=oldest[0], uptime_s=now, records=oldest[1])
                 )
+
+
+def _without_progress(workloads: tuple[WorkloadReport, ...]) -> list[WorkloadReport]:
+    return [replace(one, bytes_downloaded=0) for one in workloads]
 
 
 def _fitting(report: Report) -> Report:

@@ -7,10 +7,13 @@ import click
 
 from edgeward.client import Client
 from edgeward.commands.confirming import confirm, count_devices, yes_option
-from edgeward.commands.options import PATH, duration_option
+from edgeward.commands.options import PATH, duration_option, parsed
 from edgeward.commands.tables import kind_of, print_table
 from edgeward_protocol.api.devices import Device, DeviceChange
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.desired import Results
 from edgeward_protocol.names import parse_labels
+from edgeward_protocol.quantities import parse_duration
 from edgeward_system.commandline import json_option, print_json, say
 
 
@@ -54,12 +57,28 @@ def rename(old: str, new: str, as_json: bool) -> None:
     show_devices(Client().change_devices(DeviceChange(selector=old, name=new)), as_json)
 
 
+def _parse_results(text: str) -> Results:
+    if (word := text.strip().lower()) in ("all", "none"):
+        return "all" if word == "all" else "none"
+    try:
+        return parse_duration(text)
+    except BadInput:
+        raise BadInput(f'"{text[:80]}" is not valid: write all, none, or a time such as 5m') from None
+
+
 @device.command()
 @click.argument("selector")
+@click.option("--metered/--no-metered", default=None, help="Start from the intervals for a paid link, or the usual.")
 @duration_option("--heartbeat", "heartbeat_s", "Between heartbeats (10s).")
 @duration_option("--telemetry", "telemetry_s", "Between samples (10s).")
 @duration_option("--keep-alive", "keep_alive_s", "MQTT's keep-alive (60s).")
 @duration_option("--offline", "offline_s", "The silence that counts as offline (three heartbeats and 5s).")
+@click.option(
+    "--results",
+    metavar="all|none|TIME",
+    callback=parsed(_parse_results),
+    help="The frames whose results are sent (all). With a time, one of each source that often.",
+)
 @json_option
 def intervals(
     selector: str,
@@ -67,6 +86,8 @@ def intervals(
     telemetry_s: float | None,
     keep_alive_s: float | None,
     offline_s: float | None,
+    results: Results | None,
+    metered: bool | None,
     as_json: bool,
 ) -> None:
     """Set how often devices speak, and show it."""
@@ -78,12 +99,14 @@ def intervals(
             telemetry_s=telemetry_s,
             keep_alive_s=keep_alive,
             offline_s=offline_s,
+            results=results,
+            metered=metered,
         )
     )
     if as_json:
         print_json(changed)
     else:
-        keys = ("heartbeat_s", "telemetry_s", "keep_alive_s", "offline_s")
+        keys = ("heartbeat_s", "telemetry_s", "keep_alive_s", "offline_s", "results")
         print_table(("device", *keys), [(one.name, *(getattr(one.intervals, key) for key in keys)) for one in changed])
 
 
@@ -137,6 +160,12 @@ def _pairs(labels: dict[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
+def _state(one: Device) -> str:
+    if one.standing != "enrolled":
+        return one.standing
+    return ("online" if one.online else "offline") + (", metered" if one.intervals.metered else "")
+
+
 def show_devices(found: list[Device], as_json: bool) -> None:
     if as_json:
         print_json(found)
@@ -147,7 +176,7 @@ def show_devices(found: list[Device], as_json: bool) -> None:
             (
                 one.name,
                 kind_of(one.kind, one.simulated),
-                one.standing if one.standing != "enrolled" else "online" if one.online else "offline",
+                _state(one),
                 one.capabilities.cpu.model,
                 " ".join(f"{name}:{version}" for name, version in one.workloads.items()),
                 " ".join(f"{source.workload}/{source.name}:{source.state}" for source in one.sources),

@@ -13,7 +13,7 @@ from edgeward_controller.sources.assigning import converge_sources, follow_renam
 from edgeward_controller.sources.rules import Rules
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.errors import BadInput, Conflict, Forbidden
-from edgeward_protocol.mqtt.desired import Intervals
+from edgeward_protocol.mqtt.desired import METERED, Intervals
 from edgeward_protocol.names import check_device_name, check_labels
 from edgeward_protocol.source_urls import SourceKind, kind_of
 
@@ -73,6 +73,8 @@ def _check_scope(rules: Rules, matched_before: dict[DeviceRow, set[SourceRuleRow
 
 
 def _intervals(before: Intervals, request: DeviceChange) -> Intervals:
+    if request.metered is not None:
+        before = METERED if request.metered else Intervals()
     given = {key: value for key in Intervals.__struct_fields__ if (value := getattr(request, key)) is not None}
     if request.heartbeat_s and not request.offline_s:
         given["offline_s"] = min(3 * request.heartbeat_s + 5, 7 * 86400)

@@ -17,6 +17,7 @@ from edgeward_controller.sources.listing import describe_sources
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.errors import NotFound, suggest
+from edgeward_protocol.features import METERING
 from edgeward_protocol.mqtt.desired import Intervals
 from edgeward_protocol.names import MAX_NAME_CHARACTERS
 from edgeward_protocol.selectors import Selector, parse_selector
@@ -184,6 +185,13 @@ def _describe(device: DeviceRow, is_cloned: bool) -> Device:
         warnings.append("two machines use this identity: empty the state folder of the copy, and enrol it afresh")
     if any(workload.withheld and not workload.answer for workload in device.workloads):
         warnings.append("it is ahead of the restored backup, and keeps what it runs until you deploy to it")
+    if (
+        device.intervals.results != "all"
+        and device.sources
+        and device.identity
+        and METERING not in device.identity.features
+    ):
+        warnings.append("its agent is too old to hold results back, and sends them all: update it")
     return Device(
         id=device.id,
         name=device.name,

@@ -8,7 +8,7 @@ from edgeward_protocol.api.leases import Quarantine
 from edgeward_protocol.api.sources import SourceStatus
 from edgeward_protocol.api.telemetry import Refused
 from edgeward_protocol.capabilities import Capabilities, Readings
-from edgeward_protocol.mqtt.desired import Intervals, KeepAlive, Seconds
+from edgeward_protocol.mqtt.desired import Intervals, KeepAlive, Results, Seconds
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -46,6 +46,9 @@ class DeviceChange(Struct, frozen=True, kw_only=True):
     telemetry_s: Seconds | None = None
     keep_alive_s: KeepAlive | None = None
     offline_s: Seconds | None = None
+    results: Results | None = None
+    metered: bool | None = None
+    """Either value first sets all the intervals to those of that mode."""
 
 
 class WorkloadMetrics(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """From the controller to one device."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -10,6 +10,8 @@ from edgeward_protocol.names import Count, Digest, Word
 
 Seconds = Annotated[float, Meta(ge=0.1, le=7 * 86400)]
 KeepAlive = Annotated[int, Meta(ge=2, le=65535)]
+Results = Literal["all", "none"] | Seconds
+"""Which frames' results a device sends. With a time, one frame of each source that often."""
 
 THE_AGENT = ""
 """In place of a workload's name in `Desired.restarts`."""
@@ -28,6 +30,13 @@ class Intervals(Struct, frozen=True, kw_only=True):
     keep_alive_s: KeepAlive = 60
     offline_s: Seconds = 35.0
     """How long a silence makes the controller call the device offline."""
+    results: Results = "all"
+    metered: bool = False
+    """Bytes cost money: the device rolls up its readings, and repeats itself ever more rarely."""
+
+
+# Carriers' routers and proxies forget a connection after as little as five idle minutes.
+METERED = Intervals(heartbeat_s=900, telemetry_s=900, keep_alive_s=240, offline_s=2705, results=900, metered=True)
 
 
 class Endpoints(Struct, frozen=True, kw_only=True):
