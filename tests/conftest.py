@@ -7,6 +7,9 @@ from hypothesis import HealthCheck, settings
 from edgeward_system.privacy import silence_runtimes
 
 silence_runtimes()
+# No test is to reach the proxy of the machine that runs it.
+for _name in ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "EDGEWARD_PROXY"):
+    os.environ.pop(_name, None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -63,10 +63,12 @@ class Client(AccessCalls):
         *,
         home: Location | None = None,
         lease: str | None = None,
+        proxy: str | None = None,
     ) -> None:
-        found = (
-            Found(credentials_for(token, url)) if token else find_credentials(Home(Path(home)) if home else None, url)
-        )
+        if token:
+            found = Found(credentials_for(token, url, proxy))
+        else:
+            found = find_credentials(Home(Path(home)) if home else None, url, proxy)
         self._connect(found, lease or (None if home or token else os.environ.get("EDGEWARD_LEASE")))
 
     def _connect(self, found: Found, lease: str | None) -> None:

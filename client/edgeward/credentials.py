@@ -16,6 +16,7 @@ from edgeward_protocol.tokens import Token, parse_token
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.durable import write_durably
 from edgeward_system.https import Connection
+from edgeward_system.network.proxies import NO_PROXY, PROXY_VARIABLE, Proxies
 from edgeward_system.tls import client_context
 
 
@@ -23,6 +24,8 @@ class Credentials(Struct, frozen=True, kw_only=True):
     addresses: tuple[str, ...]
     token: str
     cas: tuple[str, ...]
+    proxy: str | None = None
+    """A URL, or `none`."""
 
     def save(self, path: Path) -> None:
         write_durably(path, encode(self), private=True)
@@ -35,21 +38,23 @@ class Found:
     """Where this machine would keep the key that signs bundles."""
 
 
-def credentials_for(token: str, url: str | None = None) -> Credentials:
+def credentials_for(token: str, url: str | None = None, proxy: str | None = None) -> Credentials:
     """Asks the controller for the fleet's CAs, and checks them against the root key that the token pins."""
     parsed = parse_token(token)
     if parsed.role == "join":
         raise BadInput("this is a join token, which only enrols devices: use `edgeward token create --role operator`")
     addresses = (join_address(*split_address(url)),) if url else parsed.api
-    return Credentials(addresses=addresses, token=parsed.text(), cas=_current_cas(parsed, addresses))
+    proxy = proxy or os.environ.get(PROXY_VARIABLE) or None
+    cas = _current_cas(parsed, addresses, Proxies.of(proxy))
+    return Credentials(addresses=addresses, token=parsed.text(), cas=cas, proxy=proxy)
 
 
 def connect(credentials: Credentials) -> Connection:
     """It follows the fleet to a new CA, and so does the stored login."""
-    fleet = parse_token(credentials.token).fleet
+    fleet, proxies = parse_token(credentials.token).fleet, Proxies.of(credentials.proxy)
 
     def new_context() -> ssl.SSLContext:
-        cas = _current_cas(parse_token(credentials.token), credentials.addresses)
+        cas = _current_cas(parse_token(credentials.token), credentials.addresses, proxies)
         login = Home.from_environment().login
         with suppress(OSError):
             if (stored := decode(login.read_bytes(), Credentials, str(login))).token == credentials.token:
@@ -57,21 +62,21 @@ def connect(credentials: Credentials) -> Connection:
         return client_context(fleet, cas)
 
     context = client_context(fleet, credentials.cas)
-    return Connection(credentials.addresses, context, token=credentials.token, new_context=new_context)
+    return Connection(credentials.addresses, context, token=credentials.token, new_context=new_context, proxies=proxies)
 
 
-def _current_cas(token: Token, addresses: tuple[str, ...]) -> tuple[str, ...]:
+def _current_cas(token: Token, addresses: tuple[str, ...], proxies: Proxies) -> tuple[str, ...]:
     from edgeward_bundles.trust.chain import anchor, fetch_chain
 
-    return anchor(token, fetch_chain(addresses)).cas
+    return anchor(token, fetch_chain(addresses, proxies)).cas
 
 
-def find_credentials(home: Home | None = None, url: str | None = None) -> Found:
+def find_credentials(home: Home | None = None, url: str | None = None, proxy: str | None = None) -> Found:
     """EDGEWARD_TOKEN, else a login, else the controller in the home, else the demo's. A given home stands alone."""
     if home is None:
         home, url = Home.from_environment(), url or os.environ.get("EDGEWARD_URL")
         if token := os.environ.get("EDGEWARD_TOKEN"):
-            return Found(credentials_for(token, url))
+            return Found(credentials_for(token, url, proxy))
     places = [
         (home.login, None),
         *((one.controller.operator, one.controller.key("bundle")) for one in (home, home.demo)),
@@ -80,7 +85,9 @@ def find_credentials(home: Home | None = None, url: str | None = None) -> Found:
         if path.exists():
             stored = decode(path.read_bytes(), Credentials, str(path))
             addresses = (join_address(*split_address(url)),) if url else stored.addresses
-            return Found(Credentials(addresses=addresses, token=stored.token, cas=stored.cas), key)
+            # The controller in the home runs on this very machine.
+            usual = NO_PROXY if key and not url else os.environ.get(PROXY_VARIABLE) or stored.proxy
+            return Found(replace(stored, addresses=addresses, proxy=proxy or usual), key)
     if url:
         raise BadInput("EDGEWARD_URL is set, but EDGEWARD_TOKEN is not: set it too, or run `edgeward login URL`")
     raise Unreachable(

@@ -141,7 +141,7 @@ def _start(
         "brokers": lambda: keeper.run(stop),
         "membership": lambda: _stay_member(controller, peers, stop),
         "rounds": lambda: tend(controller, limit, stop),
-        "api": lambda: server.run([listeners.api]),
+        "api": lambda: server.run_behind_door(listeners.api, keeper.brokers[0].addresses),
     }
     for name, job in jobs.items():
         thread = threading.Thread(target=job, name=name, daemon=True)

@@ -6,6 +6,8 @@ from edgeward_protocol.errors import BadInput
 
 DEFAULT_API_PORT = 8443
 DEFAULT_MQTT_PORT = 8883
+MQTT_ALPN = "mqtt"
+"""As IANA lists it. A TLS hello that offers it first reaches the broker through the API's port."""
 
 
 def join_address(host: str, port: int) -> str:

@@ -19,10 +19,11 @@ from edgeward_protocol.wire import decode, encode
 from edgeward_system.backoff import patiently, too_fast
 from edgeward_system.channel import Channel
 from edgeward_system.digests import CHUNK_BYTES
+from edgeward_system.network.dialling import ProxyFailure, most_telling, open_tls
+from edgeward_system.network.proxies import Proxies
 
 T = TypeVar("T")
 
-CONNECT_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 60.0
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
 KEEP_IDLE_S = 20.0
@@ -48,9 +49,10 @@ class Connection:
         *,
         token: str | None = None,
         new_context: Callable[[], ssl.SSLContext] | None = None,
+        proxies: Proxies | None = None,
     ) -> None:
         """`new_context` is asked when the controller's certificate does not hold, as after a change of CA."""
-        self._new_context = new_context
+        self._new_context, self.proxies = new_context, proxies or Proxies()
         self.address = addresses[0]
         self._addresses, self._context = tuple(addresses), context
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -157,11 +159,10 @@ class Connection:
         errors = []
         for address in sorted(self._addresses, key=lambda address: address != self.address):
             host, port = split_address(address)
-            line = HTTPSConnection(host, port, context=self._context, timeout=CONNECT_TIMEOUT_S, blocksize=CHUNK_BYTES)
+            line = HTTPSConnection(host, port, context=self._context, blocksize=CHUNK_BYTES)
             try:
-                line.connect()
+                line.sock = open_tls(address, self._context, self.proxies)
             except OSError as error:
-                line.close()
                 errors.append(error)
             else:
                 self.address = join_address(host, port)
@@ -170,7 +171,7 @@ class Connection:
             with suppress(EdgewardError):
                 self._context = self._new_context()
             return self._connect(again=True)
-        raise self._unreachable(errors[0])
+        raise self._unreachable(most_telling(errors))
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -184,13 +185,19 @@ class Connection:
         try:
             failure = decode(response.read(64 * 1024), Failure, "the error")
         except BadInput:
-            return Unreachable(f"https://{self.address} answered with HTTP status {status}, and not as a controller")
+            proxy = self.proxies.ways_to(self.address)[0]
+            return Unreachable(
+                f"https://{self.address} answered with HTTP status {status}, and not as a controller"
+                + (f": if the proxy {proxy} intercepts TLS, have that address exempted" if proxy else "")
+            )
         if status == TooFast.http_status:
             return too_fast(failure.message, response.getheader("Retry-After", ""))
         return failure.error()
 
     def _unreachable(self, error: Exception) -> Unreachable:
         where = " or ".join(f"https://{address}" for address in self._addresses)
+        if isinstance(error, ProxyFailure):
+            return Unreachable(f"cannot reach the controller: {error}")
         if isinstance(error, ssl.SSLCertVerificationError):
             return Unreachable(
                 f"{where} is not this fleet's controller ({error.verify_message}): check the address and token"

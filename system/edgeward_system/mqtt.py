@@ -8,7 +8,7 @@ import ssl
 import threading
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -17,6 +17,8 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.errors import EdgewardError
 from edgeward_system.backoff import backoff_s
+from edgeward_system.network.dialling import ProxyFailure, cause_of, most_telling, open_tls
+from edgeward_system.network.proxies import Proxies
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,8 @@ STEADY_S = 10.0
 class Dial:
     """How to make one connection."""
 
-    address: str
+    address: str | None
+    """The broker's own."""
     context: ssl.SSLContext
     client_id: str
     subscription: str | tuple[str, ...]
@@ -37,6 +40,12 @@ class Dial:
     will: tuple[str, bytes] | None = None
     jitter_s: float = 0.0
     """After the connection ends, the next waits up to this much longer."""
+    longest_wait_s: float | None = None
+    """In place of the link's own."""
+    doors: tuple[str, ...] = ()
+    """The API's addresses, to try at once if `address` is out of reach. The context must offer MQTT by ALPN."""
+    proxies: Proxies = field(default_factory=Proxies)
+    """For the doors."""
 
 
 class Peer(Protocol):
@@ -53,11 +62,22 @@ class Peer(Protocol):
         """`refused` says that something listened, but no subscription came of it."""
 
 
+class _Client(Client):
+    """paho has no public way to take a socket that is already open."""
+
+    line: ssl.SSLSocket
+
+    def _create_socket(self) -> ssl.SSLSocket:
+        return self.line
+
+
 class Link:
     def __init__(self, peer: Peer, *, longest_wait_s: float = 30.0) -> None:
         self._peer = peer
         self._longest_wait_s = longest_wait_s
         self._client: Client | None = None
+        self.address = ""
+        """Of the latest connection."""
         self._stop = threading.Event()
         self._hang_up = False
         self._woken, self._waker = socket.socketpair()
@@ -94,11 +114,11 @@ class Link:
     def _run(self) -> None:
         failures = 0
         while not self._stop.is_set():
-            started, jitter_s = time.monotonic(), 0.0
+            started, jitter_s, longest_s = time.monotonic(), 0.0, self._longest_wait_s
             try:
                 self._hang_up = False
                 dial = self._peer.dial()
-                jitter_s = dial.jitter_s
+                jitter_s, longest_s = dial.jitter_s, dial.longest_wait_s or longest_s
                 cause, refused = self._connect(dial)
                 if not self._stop.is_set():
                     self._peer.lost(cause, refused=refused)
@@ -107,28 +127,40 @@ class Link:
             except Exception:
                 log.exception("the MQTT link failed, and will connect again")
             failures = 0 if time.monotonic() - started > STEADY_S else failures + 1
-            wait_s = backoff_s(failures, first_s=0.1, longest_s=self._longest_wait_s)
+            wait_s = backoff_s(failures, first_s=0.1, longest_s=longest_s)
             self._stop.wait(wait_s + random.uniform(0, jitter_s))
 
     def _connect(self, dial: Dial) -> tuple[str, bool]:
         """Returns when the connection has ended, with the cause and whether it was a refusal."""
-        client = self._new_client(dial)
-        try:
-            client.connect(*split_address(dial.address), keepalive=dial.keep_alive_s)
-        except OSError as error:
-            return f"{dial.address}: {error.strerror or error}", isinstance(error, ssl.SSLError)
-        connection = client.socket()
-        assert isinstance(connection, ssl.SSLSocket)
+        ways = [(dial.address, Proxies())] if dial.address else []
+        failed: dict[OSError, str] = {}
+        for address, proxies in (*ways, *((door, dial.proxies) for door in dial.doors)):
+            try:
+                connection = open_tls(address, dial.context, proxies)
+            except OSError as error:
+                failed[error] = address
+            else:
+                self.address = address
+                return self._talk(dial, connection)
+        worst = most_telling(list(failed))
+        # A door with no broker behind it hangs up, which says nothing about this side's certificate.
+        refusal = ssl.SSLError if failed[worst] == dial.address else ssl.SSLCertVerificationError
+        cause = str(worst) if isinstance(worst, ProxyFailure) else f"{failed[worst]}: {cause_of(worst)}"
+        return cause, isinstance(worst, refusal)
+
+    def _talk(self, dial: Dial, connection: ssl.SSLSocket) -> tuple[str, bool]:
         try:
             with closing(connection), selectors.DefaultSelector() as selector:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                client = self._new_client(dial)
+                client.line = connection
+                client.connect(*split_address(self.address), keepalive=dial.keep_alive_s)
                 self._pump(client, connection, selector)
             subscribed = self.is_connected
         finally:
             self._client = None
-        return f"{dial.address}: the connection {'ended' if subscribed else 'was refused'}", not subscribed
+        return f"{self.address}: the connection {'ended' if subscribed else 'was refused'}", not subscribed
 
-    def _new_client(self, dial: Dial) -> Client:
+    def _new_client(self, dial: Dial) -> _Client:
         def subscribed(client: Client, _data: object, _id: int, codes: list[Any], _properties: object) -> None:
             if any(code.is_failure for code in codes):
                 self._hang_up = True
@@ -142,8 +174,7 @@ class Link:
             except Exception:
                 log.exception("dropped an MQTT message that could not be handled")
 
-        client = Client(CallbackAPIVersion.VERSION2, client_id=dial.client_id, reconnect_on_failure=False)
-        client.tls_set_context(dial.context)
+        client = _Client(CallbackAPIVersion.VERSION2, client_id=dial.client_id, reconnect_on_failure=False)
         if dial.will:
             client.will_set(*dial.will)
         filters = [dial.subscription] if isinstance(dial.subscription, str) else dial.subscription

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from edgeward_agent.doctor.diagnosis import describe, diagnose
 from edgeward_agent.doctor.evidence import gather
+from edgeward_agent.doctor.network import check_network
 from edgeward_agent.logs.keeping import without_secrets
 from edgeward_agent.logs.reading import lines_after
 from edgeward_agent.logs.segments import segments_in
@@ -59,7 +60,7 @@ def _agent(folder: StateFolder) -> Files:
 
 
 def _doctor(folder: StateFolder, root: Path) -> Files:
-    diagnosis = diagnose(gather(root, folder.path, os.environ))
+    diagnosis = diagnose(gather(root, folder.path, os.environ), check_network(folder, root))
     yield "doctor.txt", "".join(f"{printable(without_secrets(line))}\n" for line in describe(diagnosis))
     yield "doctor.json", _json(diagnosis)
 

@@ -1,18 +1,18 @@
 """All checks, and their words on a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from edgeward_agent.doctor.cards import check_gpus, check_npu
 from edgeward_agent.doctor.evidence import Evidence
 from edgeward_agent.doctor.fabric import check_fabric
-from edgeward_agent.doctor.findings import Diagnosis, Level
+from edgeward_agent.doctor.findings import Diagnosis, Finding, Level
 from edgeward_agent.doctor.host import check_machine, check_upkeep, check_workers
 
 _CHECKS = (check_machine, check_fabric, check_gpus, check_npu, check_workers, check_upkeep)
 
 
-def diagnose(seen: Evidence) -> Diagnosis:
-    findings = tuple(finding for check in _CHECKS for finding in check(seen))
+def diagnose(seen: Evidence, network: Iterable[Finding] = ()) -> Diagnosis:
+    findings = (*(finding for check in _CHECKS for finding in check(seen)), *network)
     healthy = all(finding.level is not Level.PROBLEM for finding in findings)
     return Diagnosis(healthy=healthy, findings=findings, capabilities=seen.device)
 

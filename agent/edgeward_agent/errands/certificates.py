@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from edgeward_agent.errands.requests import Enrol, Refresh
 from edgeward_agent.store.folder import Membership, StateFolder
+from edgeward_agent.uplink.proxying import proxies_of
 from edgeward_bundles.trust.chain import advance, anchor, fetch_chain
 from edgeward_bundles.trust.keys import private_pem, read_tls_key
 from edgeward_protocol.api.access import Challenge, Enrolled, Enrolment, Renewal, renewal_message
@@ -17,8 +18,8 @@ from edgeward_system.tls import client_context
 
 
 def enrol(folder: StateFolder, request: Enrol) -> None:
-    token = parse_token(request.token)
-    trust = anchor(token, fetch_chain(token.api))
+    token, proxies = parse_token(request.token), proxies_of(folder)
+    trust = anchor(token, fetch_chain(token.api, proxies))
     # The key is saved first: if the answer is lost, the same key enrols again and costs no second use of the token.
     if not folder.key.exists():
         write_durably(folder.key, private_pem(ec.generate_private_key(ec.SECP256R1())), private=True)
@@ -32,21 +33,21 @@ def enrol(folder: StateFolder, request: Enrol) -> None:
         labels=request.labels,
         hardware_ids=request.hardware_ids,
     )
-    connection = Connection(token.api, client_context(trust.fleet, trust.cas, check_dates=request.check_dates))
-    enrolled = connection.call("POST", "/v1/enrolments", enrolment, Enrolled)
+    context = client_context(trust.fleet, trust.cas, check_dates=request.check_dates)
+    enrolled = Connection(token.api, context, proxies=proxies).call("POST", "/v1/enrolments", enrolment, Enrolled)
     _save_identity(folder, key, enrolled)
     folder.save_membership(Membership(id=enrolled.id, name=enrolled.name, trust=trust, endpoints=enrolled.endpoints))
 
 
 def refresh(folder: StateFolder, request: Refresh) -> None:
-    membership = folder.membership()
-    trust = advance(membership.trust, fetch_chain(request.addresses).documents[membership.trust.version :])
+    membership, proxies = folder.membership(), proxies_of(folder)
+    trust = advance(membership.trust, fetch_chain(request.addresses, proxies).documents[membership.trust.version :])
     if trust != membership.trust:
         folder.save_membership(replace(membership, trust=trust))
     if request.renew:
         key = read_tls_key(folder.key)
         context = client_context(trust.fleet, trust.cas, check_dates=request.check_dates)
-        connection = Connection(request.addresses, context)
+        connection = Connection(request.addresses, context, proxies=proxies)
         challenge = connection.call("POST", "/v1/renewals/challenges", None, Challenge).challenge
         signature = key.sign(renewal_message(trust.fleet, membership.id, challenge), ec.ECDSA(hashes.SHA256()))
         renewal = Renewal(

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from edgeward_agent.errands.requests import Retire, Retirement
 from edgeward_agent.store.folder import StateFolder
+from edgeward_agent.uplink.proxying import proxies_of
 from edgeward_bundles.trust.chain import advance, fetch_chain
 from edgeward_bundles.trust.keys import read_tls_key
 from edgeward_overlays.programming.dfx_mgr import PACKAGES
@@ -39,14 +40,17 @@ def retire(folder: StateFolder, request: Retire) -> None:
         write_durably(folder.retired, encode(record))
     _wipe(folder, Path(request.root))
     if record.signature and not record.heard:
-        trust = advance(record.trust, fetch_chain(record.addresses).documents[record.trust.version :])
+        proxies = proxies_of(folder)
+        trust = advance(record.trust, fetch_chain(record.addresses, proxies).documents[record.trust.version :])
         connection = Connection(
-            record.addresses, client_context(trust.fleet, trust.cas, check_dates=request.check_dates)
+            record.addresses, client_context(trust.fleet, trust.cas, check_dates=request.check_dates), proxies=proxies
         )
         # An inventory that was restored from before the enrolment has nothing to learn.
         with suppress(Unauthenticated):
             connection.call("POST", "/v1/farewells", Farewell(id=record.id, signature=record.signature), dict)
         write_durably(folder.retired, encode(replace(record, heard=True)))
+    # Last, since the farewell needs it.
+    folder.proxy.unlink(missing_ok=True)
 
 
 def _wipe(folder: StateFolder, root: Path) -> None:
@@ -64,7 +68,10 @@ def _wipe(folder: StateFolder, root: Path) -> None:
 def _own_entries(folder: StateFolder) -> Iterator[Path]:
     """All that the layout names, and nothing else: `--state` may be a folder that holds other files too."""
     named = (getattr(folder, name) for name, value in vars(StateFolder).items() if isinstance(value, property))
-    names = {path.name for path in named if isinstance(path, Path)}.union(_UNNAMED) - {folder.retired.name}
+    names = {path.name for path in named if isinstance(path, Path)}.union(_UNNAMED) - {
+        folder.retired.name,
+        folder.proxy.name,
+    }
     for path in folder.path.iterdir():
         # SQLite keeps NAME-wal and NAME-shm beside a database.
         if re.sub(r"(?<=sqlite)-\w+$", "", path.name) in names or path.name.endswith(PARTIAL_SUFFIX):

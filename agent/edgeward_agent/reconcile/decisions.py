@@ -108,6 +108,8 @@ def kept_manifests(state: AgentState) -> set[str]:
 
 def _working(known: Endpoints, broker: str) -> Endpoints:
     """These stay behind the new ones, so that a mistyped address strands nobody."""
+    if broker in known.api:
+        return Endpoints(api=(broker,))
     beside = tuple(address for address in known.api if split_address(address)[0] == split_address(broker)[0])
     return Endpoints(api=(beside or known.api)[:KEPT_ADDRESSES], mqtt=(broker,))
 

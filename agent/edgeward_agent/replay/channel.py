@@ -48,7 +48,9 @@ def _dial(host: Host, channel_id: str) -> Channel:
     for address in islice(cycle(addresses), DIALS):
         try:
             if address not in down:
-                return Connection([address], context).channel(f"/v1/device/channels/{channel_id}")
+                return Connection([address], context, proxies=host.access.proxies).channel(
+                    f"/v1/device/channels/{channel_id}"
+                )
         except NotFound:
             continue
         except Unreachable:

@@ -75,6 +75,11 @@ class StateFolder:
         return self.path / "watch.json"
 
     @property
+    def proxy(self) -> Path:
+        """Its URL, with the password."""
+        return self.path / "proxy"
+
+    @property
     def retired(self) -> Path:
         """While this is there the agent only wipes: all that a property here names, and what `wiping` adds."""
         return self.path / "retired.json"

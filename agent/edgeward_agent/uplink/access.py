@@ -12,6 +12,7 @@ from edgeward_agent.probes.clock import clock_is_trusted
 from edgeward_agent.probes.hardware.numbers import hardware_ids
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.store.state import StateFile
+from edgeward_agent.uplink.proxying import proxies_of
 from edgeward_protocol.errors import EdgewardError, Unreachable
 from edgeward_protocol.wire import encode
 from edgeward_system.durable import write_durably
@@ -28,6 +29,7 @@ class Access:
     def __init__(self, folder: StateFolder, root: Path, state: StateFile) -> None:
         self._folder, self._root, self._state = folder, root, state
         self.membership = folder.membership()
+        self.proxies = proxies_of(folder)
         self.needed_trust = 0
         """The version of the newest trust document, as the controller last said."""
         self.is_retired = False
@@ -50,7 +52,7 @@ class Access:
         addresses = self._state.now.endpoints.api
         key = (addresses, self.membership.trust.version, self._certificates, clock_is_trusted(self._root))
         if self._connection is None or self._connection[0] != key:
-            self._connection = key, Connection(addresses, self.context())
+            self._connection = key, Connection(addresses, self.context(), proxies=self.proxies)
         return self._connection[1]
 
     def refresh_trust(self) -> None:

@@ -3,12 +3,15 @@
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
 
 from edgeward_agent.host import Host
 from edgeward_agent.reconcile.decisions import accept, is_news
+from edgeward_agent.uplink.ways import Ways
+from edgeward_protocol.addresses import MQTT_ALPN
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Call, Desired, Stored
@@ -17,6 +20,8 @@ from edgeward_protocol.wire import decode, encode
 from edgeward_system.mqtt import Dial, Link, Peer
 
 log = logging.getLogger(__name__)
+
+LONGEST_METERED_WAIT_S = 300.0
 
 
 class DevicePeer:
@@ -27,7 +32,7 @@ class DevicePeer:
         self.wants_report = threading.Event()
         self.confirmed = threading.Event()
         self.on_results_stored: Callable[[Stored], None] | None = None
-        self._address_number = 0
+        self._ways = Ways()
         self._dialled: Dial | None = None
         self._last_cause = ""
         self.link = link(self)
@@ -39,31 +44,38 @@ class DevicePeer:
         state, device_id = self._host.state.now, self._host.access.membership.id
         self.session = Session(self._host.run, self.session.connection + 1)
         self.nonce = secrets.token_hex(8)
+        context, proxies = self._host.access.context(), self._host.access.proxies
+        context.set_alpn_protocols([MQTT_ALPN])
+        is_proxied = any(proxies.ways_to(door)[0] for door in state.endpoints.api)
+        address, doors = self._ways.choose(state.endpoints, time.monotonic(), is_proxied=is_proxied)
         self._dialled = Dial(
-            address=state.endpoints.mqtt[self._address_number % len(state.endpoints.mqtt)],
-            context=self._host.access.context(),
+            address=address,
+            doors=doors,
+            proxies=proxies,
+            context=context,
             client_id=device_id,
             subscription=topics.down(device_id),
             keep_alive_s=state.intervals.keep_alive_s,
             will=(topics.up(device_id, topics.Up.WILL), encode(Will(session=self.session))),
             jitter_s=state.reconnect_jitter_s,
+            longest_wait_s=LONGEST_METERED_WAIT_S if state.intervals.metered else None,
         )
         return self._dialled
 
     def connected(self) -> None:
         assert self._dialled is not None
-        log.info("connected to %s as %s", self._dialled.address, self._host.access.membership.name)
+        log.info("connected to %s as %s", self.link.address, self._host.access.membership.name)
+        self._ways.connected(through_door=self.link.address != self._dialled.address)
         self._last_cause = ""
         self._ask_for_report()
 
     def lost(self, cause: str, *, refused: bool) -> None:
         if cause != self._last_cause:
             log.warning("no link to the controller (%s); the workloads go on, and the agent keeps trying", cause)
-        # Only a second failure in a row says anything about the address or the certificate.
-        if self._last_cause:
-            self._address_number += 1
-            if refused:
-                self._host.access.renew_soon()
+        self._ways.lost(time.monotonic())
+        # Only a second failure in a row says anything about the certificate.
+        if self._last_cause and refused:
+            self._host.access.renew_soon()
         self._last_cause = cause
 
     def received(self, topic: str, payload: bytes) -> None:
@@ -95,7 +107,7 @@ class DevicePeer:
             elif desired.renew:
                 host.access.renew_soon()
         if is_news(before, self.nonce, desired):
-            host.state.change(lambda state: accept(state, desired, dialled.address))
+            host.state.change(lambda state: accept(state, desired, self.link.address))
             if desired.position.epoch != before.epoch:
                 self.nonce = secrets.token_hex(8)
             if desired.intervals.keep_alive_s != dialled.keep_alive_s:

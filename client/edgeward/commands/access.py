@@ -24,8 +24,9 @@ MAX_TOKEN_CHARACTERS = 16 * 1024
 @click.option(
     "--token", envvar="EDGEWARD_TOKEN", help="From `edgeward token create --role`; else read from standard input."
 )
+@click.option("--proxy", metavar="URL", help="An HTTP proxy, which is remembered. With a password, use EDGEWARD_PROXY.")
 @json_option
-def login(url: str, token: str | None, as_json: bool) -> None:
+def login(url: str, token: str | None, proxy: str | None, as_json: bool) -> None:
     """Connect this machine to the controller at URL."""
     split_address(url)
     if token is None:
@@ -36,7 +37,7 @@ def login(url: str, token: str | None, as_json: bool) -> None:
         )
     if not token.strip():
         raise BadInput("no token was given: pass --token, with what `edgeward token create --role operator` prints")
-    credentials = credentials_for(token, url)
+    credentials = credentials_for(token, url, proxy)
     caller = Api(credentials).get(Caller, "whoami")
     credentials.save(Home.from_environment().login)
     if as_json:

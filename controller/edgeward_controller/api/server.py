@@ -1,13 +1,16 @@
 """Serves the API over TLS, and tells routes whose certificate the client showed."""
 
 import asyncio
+import socket
 import ssl
+from collections.abc import Sequence
 
 import uvicorn
 from litestar.types import ASGIApp
 
 from edgeward_controller.api.callers import PEER
 from edgeward_controller.api.limits.heads import LimitedProtocol
+from edgeward_controller.door.accepting import keep_door
 from edgeward_system.tls import peer_name
 
 
@@ -19,7 +22,25 @@ class _NamingProtocol(LimitedProtocol):
         super().connection_made(transport)
 
 
-def create_server(app: ASGIApp, context: ssl.SSLContext) -> uvicorn.Server:
+class Server(uvicorn.Server):
+    """uvicorn listens nowhere itself, and takes the connections that the door passes on."""
+
+    def run_behind_door(self, listener: socket.socket, brokers: Sequence[str]) -> None:
+        async def serve() -> None:
+            async with asyncio.TaskGroup() as tasks:
+                door = tasks.create_task(keep_door(listener, brokers, self._take))
+                await self.serve(sockets=[])
+                door.cancel()
+
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(serve())
+
+    async def _take(self, line: socket.socket) -> None:
+        protocol = _NamingProtocol(self.config, self.server_state, {})
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, line, ssl=self.config.ssl)
+
+
+def create_server(app: ASGIApp, context: ssl.SSLContext) -> Server:
     config = uvicorn.Config(
         app,
         http=_NamingProtocol,
@@ -35,4 +56,4 @@ def create_server(app: ASGIApp, context: ssl.SSLContext) -> uvicorn.Server:
     )
     config.load()
     config.ssl = context
-    return uvicorn.Server(config)
+    return Server(config)

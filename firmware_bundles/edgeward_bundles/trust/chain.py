@@ -10,6 +10,7 @@ from edgeward_protocol.tokens import Token
 from edgeward_protocol.trust import TRUST_TYPE, Envelope, TrustChain, TrustDocument
 from edgeward_protocol.wire import decode
 from edgeward_system.https import Connection
+from edgeward_system.network.proxies import Proxies
 from edgeward_system.tls import trust_chain_context
 
 MAX_CHAIN_BYTES = 8 * 1024 * 1024
@@ -45,7 +46,7 @@ def anchor(token: Token, chain: TrustChain) -> TrustDocument:
     return trusted
 
 
-def fetch_chain(addresses: Sequence[str]) -> TrustChain:
+def fetch_chain(addresses: Sequence[str], proxies: Proxies | None = None) -> TrustChain:
     """Unverified: pass it to `anchor` or `advance`."""
-    with closing(Connection(addresses, trust_chain_context())) as connection:
+    with closing(Connection(addresses, trust_chain_context(), proxies=proxies)) as connection:
         return connection.call("GET", "/v1/trust", None, TrustChain, limit=MAX_CHAIN_BYTES)

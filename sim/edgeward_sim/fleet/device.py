@@ -48,7 +48,7 @@ class SimulatedDevice:
                 self.cut_power(self._cut.seed)
             if self.is_on:
                 return
-            environment = self.boot(token) | {"EDGEWARD_JOIN": token or ""}
+            environment = self.boot(token) | {"EDGEWARD_JOIN": token or "", "EDGEWARD_PROXY": ""}
             arguments = ["run", f"--state={self.state.path}", f"--root={self.machine.root}", f"--name={self.name}"]
             arguments += [f"--label={key}={value}" for key, value in self._labels.items()]
             self.agent = Child(self.agent_module, arguments + self.agent_flags, self.log, environment)

@@ -1,0 +1,37 @@
+"""The device's proxy, which it remembers."""
+
+import os
+import sys
+
+from edgeward_agent.store.folder import StateFolder
+from edgeward_system.durable import write_durably
+from edgeward_system.network.proxies import PROXY_VARIABLE, Proxies
+from edgeward_system.typed_files import blaming, read_typed_text
+
+FLAG = "--proxy"
+
+
+def proxies_of(folder: StateFolder) -> Proxies:
+    if not folder.proxy.exists():
+        return Proxies.of(None)
+    with blaming(folder.proxy):
+        return Proxies.of(read_typed_text(folder.proxy))
+
+
+def remember_proxy(folder: StateFolder, setting: str | None) -> None:
+    """Then takes it out of this process's environment and command line, where workers and `ps` would see it."""
+    if not (setting and setting.strip()):
+        return
+    chosen = Proxies.of(setting).chosen
+    write_durably(folder.proxy, f"{setting.strip()}\n".encode(), private=True)
+    os.environ.pop(PROXY_VARIABLE, None)
+    if chosen and chosen.login and (rest := without_flag(sys.orig_argv)) != sys.orig_argv:
+        os.execv(sys.executable, [sys.executable, *rest[1:]])
+
+
+def without_flag(arguments: list[str]) -> list[str]:
+    return [
+        one
+        for before, one in zip(["", *arguments], arguments, strict=False)
+        if FLAG not in (before, one.partition("=")[0])
+    ]

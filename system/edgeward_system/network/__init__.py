@@ -1,0 +1,1 @@
+"""The way to a controller: straight, or through an HTTP proxy."""
