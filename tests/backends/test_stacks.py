@@ -19,6 +19,7 @@ from edgeward_controller.back_ends import BackEnds
 from edgeward_controller.replicas.listing import running_replicas
 from edgeward_controller.upkeep.backups import restore
 from edgeward_controller.upkeep.collecting import collect
+from edgeward_protocol.addresses import MQTT_ALPN
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.errors import Conflict, Forbidden, NotFound, Unreachable
 from edgeward_protocol.mqtt import topics
@@ -28,6 +29,7 @@ from edgeward_protocol.mqtt.results import FrameResults, ResultBatch
 from edgeward_protocol.wire import encode
 from edgeward_sim.fleet.local_controller import LocalController
 from edgeward_system.digests import digest_of_file
+from edgeward_system.tls import client_context
 from tests import models
 from tests.backends.servers import PASSWORD
 from tests.backends.stock_client import StockClient
@@ -117,6 +119,29 @@ def test_device_neither_reads_nor_writes_the_topics_of_another(stack):
     assert not other.refused.is_set()
     assert "offline" not in [event.kind for event in stack.client.events(device="other")]
     assert b"lost the broker" not in stack.controller.process.log.read_bytes()
+
+
+@everywhere
+def test_device_on_the_one_port_is_heard_and_bound_by_the_same_rules(stack):
+    inside, other = Scripted(stack, "inside"), Scripted(stack, "outside").connect()
+    inside.context.set_alpn_protocols([MQTT_ALPN])
+    door = inside.membership.endpoints.api[0]
+    with StockClient(door, inside.context, inside.id) as client:
+        client.subscribe(topics.down(inside.id), topics.down(other.id))
+        provoke(other)
+        stack.client.change_devices(DeviceChange(selector="inside", heartbeat_s=70))
+        until(lambda: client.ended.is_set() or client.heard)
+        assert client.heard <= {topics.down(inside.id, topics.Down.DESIRED)}
+    assert inside.open(address=None, doors=(door,))
+    inside.report()
+    until(lambda: inside.entry().online)
+    provoke(inside)
+    stack.client.revoke("inside")
+    assert inside.refused.wait(30)
+    trust = inside.membership.trust
+    nameless = client_context(trust.fleet, trust.cas)
+    nameless.set_alpn_protocols([MQTT_ALPN])
+    assert not other.open(address=None, doors=(door,), context=nameless)
 
 
 @everywhere

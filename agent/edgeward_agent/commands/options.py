@@ -7,6 +7,7 @@ from typing import TypeVar
 import click
 
 from edgeward_agent.store.folder import StateFolder
+from edgeward_system.network.proxies import PROXY_VARIABLE, Proxies
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -26,6 +27,21 @@ root_option = click.option(
     default="/",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where the probe finds /sys and /proc, as in a container that mounts the host's.",
+)
+
+
+def _checked_proxy(_context: click.Context, _option: click.Parameter, setting: str | None) -> str | None:
+    Proxies.of(setting)
+    return setting
+
+
+proxy_option = click.option(
+    "--proxy",
+    envvar=PROXY_VARIABLE,
+    show_envvar=True,
+    callback=_checked_proxy,
+    metavar="URL",
+    help="An HTTP proxy, as http://[USER:PASSWORD@]HOST:PORT, or none. It is remembered.",
 )
 
 

@@ -11,13 +11,14 @@ import click
 from msgspec.structs import replace
 
 from edgeward_agent.agent import Agent
-from edgeward_agent.commands.options import naming_options, root_option, state_option
+from edgeward_agent.commands.options import naming_options, proxy_option, root_option, state_option
 from edgeward_agent.host import Host
 from edgeward_agent.install.notifying import Notifier
 from edgeward_agent.logs.keeping import keep_logs
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.uplink.first_boot import join_when_allowed
 from edgeward_agent.uplink.joining import join
+from edgeward_agent.uplink.proxying import remember_proxy
 from edgeward_agent.uplink.retiring import finish_retiring
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.desired import Endpoints
@@ -41,6 +42,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @naming_options
 @click.option("--max-rate", metavar="SIZE", help="Cap downloads, in bytes a second: 500kB.")
+@proxy_option
 @root_option
 @click.option("--inference-port", type=click.IntRange(1, 65535), metavar="P", help="Serve the Open Inference Protocol.")
 @click.option("--inference-host", metavar="IP", help="Its address, if not loopback; needs a token and a certificate.")
@@ -55,6 +57,7 @@ def run(
     name: str | None,
     labels: tuple[str, ...],
     max_rate: str | None,
+    proxy: str | None,
     root: Path,
     inference_port: int | None,
     inference_host: str | None,
@@ -80,6 +83,7 @@ def run(
     log_to_standard_error()
     make_folder(folder.path, private=True)
     with exclusive(folder.path, f"an agent is running on {folder.path} already: stop it, or give another --state"):
+        remember_proxy(folder, proxy)
         if folder.retired.exists():
             _retire(folder, root, stop_on_signals())
             return

@@ -8,12 +8,11 @@ import base64
 import shlex
 import ssl
 from collections.abc import Sequence
-from urllib.parse import unquote, urlsplit
 
 from edgeward_protocol.addresses import split_address
-from edgeward_protocol.errors import BadInput
 from edgeward_protocol.kits import Kit
 from edgeward_protocol.trust import TrustDocument
+from edgeward_system.network.proxies import PROXY_VARIABLE, parse_proxy
 
 # It checks the fleet's name, as agents do, and no dates: a board with no battery boots into the past.
 # curl could do neither that nor stop before running a file with the wrong digest.
@@ -46,7 +45,7 @@ def install_line(
     cas = base64.b64encode(b"".join(map(ssl.PEM_cert_to_DER_cert, trust.cas))).decode()
     installer = next(file.digest for file in kit.files.values() if file.name.startswith("edgeward_agent-"))
     program = ";".join(_PROGRAM).format(connect=_connect(proxy))
-    through = [f"--env=HTTPS_PROXY={proxy}"] if proxy else []
+    through = [f"--env={PROXY_VARIABLE}={proxy}"] if proxy else []
     given = [host, str(port), trust.fleet, cas, token, installer, "--kit", digest, *through, *more]
     return shlex.join(["sudo", "python3", "-Ic", program, *given])
 
@@ -54,13 +53,6 @@ def install_line(
 def _connect(proxy: str | None) -> str:
     if proxy is None:
         return "k=H.HTTPSConnection(h,int(p),timeout=60,context=c)"
-    try:
-        parts = urlsplit(proxy)
-        host, port = parts.hostname, parts.port or 80
-    except ValueError:
-        host = None
-    if not host or parts.scheme != "http":
-        raise BadInput("--proxy is not valid: write http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT")
-    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-    headers = {"Proxy-Authorization": f"Basic {login}"} if parts.username else {}
-    return f"k=H.HTTPSConnection({host!r},{port},timeout=60,context=c);k.set_tunnel(h,int(p),{headers!r})"
+    via = parse_proxy(proxy)
+    headers = {"Proxy-Authorization": f"Basic {base64.b64encode(via.login.encode()).decode()}"} if via.login else {}
+    return f"k=H.HTTPSConnection({via.host!r},{via.port},timeout=60,context=c);k.set_tunnel(h,int(p),{headers!r})"

@@ -44,7 +44,7 @@ class LoopLink(Link):
             self._after(LONGEST_WAIT_S, self.start)
             return
         try:
-            self.address = self._dial.address
+            self.address = self._dial.address or self._dial.doors[0]
             family, address = _resolve(self.address)
             self._socket = socket.socket(family)
             self._socket.setblocking(False)

@@ -107,8 +107,8 @@ def _refusal(answer: HTTPResponse, proxy: Proxy, address: str) -> str:
         if "basic" not in answer.getheader("Proxy-Authenticate", "basic").lower():
             return f"and takes no basic authentication, the only kind that works here: have it let {address} through"
         if proxy.login:
-            return "and refuses the user and password: correct them in its URL"
-        return "and wants a user and password: put them in its URL, before the host, as USER:PASSWORD@"
+            return "and refuses the login: correct the user and password in its URL"
+        return "and wants a login: put USER:PASSWORD@ before the host in its URL"
     if answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return f"and cannot reach {address}: check that the controller runs, and that the proxy knows that name"
     fix = "" if split_address(address)[1] == 443 else ", or serve on port 443, the only one that most proxies allow"
