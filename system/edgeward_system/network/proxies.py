@@ -44,7 +44,7 @@ def parse_proxy(text: str) -> Proxy:
         is_plain = re.fullmatch(r"[\w.:\[\]-]+/?", place) and rest.isprintable() and len(rest) <= MAX_URL_CHARACTERS
         if host and port and is_plain and host.encode("idna"):
             return Proxy(host, port, unquote(login if ":" in login else f"{login}:") if login else None)
-    raise BadInput("the proxy's URL is not valid: write http://HOST:PORT, http://USER:PASSWORD@HOST:PORT, or none")
+    raise BadInput("the proxy's URL is not valid: write http://HOST:PORT, with USER:PASSWORD@ before HOST if needed")
 
 
 @dataclass(eq=False)
