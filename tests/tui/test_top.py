@@ -157,6 +157,57 @@ async def test_deploy_previews_then_rolls_out_and_is_paused_resumed_and_rolled_b
     assert {device.target for device in site.client.status("gate").devices} == {"1"}
 
 
+async def test_abort_needs_a_yes_and_takes_back_the_devices_that_had_switched(site, client):
+    site.client.deploy(push(site, "yard", "1"), to="site=oslo", policy=QUICK)
+    first = {pole.name: pole.answer("yard") for pole in site.poles}
+    started = site.client.deploy(push(site, "yard", "2"), to="site=oslo", policy=Policy(waves="1,100%", soak_s=3600))
+    (canary,) = (pole for pole in site.poles for one in started.devices if (one.name, one.wave) == (pole.name, 1))
+    canary.answer("yard", after=first[canary.name])
+    async with top(client) as operator:
+        operator.app.go("Rollouts", "yard")
+        await operator.sees("yard:2  ROLLING", "devices…1…2")
+        await operator.presses("A")
+        await operator.sees("Abort for 3 devices", "1 running", "2 pending")
+        await operator.presses("enter")
+        await operator.loses("Abort for")
+        assert site.client.status("yard").rollout.state == "rolling"
+        await operator.presses("A")
+        await operator.sees("Abort for 3 devices")
+        await operator.presses("y")
+        await operator.is_told("is aborted")
+        await operator.sees("ABORTED")
+    until(lambda: canary.order("yard").manifest == first[canary.name].manifest)
+
+
+async def test_scoped_token_sees_and_touches_only_its_devices_and_is_told_its_scope(site):
+    site.client.deploy(push(site, "lane", "1"), to="site=oslo", policy=QUICK)
+    site.client.label("pole-2", {"crew": "north"})
+    with Client(token=site.client.create_token("operator", scope="crew=north").token) as scoped:
+        async with top(scoped) as operator:
+            await operator.sees("1 device in crew=north", "pole-2")
+            await operator.presses("a", "l")
+            await operator.sees("Label 1 device")
+            await operator.pastes("seen=yes")
+            await operator.presses("enter")
+            await operator.is_told("Labelled 1 device")
+            operator.app.go("Rollouts", "lane")
+            await operator.sees("lane:1", "1 device")
+            await operator.presses("p")
+            await operator.sees("Pause for 1 device")
+            await operator.presses("y")
+            await operator.sees("✗ the rollout…reaches beyond the token's scope")
+            await operator.presses("escape")
+            for key, shown in {"3": "1…ryzen…✓", "4": "Silences", "5": "pole-2"}.items():
+                await operator.presses(key)
+                await operator.sees(shown)
+                assert not re.search("pole-1|^ ! ", operator.screen, re.MULTILINE)
+            site.client.label("pole-2", {"crew": "south"})
+            await operator.presses("1")
+            await operator.sees("No device is in your token's scope")
+    assert names(site, "seen=yes") == {"pole-2"}
+    assert site.client.status("lane").rollout.state == "rolling"
+
+
 async def test_restart_quarantine_silence_and_revoke_touch_only_the_chosen_device(site, client):
     doomed = Scripted(site, "doomed").connect()
     site.client.alerts.set_rule(RuleChange(name="offline", hold_s=0))

@@ -1,7 +1,9 @@
 """`edgeward events`."""
 
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
@@ -11,7 +13,7 @@ from edgeward.client import Client
 from edgeward.commands.options import duration_option
 from edgeward.commands.tables import csv_option, one_format, print_csv
 from edgeward_protocol.api.devices import Event
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, Unreachable
 from edgeward_protocol.wire import encode
 from edgeward_system.commandline import json_option, print_json, say
 
@@ -38,24 +40,33 @@ def events(
     if as_csv and follow:
         raise BadInput("--csv is for what has happened already: leave out --follow, or use --json")
     find = partial(Client().events, kind=",".join(kinds) or None, **only)
-    found, last = find(seconds=seconds, limit=count), 0
+    found = find(seconds=seconds, limit=count)
     if as_csv:
         print_csv(Event.__struct_fields__, map(structs.astuple, found))
     elif as_json and not follow:
         print_json(found)
     else:
-        started = time.monotonic()
-        while True:
-            for event in found:
-                say(encode(event).decode() if as_json else _line(event))
-                last = event.id
-            if not follow:
-                return
-            time.sleep(FOLLOW_EVERY_S)
-            # Until there is an id to go by, only the time keeps older events out.
-            found = find(
-                after=last, limit=MOST, seconds=None if last else seconds and seconds + time.monotonic() - started
-            )
+        for event in chain(found, _following(find, found, seconds) if follow else ()):
+            say(encode(event).decode() if as_json else _line(event))
+        if not found:
+            say("No event matches.", aside=True)
+
+
+def _following(find: Callable[..., list[Event]], shown: list[Event], seconds: float | None) -> Iterator[Event]:
+    """Never ends, and waits out a lost controller."""
+    last, started, is_lost = shown[-1].id if shown else 0, time.monotonic(), False
+    while True:
+        time.sleep(FOLLOW_EVERY_S)
+        # Until there is an id to go by, only the time keeps older events out.
+        span = None if last else seconds and seconds + time.monotonic() - started
+        try:
+            found, is_lost = find(after=last, limit=MOST, seconds=span), False
+        except Unreachable as error:
+            if not is_lost:
+                say(f"waiting: {error}", aside=True)
+            found, is_lost = [], True
+        last = found[-1].id if found else last
+        yield from found
 
 
 def _line(event: Event) -> str:

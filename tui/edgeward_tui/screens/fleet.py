@@ -32,6 +32,11 @@ _UNGROUPED = "nothing"
 _NO_DEVICES = "No device has enrolled yet. Press t for a join token, or try `edgeward sim up ryzen=3`."
 
 
+def _within(scope: str | None) -> str:
+    """So that nobody takes their own devices for the whole fleet."""
+    return "" if scope is None else f" in {scope}" if len(scope) <= 24 else " in your scope"
+
+
 class FleetScreen(Page):
     KEYS: ClassVar[Mapping[str, str]] = {
         "enter": "open",
@@ -109,11 +114,13 @@ class FleetScreen(Page):
         totals = Totals.of(self.top.fleet.rows)
         figures = f"{looks.figure(totals.per_second)} fps  {looks.figure(totals.power_w)} W"
         simulated = f"  {'all' if totals.simulated == totals.devices else f'{totals.simulated:,}'} simulated"
+        scope = self.top.caller.scope
+        devices = f" {looks.counted(totals.devices)}{_within(scope)}  "
         states = looks.tally(totals.states)
-        if sum(len(words) for words, _ in states) > self.size.width - len(figures + simulated) - 18:
+        if sum(len(words) for words, _ in states) > self.size.width - len(devices + figures + simulated) - 2:
             states = looks.tally(totals.states, named=False)
         self._totals.show(
-            [(f" {looks.counted(totals.devices)}  ", looks.BOLD), *states],
+            [(devices, looks.BOLD), *states],
             [(figures, looks.PLAIN), (simulated if totals.simulated else "", looks.VIOLET), (" ", looks.PLAIN)],
         )
         self._show_choice()
@@ -131,8 +138,9 @@ class FleetScreen(Page):
         self._problem.show((f"   ✗ {view.error}", looks.BAD))
         self._problem.display = bool(view.error)
         if fleet.complete and not view.shown:
-            hint = view.filter.hint(fleet.rows)
-            self.table.empty = f"No device matches{': ' + hint if hint else '.'}" if fleet.rows else _NO_DEVICES
+            hint, scope = view.filter.hint(fleet.rows), self.top.caller.scope
+            none = f"No device is in your token's scope, {scope}." if scope else _NO_DEVICES
+            self.table.empty = f"No device matches{': ' + hint if hint else '.'}" if fleet.rows else none
 
     def on_table_moved(self) -> None:
         self._show_choice()
