@@ -89,6 +89,19 @@ def filters(terminal: Terminal, count: int) -> Iterator[float]:
         yield terminal.answer_ms(CLEAR_ENTRY, "filter: gate", 0.2)
 
 
+def screens(home: Path, count: int) -> list[float]:
+    """Prints how long each takes to fill, and gives the times of the cursor keys in a rollout."""
+    with closing(Terminal(home)) as terminal:
+        terminal.read_until(f"{count:,} devices")
+        for name, key, whole in (("Bundles", "3", "✓ portable"), ("Rollouts", "2", f"─ {count:,} devices")):
+            times = []
+            for _ in range(3):
+                terminal.answer_ms("5", "words in the message", 0.5)
+                times.append(terminal.answer_ms(key, whole, 1))
+            print(f"{name} is filled after {min(times):.0f} to {max(times):.0f} ms")
+        return [terminal.answer_ms(DOWN, "›.cam-") for _ in range(100)]  # noqa: RUF001
+
+
 def verdict(what: str, times: list[float], target_ms: float) -> bool:
     high = statistics.quantiles(times, n=100, method="inclusive")[94]
     print(
@@ -137,6 +150,8 @@ def main() -> None:
         sender.start()
         running.callback(sender.kill)
         met = measure(home, count)
+        client.deploy(product_model(home / "gate.onnx", 2 * np.eye(4)), to="all", name="gate", version="1.1")
+        met &= verdict("a key in a rollout", screens(home, count), 50)
         if not sender.is_alive():
             sys.exit("the devices stopped sending")
     sys.exit(0 if met else 1)

@@ -1,11 +1,13 @@
 import csv
 import io
 import time
+from itertools import islice
 
 import pytest
 from msgspec import Raw
 
 from edgeward import BadInput, Client, Unreachable
+from edgeward.commands.events import _following
 from edgeward_protocol.mqtt.records import Batch, Event, Record
 from edgeward_protocol.mqtt.topics import Up
 from edgeward_protocol.wire import encode
@@ -85,6 +87,12 @@ def test_table_ends_with_totals_and_names_refused_records(site):
     assert next(line for line in shown.splitlines() if line.startswith("2 devices")).split()[2] == "400"
 
 
+@pytest.mark.parametrize("command", ["alerts", "drift", "events"])
+def test_mistyped_selector_is_not_taken_for_calm(site, command):
+    done = site.edgeward(command, "site=nroth")
+    assert done.stdout + done.stderr == 'No device matches "site=nroth".\n'
+
+
 def test_controller_rolls_up_a_spool_by_itself_and_drift_shows_until_it_is_reset(site):
     now = int(time.time())
 
@@ -114,3 +122,17 @@ def test_live_feed_pushes_changes_resumes_and_notices_a_lost_controller(site):
     site.controller.stop()
     with pytest.raises(Unreachable):
         list(feed)
+
+
+def test_followed_events_wait_out_a_lost_controller(site, capsys):
+    site.controller.stop()
+
+    def find(**only):
+        try:
+            return site.client.events(kind="note,odd", **only)
+        except Unreachable:
+            site.controller.start()
+            raise
+
+    assert [one.kind for one in islice(_following(find, [], None), 2)] == ["note", "odd"]
+    assert capsys.readouterr().err.count("waiting: cannot reach") == 1

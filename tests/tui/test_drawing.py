@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from rich.cells import cell_len
+from rich.color import Color, ColorSystem
 from textual.geometry import Size
 
 from edgeward import EdgewardError
@@ -62,3 +63,8 @@ def test_states_and_progress_can_be_told_apart_without_colour():
 def test_chart_keeps_peaks_and_shows_an_outage_as_a_gap():
     assert resample([0, 10, 20, 30, 40], [1, 9, 1, 1, 1], 10, 2) == [9, 1]
     assert resample([0, 10, 100], [2, 4, 6], 10, 4) == [4, None, None, 6]
+
+
+def test_backgrounds_stay_grey_on_a_terminal_of_256_colours():
+    for colour in (looks.THEME.background, looks.THEME.surface, looks.THEME.panel):
+        assert Color.parse(colour).downgrade(ColorSystem.EIGHT_BIT).number >= 232

@@ -268,6 +268,7 @@ async def test_token_made_here_works_and_as_a_viewer_is_refused_every_action(sit
             for key, refusal in {"d": "Deploy needs the role operator", "R": "Revoke needs the role admin"}.items():
                 await operator.presses(key)
                 await operator.is_told(f"{refusal}, and your token's is viewer")
+            assert "d deploy" not in operator.screen
             await operator.presses("3")
             await operator.sees("Who can run it")
 
@@ -285,7 +286,7 @@ async def test_simulated_board_shows_its_overlay_frame_proofs_log_and_trials(sit
     async with top(client, "kv260-1", size=(140, 40)) as operator:
         await operator.sees("kv260-1…● running…sim kv260…colours")
         await operator.presses("enter")
-        await operator.sees("kv260 simulated…°C", "overlay…kv260_dpu, xck26", "▀" * 30, "[red] 0.", "max…, sim")
+        await operator.sees("kv260 simulated…°C", "overlay…kv260_dpu, xck26", "▀" * 30, "[red] 0.", "sim max")
         await operator.presses("right", "right")
         await operator.sees("colours/kv260…✓ passed…(simulated)")
         await operator.presses("right")
@@ -297,6 +298,10 @@ async def test_simulated_board_shows_its_overlay_frame_proofs_log_and_trials(sit
         await operator.sees("info…restart")
         await operator.presses("3")
         await operator.sees("kv260…vart…dpu…overlay kv260_dpu", "ryzen…≠ incompatible", "sim kv260…vart…✓ 1/1…★ 1")
+    with Client(token=site.client.create_token("viewer").token) as viewer:
+        async with top(viewer, "kv260-1") as operator:
+            await operator.presses("enter", "right")
+            await operator.sees("A frame needs the role operator")
     site.fleet.devices()[0].shut_down()
 
 
@@ -326,6 +331,10 @@ async def test_lost_controller_is_announced_and_marks_outlive_the_outage(site, c
         await operator.presses("space")
         site.controller.stop()
         await operator.sees("The controller is lost; reconnecting", "✗ lost", "pole-10")
+        await operator.presses("3")
+        await operator.sees("Who can run it")
+        assert "No bundle was pushed" not in operator.screen
+        await operator.presses("1")
         await operator.presses("l")
         await operator.sees("Label 1 device")
         await operator.pastes("after=outage")

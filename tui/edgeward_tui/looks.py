@@ -24,10 +24,11 @@ THEME = Theme(
     warning=_WARNING,
     error=_BAD,
     foreground="#d8dee9",
-    background="#10141b",
-    surface="#181e28",
-    panel="#232b38",
-    variables={"border-blurred": "#364152", "scrollbar": "#4a576b", "scrollbar-background": "#181e28"},
+    # Under 15% of saturation. With only 256 colours, as over SSH, Rich turns any bluer grey into navy or teal.
+    background="#131519",
+    surface="#1c1f24",
+    panel="#282c34",
+    variables={"border-blurred": "#3c424e", "scrollbar": "#515968", "scrollbar-background": "#1c1f24"},
 )
 
 PLAIN, BOLD, FAINT = Style(), Style(bold=True), Style(color=_GREY)
@@ -45,7 +46,6 @@ STATES = {
     "revoked": ("⊘", FAINT),
     "retiring": ("-", FAINT),
     "retired": ("=", FAINT),
-    "awaited": ("+", FAINT),
     "downloading": ("↓", BUSY),
     "proving": ("◐", BUSY),
     "pending": ("◌", WARNING),

@@ -7,7 +7,7 @@ from itertools import islice
 from textual.command import DiscoveryHit, Hit, Hits, Provider
 
 from edgeward_tui import looks
-from edgeward_tui.actions.catalogue import ACTIONS
+from edgeward_tui.actions.catalogue import ACTIONS, may
 from edgeward_tui.screens.page import PAGES, Page
 
 DEVICES_OFFERED = 20
@@ -22,7 +22,8 @@ class Commands(Provider):
         for key, does, action in page.OWN_COMMANDS:
             yield does, key, partial(page.run_action, action)
         for name, one in ACTIONS.items():
-            yield one.does, one.key, partial(page.action_act, name)
+            if may(page.top.caller.role, one.role):
+                yield one.does, one.key, partial(page.action_act, name)
         yield "Help", "?", page.top.action_help
         yield "Quit", "q", page.top.exit
 

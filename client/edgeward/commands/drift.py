@@ -3,6 +3,7 @@
 import click
 
 from edgeward.client import Client
+from edgeward.commands.emptiness import why_empty
 from edgeward.commands.tables import kind_of, print_table
 from edgeward_protocol.errors import BadInput
 from edgeward_system.commandline import json_option, print_json, say
@@ -37,4 +38,5 @@ def drift(selector: str | None, workload: str | None, reset: bool, as_json: bool
         ]
         print_table(("device", "workload", "source", "state", "classes", "confidence", "reason"), rows)
     else:
-        say("No baseline yet: one begins about a minute after a source's first results.")
+        none = "No baseline yet: one begins about a minute after a source's first results."
+        say(why_empty(Client(), selector, none))

@@ -10,6 +10,7 @@ import click
 from msgspec import structs
 
 from edgeward.client import Client
+from edgeward.commands.emptiness import why_empty
 from edgeward.commands.options import duration_option
 from edgeward.commands.tables import csv_option, one_format, print_csv
 from edgeward_protocol.api.devices import Event
@@ -39,7 +40,10 @@ def events(
     one_format(as_csv, as_json)
     if as_csv and follow:
         raise BadInput("--csv is for what has happened already: leave out --follow, or use --json")
-    find = partial(Client().events, kind=",".join(kinds) or None, **only)
+    if seconds == 0:
+        raise BadInput("--last is 0 s: give a period, such as 90s or 2h")
+    client = Client()
+    find = partial(client.events, kind=",".join(kinds) or None, **only)
     found = find(seconds=seconds, limit=count)
     if as_csv:
         print_csv(Event.__struct_fields__, map(structs.astuple, found))
@@ -49,7 +53,7 @@ def events(
         for event in chain(found, _following(find, found, seconds) if follow else ()):
             say(encode(event).decode() if as_json else _line(event))
         if not found:
-            say("No event matches.", aside=True)
+            say(why_empty(client, only["selector"], "No event matches."), aside=True)
 
 
 def _following(find: Callable[..., list[Event]], shown: list[Event], seconds: float | None) -> Iterator[Event]:

@@ -12,6 +12,7 @@ from edgeward.commands.options import duration_option
 from edgeward.commands.tables import csv_option, kind_of, one_format, print_csv, print_table
 from edgeward_protocol.api.devices import Metrics, WorkloadMetrics
 from edgeward_protocol.api.telemetry import Chart, Point, Refused
+from edgeward_protocol.capabilities import Readings
 from edgeward_protocol.errors import BadInput, NotFound
 from edgeward_protocol.quantities import format_bytes
 from edgeward_system.commandline import json_option, print_json, say
@@ -99,7 +100,8 @@ def _only(one: Metrics, workload: str | None) -> Metrics:
 def _show_devices(found: list[Metrics]) -> None:
     rows: list[tuple[object, ...]] = []
     for one in found:
-        readings = one.readings
+        # Those of a device that fell silent would pass for this period's.
+        readings = one.readings if one.seconds else Readings()
         memory = readings.memory_used_bytes and format_bytes(readings.memory_used_bytes)
         head = (_device(one), readings.cpu_percent, memory, readings.temperature_c, readings.power_w, one.drift)
         tails = [(f"{each.name}:{each.version}", *_values(each, _CALLS)) for each in one.workloads]

@@ -74,7 +74,8 @@ class Importer:
             self._claim(key, origin)
         device = self._enrolled(listed)
         if device is None and not numbers:
-            hint = suggest(listed.name, [*self._named, *self._awaited]) or "."
+            hint = suggest(listed.name, [*self._named, *self._awaited])
+            hint += "" if hint.endswith("?") else "."
             raise NotFound(f'there is no device "{listed.name}"{hint} To await it, give its serial or mac')
         labels = check_labels({**(device.labels if device else before.labels if before else {}), **listed.labels})
         imported = Imported(name=listed.name, outcome="unchanged", labels=labels, hardware_ids=numbers)

@@ -11,13 +11,14 @@ from sqlalchemy.orm import Session
 from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.tables import SampleRow
 from edgeward_controller.telemetry.admission import is_plausible
-from edgeward_controller.telemetry.latencies import compact, unpack
+from edgeward_controller.telemetry.latencies import unpack
 from edgeward_controller.telemetry.roll_ups import WAIT_S, add, gather, lines_of
 from edgeward_controller.telemetry.statements import in_lists, plain_rows
 from edgeward_controller.telemetry.steps import choose_step, period
 from edgeward_controller.telemetry.tables import FLEET, RollUpRow
-from edgeward_controller.telemetry.tallies import NUMBERS, OVER_DEVICES, OVER_TIME, UNKNOWN, Numbers
+from edgeward_controller.telemetry.tallies import OVER_DEVICES, OVER_TIME, UNKNOWN, Numbers
 from edgeward_protocol.api.telemetry import Point, Series
+from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.mqtt.records import Sample
 
 MAX_WAITING = 200
@@ -37,7 +38,7 @@ class Question(NamedTuple):
 
 class _Sum(NamedTuple):
     numbers: Numbers
-    latency: bytes
+    latency: Histogram
 
 
 def series_of(db: Session, question: Question, now: float) -> tuple[int, tuple[Series, ...]]:
@@ -94,24 +95,28 @@ def _queries(question: Question, step: int, starts: range) -> Iterator[Executabl
 
 def _add_up(rows: Sequence[Sequence[bytes]]) -> _Sum:
     table = np.frombuffer(b"".join([row[0] for row in rows]), "<f8").reshape(len(rows), -1)
-    numbers = (*table[:, :OVER_DEVICES].sum(axis=0).tolist(), *table[:, OVER_DEVICES:].max(axis=0).tolist())
-    return _Sum(Numbers._make(numbers), compact(b"".join([row[1] for row in rows])))
+    return _Sum(_summed(table), unpack(b"".join([row[1] for row in rows])))
+
+
+def _summed(table: np.ndarray) -> Numbers:
+    return Numbers._make((*table[:, :OVER_DEVICES].sum(axis=0).tolist(), *table[:, OVER_DEVICES:].max(axis=0).tolist()))
 
 
 def _series(workload: str | None, version: str | None, sums: dict[int, _Sum], share: str) -> Series:
     points = tuple(_point(start, one, getattr(one.numbers, share)) for start, one in sums.items())
-    whole = _add_up([(NUMBERS.pack(*one.numbers), one.latency) for one in sums.values()])
+    whole = _summed(np.array([one.numbers for one in sums.values()]))
     # Weighted by how much of each period was reported, so that one that has just begun counts for little.
     weights = [one.numbers.seconds / one.numbers.lines for one in sums.values()]
     means = np.average([one.numbers[OVER_TIME:OVER_DEVICES] for one in sums.values()], axis=0, weights=weights)
-    numbers = Numbers._make((*whole.numbers[:OVER_TIME], *means.tolist(), *whole.numbers[OVER_DEVICES:]))
-    total = _point(min(sums), _Sum(numbers, whole.latency), max(point.devices for point in points))
+    numbers = Numbers._make((*whole[:OVER_TIME], *means.tolist(), *whole[OVER_DEVICES:]))
+    latency = Histogram.merged(one.latency for one in sums.values())
+    total = _point(min(sums), _Sum(numbers, latency), max(point.devices for point in points))
     return Series(workload=workload, version=version, points=points, total=total)
 
 
 def _point(start: int, one: _Sum, devices: float) -> Point:
     numbers = one.numbers
-    p50_ms, p95_ms, p99_ms = unpack(one.latency).percentiles_ms(50, 95, 99)
+    p50_ms, p95_ms, p99_ms = one.latency.percentiles_ms(50, 95, 99)
     return Point(
         time=moment(start),
         devices=round(devices),

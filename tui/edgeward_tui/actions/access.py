@@ -38,6 +38,7 @@ async def make_token(top: Top, _subject: Subject) -> None:
             name=answers["Name"] or None,
             uses=answers.number("Uses"),
             expires_s=parse_duration(answers["Expires"]) if answers["Expires"] else None,
+            scope=answers["Scope"] or None,
         )
         issued.append(token)
         return ""
@@ -47,6 +48,7 @@ async def make_token(top: Top, _subject: Subject) -> None:
         Field("Name", hint="stands in the history"),
         Field("Uses", hint="how many devices a join token enrols: 1"),
         Field("Expires", hint="12h, 30d"),
+        Field("Scope", hint="the devices that a person may reach: site=berlin"),
     )
     note = "A join token enrols devices; viewer, operator and admin are for people and CI jobs."
     if await top.push_screen_wait(Form("Make a token", [note], submit, fields)):

@@ -80,10 +80,14 @@ ACTIONS = {
 }
 
 
+def may(role: Role, needed: Role) -> bool:
+    roles = get_args(Role)
+    return roles.index(role) >= roles.index(needed)
+
+
 def check_role(role: Role, needed: Role, does: str) -> None:
     """The controller decides, but nobody should fill in a form to hear no."""
-    roles = get_args(Role)
-    if roles.index(role) < roles.index(needed):
+    if not may(role, needed):
         raise Forbidden(
             f"{does} needs the role {needed}, and your token's is {role}: "
             f"ask an admin for `edgeward token create --role {needed}`"

@@ -24,7 +24,7 @@ def natural(words: str) -> str:
 
 def state_of(device: LiveDevice) -> str:
     """The one word that an operator most needs."""
-    for mark in ("revoked", "retired", "retiring", "awaited", "quarantined"):
+    for mark in ("revoked", "retired", "retiring", "quarantined"):
         if mark in device.marks:
             return mark
     if not device.online:

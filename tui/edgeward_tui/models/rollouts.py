@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from statistics import median
 from typing import TypeVar
 
@@ -24,9 +25,19 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
+def shared_reason(device: DeviceStatus) -> str:
+    """Without what is true only of this device, since one speaks for a whole group."""
+    return device.reason.removeprefix("offline; ")
+
+
 def cause_of(device: DeviceStatus) -> tuple[str, str]:
     """Reasons that differ only in their figures have one cause."""
-    return device.state, _FIGURE.sub("#", device.reason.removeprefix("offline; "))
+    return device.state, _without_figures(shared_reason(device))
+
+
+@lru_cache(maxsize=1024)
+def _without_figures(reason: str) -> str:
+    return _FIGURE.sub("#", reason)
 
 
 def causes(devices: Iterable[DeviceStatus]) -> list[list[DeviceStatus]]:
@@ -65,9 +76,16 @@ class Comparison:
     simulated: bool
     trials: Sequence[Trial]
 
+    @cached_property
+    def _medians(self) -> dict[str, float | None]:
+        return {}
+
     def median(self, field: str) -> float | None:
-        values = [value for trial in self.trials if (value := getattr(trial, field)) is not None]
-        return float(median(values)) if values else None
+        """Kept, since each redrawing asks again."""
+        if field not in self._medians:
+            values = [value for trial in self.trials if (value := getattr(trial, field)) is not None]
+            self._medians[field] = float(median(values)) if values else None
+        return self._medians[field]
 
 
 def comparisons(devices: Iterable[DeviceStatus]) -> list[Comparison]:

@@ -107,7 +107,8 @@ class BundlesScreen(Page):
     def fleet_changed(self) -> None:
         rows = self.top.fleet.rows
         self._serving = Counter((one.name, one.version) for row in rows for one in row.device.workloads)
-        self._bundles.show(self._bundles.listing.lines)
+        if listed := self._bundles.listing.lines:
+            self._bundles.show(listed)
 
     def subject(self) -> Subject:
         bundle = self._bundles.listing.current
@@ -130,6 +131,7 @@ class BundlesScreen(Page):
         pushed = await call(client.bundles.pushed)
         self._bundles.show(sorted(pushed, key=lambda bundle: (bundle.name, -bundle.pushed_at.timestamp())))
         if (bundle := self._bundles.listing.current) is None:
+            self.show_nothing()
             return
         reference = f"{bundle.name}:{bundle.version}"
         if bundle != self._shown:

@@ -29,7 +29,7 @@ TRENDS_S = 10 * TREND_SAMPLES
 RECALL_AFTER_S = 0.5
 ARRANGE_EVERY_S = 0.5
 _UNGROUPED = "nothing"
-_NO_DEVICES = "No device has enrolled yet. Press t for a join token, or try `edgeward sim up ryzen=3`."
+_NO_DEVICES = "No device yet: press t for a join token, or try `edgeward sim up ryzen=3`."
 
 
 def _within(scope: str | None) -> str:

@@ -15,7 +15,7 @@ from textual.widgets import Static
 from edgeward_protocol.api.live import LiveUpdate
 from edgeward_protocol.errors import EdgewardError
 from edgeward_tui import looks
-from edgeward_tui.actions.catalogue import ACTIONS, Subject
+from edgeward_tui.actions.catalogue import ACTIONS, Subject, may
 from edgeward_tui.widgets.key_bar import KeyBar
 from edgeward_tui.widgets.line import Line, tabs
 from edgeward_tui.widgets.table import Table
@@ -81,7 +81,8 @@ class Page(Screen[None]):
         yield self._banner
         with Vertical(id="body"):
             yield from self.body()
-        yield KeyBar(self.KEYS)
+        barred = {one.key for one in ACTIONS.values() if not may(self.top.caller.role, one.role)}
+        yield KeyBar({key: does for key, does in self.KEYS.items() if key not in barred})
 
     def on_mount(self) -> None:
         self.reload()
@@ -101,6 +102,11 @@ class Page(Screen[None]):
     def open(self, table: object, line: object) -> bool:
         """Whether Enter means more here than showing the whole line."""
         return False
+
+    def show_nothing(self) -> None:
+        """Or the tables would seem to be loading for ever."""
+        for table in self.query(Table):
+            table.show(())
 
     def reload(self) -> None:
         """At once, dropping an answer that is under way: it is for something that is no longer shown."""

@@ -14,7 +14,7 @@ from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import Subject
 from edgeward_tui.calls import call
 from edgeward_tui.models.fleet import RANKS, natural
-from edgeward_tui.models.rollouts import cause_of, causes, members, waves
+from edgeward_tui.models.rollouts import cause_of, causes, members, shared_reason, waves
 from edgeward_tui.screens.page import Page
 from edgeward_tui.widgets.canary import CANARY_S, CanaryTable
 from edgeward_tui.widgets.columns import Column
@@ -87,7 +87,7 @@ class RolloutScreen(Page):
             Column("", lambda alike: (f"{len(alike):,}", looks.BOLD), right=True),
             Column("", lambda alike: looks.state(alike[0].state), 14),
             Column("", lambda alike: (" ".join(sorted({one.kind for one in alike})), looks.FAINT), 8),
-            Column("", lambda alike: alike[0].reason, 40),
+            Column("", lambda alike: shared_reason(alike[0]), 40),
             key=lambda alike: cause_of(alike[0]),
             title="Failures by cause",
             id="causes",
@@ -115,6 +115,7 @@ class RolloutScreen(Page):
         self._names = await call(client.workloads)
         if not self._names:
             self._headline.show((" Nothing is deployed yet: press d.", looks.FAINT))
+            self.show_nothing()
             return
         if self._workload not in self._names:
             rows = self.top.fleet.rows

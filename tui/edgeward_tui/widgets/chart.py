@@ -73,7 +73,8 @@ class FigureChart(Widget):
             # A large fleet's roll-ups run a minute behind, and an offline device's end where it fell silent.
             if chart.end.timestamp() - self._times[-1] > GAP_STEPS * chart.step_s:
                 peak, span = peak and f"{span} ", f"to {looks.moment(points[-1].time)}"
-            self.border_subtitle = f"{peak}{span}{', sim' if chart.simulated else ''}"
+            # The mark comes first, where a narrow panel cannot cut it off.
+            self.border_subtitle = f"{'sim ' if chart.simulated else ''}{peak}{span}"
         self._plotted = None
         self.refresh()
 

@@ -2,6 +2,7 @@
 
 from edgeward_protocol.api.deployments import DeviceStatus
 from edgeward_tui import looks
+from edgeward_tui.models.rollouts import shared_reason
 from edgeward_tui.widgets.columns import Column
 from edgeward_tui.widgets.table import Table
 
@@ -18,7 +19,6 @@ class ProspectTable(Table[list[DeviceStatus]]):
             Column("devices", lambda alike: f"{len(alike):,}", right=True),
             Column("hardware", lambda alike: looks.hardware(alike[0].kind, alike[0].simulated)),
             Column("takes", _outlook, 14),
-            Column("note", lambda alike: (alike[0].reason, looks.FAINT), 20),
+            Column("note", lambda alike: (shared_reason(alike[0]), looks.FAINT), 20),
             title=title,
-            empty="No device has enrolled.",
         )

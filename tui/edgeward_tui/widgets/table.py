@@ -23,7 +23,7 @@ T = TypeVar("T")
 GUTTER = 2
 POINTER = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 _HEADING = looks.FAINT + looks.BOLD
-_CURSOR, _CURSOR_WITHOUT_COLOUR = Style(bgcolor="#2b3a52", bold=True), Style(reverse=True)
+_CURSOR, _CURSOR_WITHOUT_COLOUR = Style(bgcolor="#373e49", bold=True), Style(reverse=True)
 
 
 class _Drawn(NamedTuple):

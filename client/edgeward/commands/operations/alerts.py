@@ -7,9 +7,11 @@ import click
 
 from edgeward.client import Client
 from edgeward.commands.confirming import count_devices
+from edgeward.commands.emptiness import why_empty
 from edgeward.commands.options import duration_option
 from edgeward.commands.tables import kind_of, print_table
 from edgeward_protocol.api.alerts import Kind, Rule, RuleChange, Severity
+from edgeward_protocol.errors import suggest
 from edgeward_protocol.selectors import brief
 from edgeward_system.commandline import json_option, print_json, say
 
@@ -20,11 +22,12 @@ from edgeward_system.commandline import json_option, print_json, say
 @json_option
 def alerts(selector: str, pending: bool, as_json: bool) -> None:
     """Show the alerts that fire. `edgeward alert` changes rules and silences."""
-    found = Client().alerts(selector, pending=pending)
+    client = Client()
+    found = client.alerts(selector, pending=pending)
     if as_json:
         print_json(found)
     elif not found:
-        say("No alert fires.")
+        say(why_empty(client, selector, "No alert fires."))
     else:
         rows = [
             (
@@ -67,7 +70,10 @@ def rules(as_json: bool) -> None:
 @json_option
 def set_rule(rule: str, as_json: bool, **given: Any) -> None:
     """Change a rule, or add one with --kind."""
-    changed = Client().alerts.set_rule(RuleChange(name=rule, **given))
+    client = Client()
+    changed = client.alerts.set_rule(RuleChange(name=rule, **given))
+    if (workload := given["workload"]) and workload not in (names := client.workloads()):
+        say(f'The rule waits, since no "{workload}" is deployed{suggest(workload, names)}', aside=True)
     if as_json:
         print_json(changed)
     else:

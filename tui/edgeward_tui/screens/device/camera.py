@@ -1,7 +1,7 @@
 """The latest frame of a device's source, with what the model found in it."""
 
 from collections import Counter
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -11,11 +11,15 @@ from edgeward_protocol.api.devices import Device
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_tui import looks
+from edgeward_tui.actions.catalogue import check_role
 from edgeward_tui.calls import call
 from edgeward_tui.models.fleet import Row
 from edgeward_tui.screens.device.pane import Pane
 from edgeward_tui.widgets.line import Line
 from edgeward_tui.widgets.picture import PictureView, draw
+
+if TYPE_CHECKING:
+    from edgeward_tui.app import Top
 
 
 def _found(frame: FrameResults) -> str:
@@ -52,6 +56,8 @@ class Camera(Pane, can_focus=True):
         which = f" · {index + 1} of {len(device.sources)}, ↑↓ for another" if len(device.sources) > 1 else ""
         self.border_title = looks.title(f"{source.workload}/{source.name}{which}")
         try:
+            # Or an open screen would add two refusals a second to the audit log.
+            check_role(cast("Top", self.app).caller.role, "operator", "A frame")
             picture = await call(self.client.snapshot, device.name, source.workload, source=source.name)
             self._picture.show(await call(draw, picture, self._picture.size, colour=not self.app.no_color))
         except EdgewardError as error:

@@ -11,6 +11,7 @@ from edgeward_bundles.manifest import Manifest
 from edgeward_protocol.api.deployments import DeviceStatus
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.api.live import LiveWorkload
+from edgeward_protocol.capabilities import Readings
 from edgeward_protocol.errors import NotFound
 from edgeward_protocol.quantities import format_bytes
 from edgeward_tui import looks
@@ -112,7 +113,7 @@ class Overview(Pane):
         return pairs
 
     def _machine(self, device: Device) -> list[tuple[str, Cell | None]]:
-        has, readings = device.capabilities, device.readings
+        has, readings = device.capabilities, device.readings if device.online else Readings()
         dpu, memory = has.dpu, has.memory_bytes and format_bytes(has.memory_bytes)
         used = readings.memory_used_bytes and f"{format_bytes(readings.memory_used_bytes)} used"
         busy = readings.cpu_percent is not None and f"{readings.cpu_percent:.0f}% busy"
