@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 
 from edgeward_protocol.api.live import LiveDevice, LiveUpdate
@@ -17,6 +18,7 @@ RANKS = {name: rank for rank, name in enumerate(STATES)}
 _NO_FIGURES = Figures()
 
 
+@lru_cache(maxsize=65_536)
 def natural(words: str) -> str:
     """Sorts gate-9 before gate-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), words.casefold())

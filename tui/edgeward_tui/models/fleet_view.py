@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -12,13 +12,11 @@ from edgeward_tui.models.filtering import Filter
 from edgeward_tui.models.fleet import RANKS, Fleet, Row, Totals, natural
 from edgeward_tui.models.listing import Listing
 
-_natural = lru_cache(maxsize=4096)(natural)
-
 ORDERS: dict[str, Callable[[Row], Any]] = {
     "name": attrgetter("order"),
     "state": lambda row: RANKS.get(row.state, -1),
     "hardware": attrgetter("device.kind"),
-    "version": lambda row: _natural(" ".join(row.facts("version"))) or None,
+    "version": lambda row: natural(" ".join(row.facts("version"))) or None,
     "fps": attrgetter("figures.per_second"),
     "p99": attrgetter("figures.p99_ms"),
     "temp": attrgetter("figures.temperature_c"),
@@ -116,7 +114,7 @@ class FleetView(Listing[Row | Group]):
         for row in self.shown:
             members[row.facts(key)].append(row)
         lines: list[Row | Group] = []
-        for values in sorted(members, key=lambda values: (not values, _natural(" ".join(values)))):
+        for values in sorted(members, key=lambda values: (not values, natural(" ".join(values)))):
             name = f"{key}={'+'.join(values)}" if values else f"no {key}"
             lines.append(Group(name, members[values], name in self._folded))
             if name not in self._folded:
