@@ -5,6 +5,7 @@ from collections.abc import Sequence
 # The first byte of each packet: MQTT 3.1.1, 2.2.
 CONNACK, PUBLISH, SUBACK = 0x20, 0x30, 0x90
 PING = b"\xc0\x00"
+TLS_RECORD_BYTES = 16384
 _CONNECT, _SUBSCRIBE = 0x10, 0x82
 _CLEAN_SESSION, _WILL = 0x02, 0x04
 _FAILURE = 0x80
@@ -16,7 +17,8 @@ def connect(client_id: str, keep_alive_s: int, will: tuple[str, bytes] | None) -
     return _packet(_CONNECT, head + _sized(client_id.encode()) + last_words)
 
 
-def subscribe(filters: Sequence[str]) -> bytes:
+def subscribe(wanted: str | Sequence[str]) -> bytes:
+    filters = [wanted] if isinstance(wanted, str) else wanted
     return _packet(_SUBSCRIBE, b"\0\1" + b"".join(_sized(one.encode()) + b"\0" for one in filters))
 
 

@@ -35,6 +35,8 @@ def server_context(identity: Path, cas: Sequence[str], *, insist: bool) -> ssl.S
     """Unless it insists, a client may come with no certificate; one that it does show must be good."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.verify_mode = ssl.CERT_REQUIRED if insist else ssl.CERT_OPTIONAL
+    # No client resumes a session, and each ticket has OpenSSL parse the client's certificate again.
+    context.num_tickets = 0
     return _prepared(context, cas, identity)
 
 

@@ -27,7 +27,7 @@ def promtool(*arguments, given=None):
 def count(change, milliseconds, times, version="1"):
     latency = Histogram.of({bucket_of(milliseconds): times})
     one = WorkloadSample(name="w", version=version, variant="v", latency=latency, errors=1)
-    totals.add_to_totals(change, [("0", Sample(seconds=10, workloads=(one,)))])
+    totals.add_to_totals(change, [(False, Sample(seconds=10, workloads=(one,)))])
 
 
 def scrape(controller, selector=None):

@@ -18,6 +18,7 @@ from edgeward_controller.api.callers import AnyRequest, guard
 from edgeward_controller.api.describing import DescribedOperation, openapi_config
 from edgeward_controller.api.limits.classes import MAX_BODY_BYTES
 from edgeward_controller.api.limits.limiting import Limiting, Limits
+from edgeward_controller.blobs.downloads import Downloads
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.calls import Calls
 from edgeward_controller.leases.checking import note_lease
@@ -43,7 +44,7 @@ def create_app(controller: Controller, forwarding: Forwarding | None = None) -> 
         route_handlers=[Router("/v1", route_handlers=route_handlers())],
         guards=[note_lease, guard],
         middleware=[*([forwarding.naming, limiting, forwarding.passing_on] if forwarding else [limiting]), Auditing],
-        state=State({"controller": controller, "audit": AuditLog(controller.inventory)}),
+        state=State({"controller": controller, "audit": AuditLog(controller.inventory), "downloads": Downloads()}),
         dependencies={
             "controller": Provide(lambda: controller, sync_to_thread=False),
             "calls": Provide(lambda: calls, sync_to_thread=False),

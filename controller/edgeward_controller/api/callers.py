@@ -27,6 +27,8 @@ SCOPED_VIEWER, SCOPED_OPERATOR, SCOPED_ADMIN = (
     {"role": role, "scoped": True} for role in ("viewer", "operator", "admin")
 )
 """For routes that keep to the caller's scope (see `inventory.scopes`). All others refuse a token that has one."""
+CHECKED_DEVICE = DEVICE | {"refuses_revoked": "itself"}
+"""For routes that a whole fleet calls at once, and that read the device's row anyway."""
 OPENAPI_PATH = "/openapi.json"
 PEER = "peer"
 """The key in a request's state for the name in its client certificate."""
@@ -42,7 +44,8 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     if needed == "device":
         if not is_device_id(connection.state.get(PEER) or ""):
             raise Unauthenticated("this route is for devices, which show their certificate")
-        await to_thread.run_sync(_check_device, connection)
+        if not handler.opt.get("refuses_revoked"):
+            await to_thread.run_sync(_check_device, connection)
     elif needed != "public":
         caller = connection.state.caller = await to_thread.run_sync(current_caller, connection)
         if _RANKS.index(caller.role) < _RANKS.index(needed):

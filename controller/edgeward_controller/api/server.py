@@ -4,6 +4,8 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import ClassVar
 
 import uvicorn
 from litestar.types import ASGIApp
@@ -11,15 +13,43 @@ from litestar.types import ASGIApp
 from edgeward_controller.api.callers import PEER
 from edgeward_controller.api.limits.heads import LimitedProtocol
 from edgeward_controller.door.accepting import keep_door
+from edgeward_protocol.mqtt.topics import is_device_id
 from edgeward_system.tls import peer_name
+
+MAX_IDLE_DEVICES = 256
 
 
 class _NamingProtocol(LimitedProtocol):
     """uvicorn copies `app_state` into each request of the connection."""
 
+    _idle: ClassVar[dict["_NamingProtocol", None]] = {}
+    """Those of devices, the longest idle first."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.app_state = {PEER: peer_name(transport.get_extra_info("ssl_object"))}
         super().connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._idle.pop(self, None)
+        super().data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._idle.pop(self, None)
+        super().connection_lost(exc)
+
+    def on_response_complete(self) -> None:
+        """An agent leaves its connection open after an update, and each holds 300 kB."""
+        if is_device_id(self.app_state[PEER] or "") and not (self.pipeline or self.transport.is_closing()):
+            self._idle[self] = None
+            if len(self._idle) > MAX_IDLE_DEVICES:
+                next(iter(self._idle))._end_when_sent()
+        super().on_response_complete()
+
+    def _end_when_sent(self) -> None:
+        """`close` would wait for the device's own end of TLS, and an idle device does not read."""
+        del self._idle[self]
+        with suppress(OSError, AttributeError):
+            self.transport.get_extra_info("socket").shutdown(socket.SHUT_RD)
 
 
 class Server(uvicorn.Server):

@@ -1,6 +1,7 @@
 """`edgeward serve`."""
 
 import gc
+import sys
 
 import click
 
@@ -56,6 +57,8 @@ def serve(as_json: bool, database: str | None, store: str | None, **where: objec
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
         gc.enable()
+        # A request gives up the interpreter at each row and each socket call, and waits this long to get it back.
+        sys.setswitchinterval(0.0005)
         if as_json:
             print_json(endpoints)
         else:

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import select
@@ -12,7 +12,8 @@ from sqlalchemy import select
 from edgeward_controller.access.enrolment import adopt
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import take_heartbeat, take_will
-from edgeward_controller.fleet.reports import take_report
+from edgeward_controller.fleet.reports import Reports
+from edgeward_controller.fleet.routine import take_routine
 from edgeward_controller.fleet.topic_limits import TopicLimits
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow
@@ -28,10 +29,15 @@ from edgeward_protocol.wire import decode
 
 log = logging.getLogger(__name__)
 
-MAX_WAITING = 20_000
+MAX_WAITING = 50_000
+MAX_WAITING_BYTES = 64 * 1024 * 1024
 MAX_WAITING_OF_ONE = 200
 """So that a device which floods the queue costs nobody else a place."""
-MESSAGES_PER_TRANSACTION = 200
+MESSAGES_PER_TRANSACTION = 1000
+BYTES_PER_TRANSACTION = 4 * 1024 * 1024
+GATHERING_S_PER_DEVICE = 0.01
+LONGEST_GATHERING_S = 0.2
+WARN_EVERY_S = 60.0
 RETRY_S = 0.5
 
 _SUBJECTS: dict[str, type] = {
@@ -40,11 +46,6 @@ _SUBJECTS: dict[str, type] = {
     Up.RECORDS: Batch,
     Up.RESULTS: ResultBatch,
     Up.WILL: Will,
-}
-_ONE_BY_ONE: dict[type, Callable[[Change, DeviceRow, Any], None]] = {
-    Heartbeat: take_heartbeat,
-    Report: take_report,
-    Will: take_will,
 }
 
 Messages = Sequence[tuple[str, object]]
@@ -55,42 +56,70 @@ Refused = Mapping[tuple[str, Cause], int]
 class Ingest:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
-        self._waiting: deque[tuple[str, object]] = deque()
-        self._shares = Counter[str]()
+        self._waiting: deque[tuple[str, object, int]] = deque()
+        self._waiting_bytes = 0
+        self._shares: dict[str, int] = {}
         self._refused = Counter[tuple[str, Cause]]()
         self._limits = TopicLimits()
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self.dropped = 0
+        """Messages for which the queue had no room."""
 
     def offer(self, topic: str, payload: bytes) -> None:
         """Dropping is safe: heartbeats and batches come again, and a heartbeat shows that a report was lost."""
         sender, subject = parse_up(topic) or ("", "")
         if subject not in _SUBJECTS or sender in self._controller.admission.revoked:
             return
-        with self._changed:
-            if cause := self._limits.refusal(sender, subject, len(payload), time.monotonic()):
+        with self._lock:
+            size, share = len(payload), self._shares.get(sender, 0)
+            if cause := self._limits.refusal(sender, subject, size, time.monotonic()):
                 self._refused[sender, cause] += 1
-            elif self._shares[sender] >= MAX_WAITING_OF_ONE:
+            elif share >= MAX_WAITING_OF_ONE:
                 self._refused[sender, "too_fast"] += 1
-            elif len(self._waiting) < MAX_WAITING:
+            elif len(self._waiting) >= MAX_WAITING or self._waiting_bytes + size > MAX_WAITING_BYTES:
+                self.dropped += 1
+            else:
                 try:
-                    self._waiting.append((sender, decode(payload, _SUBJECTS[subject], subject)))
+                    self._waiting.append((sender, decode(payload, _SUBJECTS[subject], subject), size))
                 except BadInput as error:
                     if not self._refused[sender, "malformed"]:
                         log.warning("device %s: %s", sender, error)
                     self._refused[sender, "malformed"] += 1
                 else:
-                    self._shares[sender] += 1
-                    self._changed.notify()
+                    self._shares[sender], self._waiting_bytes = share + 1, self._waiting_bytes + size
+                    if len(self._waiting) in (1, MESSAGES_PER_TRANSACTION):
+                        self._changed.notify()
 
     def run(self, stop: threading.Event) -> None:
+        gathered_at, told_of, tell_at = 0.0, 0, 0.0
         while not stop.is_set():
-            with self._changed:
+            with self._lock:
+                left_s = gathered_at - time.monotonic()
+                self._changed.wait_for(lambda: len(self._waiting) >= MESSAGES_PER_TRANSACTION, left_s)
                 self._changed.wait_for(lambda: self._waiting, 0.25)
-                messages = [self._waiting.popleft() for _ in range(min(len(self._waiting), MESSAGES_PER_TRANSACTION))]
-                self._shares.subtract(sender for sender, _ in messages)
+                messages = self._next()
                 refused, self._refused = self._refused, Counter()
+                is_behind = bool(self._waiting)
+            began = time.monotonic()
             if messages or refused:
                 self._store(messages, refused, stop)
+            gathered_at = began + (0 if is_behind else gathering_s(messages))
+            if self.dropped > told_of and began > tell_at:
+                log.warning("fell behind and dropped %d messages, which devices will repeat", self.dropped - told_of)
+                told_of, tell_at = self.dropped, began + WARN_EVERY_S
+
+    def _next(self) -> Messages:
+        messages: list[tuple[str, object]] = []
+        shares, total = self._shares, 0
+        while self._waiting and len(messages) < MESSAGES_PER_TRANSACTION and total < BYTES_PER_TRANSACTION:
+            sender, message, size = self._waiting.popleft()
+            messages.append((sender, message))
+            total += size
+            if (share := shares.pop(sender)) > 1:
+                shares[sender] = share - 1
+        self._waiting_bytes -= total
+        return messages
 
     def _store(self, messages: Messages, refused: Refused, stop: threading.Event) -> None:
         """While the database is away, messages wait. One that cannot be stored takes no other with it."""
@@ -105,20 +134,47 @@ class Ingest:
                 if len(messages) <= 1:
                     log.exception("could not store a message from device %s", (*messages, *refused)[0][0])
                 break
-        for one in messages if len(messages) > 1 else ():
-            self._store([one], {}, stop)
+        if half := len(messages) // 2:
+            self._store(messages[:half], {}, stop)
+            self._store(messages[half:], {}, stop)
+
+
+def gathering_s(last: Messages) -> float:
+    """How long the next transaction waits for company. One costs as much as fifty heartbeats, however few it holds.
+
+    A small fleet never waits, and results, which people watch, make no one wait.
+    """
+    senders = {sender for sender, message in last if type(message) is not ResultBatch}
+    return min(LONGEST_GATHERING_S, GATHERING_S_PER_DEVICE * (len(senders) - 1))
 
 
 def _take(change: Change, messages: Messages, refused: Refused) -> None:
-    senders = DeviceRow.id.in_({sender for sender, _ in messages})
-    revoked = set(change.db.scalars(select(DeviceRow.id).where(senders, DeviceRow.revoked_at.is_not(None))))
-    messages = [(sender, message) for sender, message in messages if sender not in revoked]
-    singles = [(sender, message) for sender, message in messages if type(message) in _ONE_BY_ONE]
-    query = select(DeviceRow).where(DeviceRow.id.in_({sender for sender, _ in singles}))
-    devices = {device.id: device for device in change.db.scalars(query)} if singles else {}
-    for sender, message in singles:
-        if sender not in devices:
-            devices[sender] = adopt(change, sender)
-        _ONE_BY_ONE[type(message)](change, devices[sender], message)
-    take_batches(change, [(sender, one) for sender, one in messages if isinstance(one, Batch)], refused)
-    take_result_batches(change, [(sender, one) for sender, one in messages if isinstance(one, ResultBatch)])
+    kinds: defaultdict[type, list[tuple[str, Any]]] = defaultdict(list)
+    for one in messages:
+        kinds[type(one[1])].append(one)
+    # Whoever has news keeps the order of all that it said.
+    eventful = {sender for sender, _ in (*kinds[Report], *kinds[Will])}
+    eventful |= take_routine(change, [one for one in kinds[Heartbeat] if one[0] not in eventful])
+    if eventful:
+        _take_news(change, eventful, messages)
+    take_batches(change, kinds[Batch], refused)
+    if results := kinds[ResultBatch]:
+        senders = DeviceRow.id.in_({sender for sender, _ in results})
+        revoked = set(change.db.scalars(select(DeviceRow.id).where(senders, DeviceRow.revoked_at.is_not(None))))
+        take_result_batches(change, [one for one in results if one[0] not in revoked])
+
+
+def _take_news(change: Change, senders: set[str], messages: Messages) -> None:
+    devices = {device.id: device for device in change.db.scalars(select(DeviceRow).where(DeviceRow.id.in_(senders)))}
+    devices |= {sender: adopt(change, sender) for sender in senders - devices.keys()}
+    reports = Reports(change)
+    for sender, message in messages:
+        if (device := devices.get(sender)) is None or device.revoked_at is not None:
+            continue
+        if isinstance(message, Report):
+            reports.take(device, message)
+        elif isinstance(message, Heartbeat):
+            take_heartbeat(change, device, message)
+        elif isinstance(message, Will):
+            take_will(change, device, message)
+    reports.finish()

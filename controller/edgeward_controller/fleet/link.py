@@ -16,9 +16,12 @@ from edgeward_controller.replicas.membership import DEAD_AFTER_S
 from edgeward_controller.replicas.sharing import SHARDS
 from edgeward_protocol.errors import Unreachable
 from edgeward_protocol.mqtt.topics import ALL_UP, PREFIX
-from edgeward_system.mqtt import Dial, Link
+from edgeward_system.bulk_link import BulkLink
+from edgeward_system.mqtt import Dial
 
 log = logging.getLogger(__name__)
+
+TOLD_AT_ONCE = 500
 
 
 class ControllerPeer:
@@ -30,7 +33,7 @@ class ControllerPeer:
         self._dialled = self._duty()
         self.cause = "not connected yet"
         self.subscribed = threading.Event()
-        self.link = Link(self, longest_wait_s=1)
+        self.link = BulkLink(self, longest_wait_s=1)
 
     @property
     def hears(self) -> bool:
@@ -58,10 +61,14 @@ class ControllerPeer:
 
     def connected(self) -> None:
         """Devices may have spoken while nobody listened, so each is told its state and asked for its own."""
-        with self._controller.change() as change:
+        with self._controller.inventory.read() as db:
             own = func.substr(DeviceRow.id, 1, 2).in_(self._dialled[1])
-            for device in change.db.scalars(select(DeviceRow).where(own, DeviceRow.revoked_at.is_(None))):
-                change.tell(device, report=True)
+            ids = db.scalars(select(DeviceRow.id).where(own)).all()
+        for start in range(0, len(ids), TOLD_AT_ONCE):
+            some = DeviceRow.id.in_(ids[start : start + TOLD_AT_ONCE])
+            with self._controller.change() as change:
+                for device in change.db.scalars(select(DeviceRow).where(some, DeviceRow.revoked_at.is_(None))):
+                    change.tell(device, report=True)
         self.subscribed.set()
 
     def received(self, topic: str, payload: bytes) -> None:

@@ -1,14 +1,18 @@
 """Heartbeats, wills and silence."""
 
-from sqlalchemy import select
+from sqlalchemy import Text, func, select, type_coerce
+from sqlalchemy.orm import lazyload
 
 from edgeward_controller.fleet.desired import needs_renewal
 from edgeward_controller.fleet.sessions import Arrival, classify, remember
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import CLONE_WARNING_S
 from edgeward_controller.inventory.tables import DeviceRow
-from edgeward_protocol.mqtt.desired import Position
+from edgeward_protocol.mqtt.desired import Intervals, Position
 from edgeward_protocol.mqtt.reported import Heartbeat, Will
+from edgeward_protocol.wire import decode
+
+SWEPT_AT_ONCE = 2000
 
 
 def hear(change: Change, device: DeviceRow, heartbeat: Heartbeat) -> bool:
@@ -43,10 +47,14 @@ def take_will(change: Change, device: DeviceRow, will: Will) -> None:
 
 
 def sweep_silent(change: Change) -> None:
-    online = change.db.execute(select(DeviceRow.id, DeviceRow.last_seen, DeviceRow.intervals).filter_by(online=True))
-    for device_id, last_seen, intervals in online.all():
-        if change.now - (last_seen or 0) > intervals.offline_s:
-            _set_online(change, change.db.get_one(DeviceRow, device_id), False, f"silent for {intervals.offline_s:g} s")
+    seen, setting = func.coalesce(DeviceRow.last_seen, 0), type_coerce(DeviceRow.intervals, Text)
+    oldest = select(setting, func.min(seen)).where(DeviceRow.online).group_by(setting)
+    for text, longest_ago in change.db.execute(oldest).all():
+        offline_s = decode(text, Intervals, "the intervals").offline_s
+        if longest_ago < change.now - offline_s:
+            silent = select(DeviceRow).where(DeviceRow.online, setting == text, seen < change.now - offline_s)
+            for device in change.db.scalars(silent.options(lazyload("*")).limit(SWEPT_AT_ONCE)).all():
+                _set_online(change, device, False, f"silent for {offline_s:g} s")
 
 
 def _set_online(change: Change, device: DeviceRow, online: bool, cause: str) -> None:

@@ -15,31 +15,44 @@ from edgeward_protocol.names import check_device_name
 REMEMBERED_OUTCOMES = 200
 
 
-def take_report(change: Change, device: DeviceRow, report: Report) -> None:
-    if not hear(change, device, report) or report.revision < (device.revision or 0):
-        return
-    if report.identity:
-        _take_identity(change, device, report.identity)
-    elif device.revision is None:
-        change.tell(device, report=True)
-    device.revision = report.revision
-    device.source_reports = report.sources or None
-    reported = {workload.name: workload for workload in report.workloads}
-    for name in reported.keys() | {workload.name for workload in device.workloads}:
-        _take_workload(change, workload_of(change, device, name), reported.get(name))
+class Reports:
+    """Those of one transaction. Deployments and sources are matched once, for all whose identities have changed."""
 
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        self._changed: dict[DeviceRow, None] = {}
+        self._taken: list[tuple[DeviceRow, Report]] = []
 
-def _take_identity(change: Change, device: DeviceRow, identity: Identity) -> None:
-    if device.name == device.id:
-        try:
-            device.name = free_name(change.db, check_device_name(identity.name))
-        except BadInput as error:
-            change.record("enrol", f"keeps its id as its name: {error}", device=device)
-    if identity != device.identity:
-        take_installation(change, device, identity)
-        device.identity = identity
-        converge(change, [device])
-        converge_sources(change, [device])
+    def take(self, device: DeviceRow, report: Report) -> None:
+        if not hear(self._change, device, report) or report.revision < (device.revision or 0):
+            return
+        if report.identity:
+            self._take_identity(device, report.identity)
+        elif device.revision is None:
+            self._change.tell(device, report=True)
+        device.revision = report.revision
+        device.source_reports = report.sources or None
+        self._taken.append((device, report))
+
+    def finish(self) -> None:
+        change = self._change
+        if self._changed:
+            converge(change, list(self._changed))
+            converge_sources(change, list(self._changed))
+        for device, report in self._taken:
+            reported = {workload.name: workload for workload in report.workloads}
+            for name in reported.keys() | {workload.name for workload in device.workloads}:
+                _take_workload(change, workload_of(change, device, name), reported.get(name))
+
+    def _take_identity(self, device: DeviceRow, identity: Identity) -> None:
+        if device.name == device.id:
+            try:
+                device.name = free_name(self._change.db, check_device_name(identity.name))
+            except BadInput as error:
+                self._change.record("enrol", f"keeps its id as its name: {error}", device=device)
+        if identity != device.identity:
+            take_installation(self._change, device, identity)
+            device.identity, self._changed[device] = identity, None
 
 
 def _take_workload(change: Change, workload: WorkloadRow, report: WorkloadReport | None) -> None:

@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.change import Change
-from edgeward_controller.inventory.outlines import IDENTITY_TEXT, outline_of
-from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.prometheus.tables import Totals, TotalsRow
 from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.mqtt.records import Sample
@@ -23,35 +22,34 @@ OTHER = "(other)"
 """In place of a label's value, once it has too many."""
 
 _Key = tuple[str, str, bool]
+_printable = lru_cache(printable)
 
 
 @dataclass
 class _Pending:
-    latency: Counter[int] = field(default_factory=Counter)
+    latency: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
     errors: int = 0
     frames: int = 0
     dropped: int = 0
 
 
-def add_to_totals(change: Change, samples: Sequence[tuple[str, Sample]]) -> None:
-    """Each with its device's id."""
-    if not (ids := {device_id for device_id, sample in samples if sample.workloads}):
-        return
-    query = select(DeviceRow.id, IDENTITY_TEXT).where(DeviceRow.id.in_(ids))
-    simulated = {device_id for device_id, text in change.db.execute(query) if outline_of(text).simulated}
+def add_to_totals(change: Change, samples: Sequence[tuple[bool, Sample]]) -> None:
+    """Each with whether its device is simulated."""
     pending: dict[_Key, _Pending] = defaultdict(_Pending)
-    for device_id, sample in samples:
+    for simulated, sample in samples:
         newest = {}
         for one in sample.workloads:
-            totals = newest[one.name] = pending[one.name, printable(one.version), device_id in simulated]
+            totals = newest[one.name] = pending[one.name, _printable(one.version), simulated]
             totals.errors += one.errors
+            latency = totals.latency
             for bucket, count in one.latency.buckets:
-                totals.latency[bucket] += count
+                latency[bucket] += count
         for source in sample.sources:
             if found := newest.get(source.workload):
                 found.frames += source.frames
                 found.dropped += source.dropped
-    _add_to_rows(change.db, pending, change.now)
+    if pending:
+        _add_to_rows(change.db, pending, change.now)
 
 
 def _add_to_rows(db: Session, pending: dict[_Key, _Pending], now: float) -> None:
@@ -68,7 +66,7 @@ def _add_to_rows(db: Session, pending: dict[_Key, _Pending], now: float) -> None
 
 
 def _sum(one: Totals, other: _Pending) -> Totals:
-    latency = Counter(dict(one.latency.buckets)) + other.latency
+    latency = Counter(dict(one.latency.buckets)) + Counter(other.latency)
     return Totals(
         latency=Histogram.of({bucket: count % WRAP for bucket, count in latency.items()}),
         errors=(one.errors + other.errors) % WRAP,

@@ -1,31 +1,42 @@
 """Stores each spooled record once and in order, and then says so. A transaction costs the same few statements
 however many devices are in it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 from msgspec import Struct, structs
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import BindParameter, bindparam, insert, select, update
 
 from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.outlines import outline_of
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, EventRow, SampleRow, StreamRow, WorkloadRow
 from edgeward_controller.prometheus.totals import add_to_totals
 from edgeward_controller.telemetry.admission import AHEAD_S, Cause, age_s, is_of_this_run, is_plausible, pace
 from edgeward_controller.telemetry.figures import NO_FIGURES, figures_of
-from edgeward_controller.telemetry.statements import upsert
+from edgeward_controller.telemetry.statements import for_each, plain_rows, upsert
 from edgeward_controller.telemetry.tables import FiguresRow
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 from edgeward_protocol.api.telemetry import Figures, Refused
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
-from edgeward_protocol.mqtt.desired import Stored
+from edgeward_protocol.mqtt.desired import Intervals, Stored
 from edgeward_protocol.mqtt.records import Batch, Body, Event, Gap, Record, Sample
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.redaction import redact
 
 _TAGS = {kind.__struct_config__.tag for kind in (Sample, Event, Gap)}
+_IDS: BindParameter[list[str]] = bindparam("ids", expanding=True)
+_SENDERS = (
+    select(DeviceRow.id, DeviceRow.intervals, DeviceRow.identity, FiguresRow.figures, FiguresRow.paced_until)
+    .outerjoin(FiguresRow)
+    .where(DeviceRow.id.in_(_IDS), DeviceRow.revoked_at.is_(None))
+)
+_STREAMS = select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence).where(StreamRow.device_id.in_(_IDS))
+_ADD_SAMPLE = insert(SampleRow).values({name: bindparam(name) for name in ("device_id", "time", "sample")}).inline()
+_SET_READINGS = update(DeviceRow).where(DeviceRow.id == bindparam("who")).values(readings=bindparam("readings"))
 
 
 class _Tagged(Struct):
@@ -39,10 +50,11 @@ class _Sender:
     interval_s: float
     figures: Figures
     paced_until: float
+    simulated: bool
     samples: list[tuple[float, Sample]] = field(default_factory=list)
     events: list[tuple[float, Event]] = field(default_factory=list)
     latest: tuple[float, Sample] | None = None
-    refused: Counter[Cause] = field(default_factory=Counter)
+    refused: defaultdict[Cause, int] = field(default_factory=partial(defaultdict, int))
 
     def take(self, record: Record, batch: Batch, now: float) -> None:
         age, live = age_s(record, batch, now), is_of_this_run(batch)
@@ -66,8 +78,8 @@ class _Sender:
         figures = figures_of(self.latest[1], self.latest[0]) if self.latest else self.figures
         refused = self.figures.refused
         if self.refused:
-            refused = Refused(**Counter(structs.asdict(refused)) + self.refused)
-        return structs.replace(figures, refused=refused)
+            refused = Refused(**Counter(structs.asdict(refused)) + Counter(self.refused))
+        return figures if refused == figures.refused else structs.replace(figures, refused=refused)
 
 
 def stream_of(change: Change, device: DeviceRow, name: str) -> StreamRow:
@@ -84,9 +96,11 @@ def take_batches(
 ) -> None:
     """`refused` counts messages that were dropped on their way here. A dropped record is confirmed like any other,
     or it would come for ever. Unknown and revoked devices are passed over."""
+    if not (batches or refused):
+        return
     senders = _read_senders(change, {one[0] for one in (*batches, *(refused or ()))})
-    query = select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence).where(StreamRow.device_id.in_(senders))
-    stored = {(device_id, name): sequence for device_id, name, sequence in change.db.connection().execute(query)}
+    streams = plain_rows(change.db, _STREAMS, {"ids": list(senders)})
+    stored = {(device_id, name): sequence for device_id, name, sequence in streams}
     reached = {}
     for device_id, batch in batches:
         if sender := senders.get(device_id):
@@ -103,19 +117,27 @@ def take_batches(
             senders[device_id].refused[cause] += count
     upsert(change.db, StreamRow, ((*key, sequence, change.now) for key, sequence in reached.items()))
     _write(change, senders)
-    add_to_totals(change, [(who, one) for who, sender in senders.items() for _, one in sender.samples])
+    add_to_totals(change, [(sender.simulated, one) for sender in senders.values() for _, one in sender.samples])
     _add_health(change, senders)
 
 
 def _read_senders(change: Change, ids: set[str]) -> dict[str, _Sender]:
     change.db.flush()
-    query = select(DeviceRow.id, DeviceRow.intervals, FiguresRow.figures, FiguresRow.paced_until).outerjoin(FiguresRow)
-    rows = change.db.connection().execute(query.where(DeviceRow.id.in_(ids), DeviceRow.revoked_at.is_(None)))
     return {
-        # The controller's clock may have been set back.
-        device_id: _Sender(intervals.telemetry_s, figures or NO_FIGURES, paced if paced and paced <= change.now else 0)
-        for device_id, intervals, figures, paced in rows
+        device_id: _Sender(
+            _interval_s(intervals),
+            decode(figures, Figures, "the figures") if figures else NO_FIGURES,
+            # The controller's clock may have been set back.
+            paced if paced and paced <= change.now else 0,
+            outline_of(identity).simulated,
+        )
+        for device_id, intervals, identity, figures, paced in plain_rows(change.db, _SENDERS, {"ids": list(ids)})
     }
+
+
+@lru_cache
+def _interval_s(intervals: str) -> float:
+    return decode(intervals, Intervals, "the intervals").telemetry_s
 
 
 def _read_body(record: Record) -> Sample | Event | None:
@@ -135,20 +157,17 @@ def _read_body(record: Record) -> Sample | Event | None:
 
 
 def _write(change: Change, senders: Mapping[str, _Sender]) -> None:
-    samples = [{"device_id": who, "time": at, "sample": one} for who in senders for at, one in senders[who].samples]
+    samples = ((who, at, encode(one).decode()) for who, sender in senders.items() for at, one in sender.samples)
+    for_each(change.db, _ADD_SAMPLE, samples)
     events = [
         {"device_id": who, "time": at, "workload": one.workload, "kind": one.kind, "message": _message(one)}
         for who in senders
         for at, one in senders[who].events
     ]
-    readings = [{"who": who, "readings": one.latest[1].readings} for who, one in senders.items() if one.latest]
-    for statement, rows in (
-        (insert(SampleRow), samples),
-        (insert(EventRow), events),
-        (update(DeviceRow).where(DeviceRow.id == bindparam("who")), readings),
-    ):
-        if rows:
-            change.db.connection().execute(statement, rows)
+    if events:
+        change.db.connection().execute(insert(EventRow), events)
+    readings = ((encode(one.latest[1].readings).decode(), who) for who, one in senders.items() if one.latest)
+    for_each(change.db, _SET_READINGS, readings)
     figures = ((who, change.now, encode(one.figures_after()).decode(), one.paced_until) for who, one in senders.items())
     upsert(change.db, FiguresRow, figures)
 

@@ -1,6 +1,7 @@
 """A machine that is not there: fixed capabilities, and workers that pass every proof without a model."""
 
 import random
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -54,6 +55,16 @@ class Wake(threading.Event):
 
 class LightAccess(Access):
     """Renews in this process, where the agent starts another."""
+
+    _made: tuple[object, ssl.SSLContext] | None = None
+
+    def context(self) -> ssl.SSLContext:
+        """One for MQTT and HTTPS, since making one costs as much as a handshake. So it must name no protocol."""
+        key = self.membership.trust.version, self._certificates
+        if self._made is None or self._made[0] != key:
+            self._made = key, super().context()
+            vars(self._made[1])["set_alpn_protocols"] = lambda _: None
+        return self._made[1]
 
     def _refresh(self, *, renew: bool) -> None:
         if not self.is_retired:

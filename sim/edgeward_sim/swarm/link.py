@@ -17,7 +17,6 @@ from edgeward_system.mqtt import STEADY_S, SUBSCRIBE_TIMEOUT_S, Dial, Link, Peer
 CONNECT_TIMEOUT_S = 5.0
 """paho's."""
 LONGEST_WAIT_S = 30.0
-TLS_RECORD_BYTES = 16384
 
 
 class LoopLink(Link):
@@ -117,7 +116,7 @@ class LoopLink(Link):
         assert self._socket is not None
         connection = self._socket
         try:
-            data = connection.recv(TLS_RECORD_BYTES)
+            data = connection.recv(packets.TLS_RECORD_BYTES)
         except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
             return
         except OSError:
@@ -137,8 +136,7 @@ class LoopLink(Link):
         elif kind in (packets.CONNACK, packets.SUBACK) and not packets.is_granted(kind, body):
             self._end("the connection was refused", refused=True)
         elif kind == packets.CONNACK:
-            wanted = self._dial.subscription
-            self._send(packets.subscribe([wanted] if isinstance(wanted, str) else wanted))
+            self._send(packets.subscribe(self._dial.subscription))
         elif kind == packets.SUBACK:
             self._subscribed = True
             self._after(self._dial.keep_alive_s, self._keep_alive)

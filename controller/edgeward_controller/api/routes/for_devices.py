@@ -4,32 +4,43 @@ import posixpath
 from pathlib import Path
 
 from litestar import Response, get, post
-from sqlalchemy import Select, select
+from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import Session
 
-from edgeward_controller.api.callers import DEVICE, AnyRequest, calling_device
+from edgeward_controller.access.revoking import refuse_revoked
+from edgeward_controller.api.callers import CHECKED_DEVICE, DEVICE, AnyRequest, calling_device
 from edgeward_controller.api.limits.classes import CALL
+from edgeward_controller.api.limits.downloading import Downloading
 from edgeward_controller.api.parts import TheCalls, TheController
 from edgeward_controller.api.routes.bundles import blob_response
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import manifest_of
-from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, WorkloadRow
+from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, DeviceRow, WorkloadRow
 from edgeward_protocol.api.bundles import Delta
 from edgeward_protocol.errors import Failure, Forbidden, NotFound
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import MAX_FRAME_BYTES
 from edgeward_protocol.trust import Envelope
 
+_TOLD = (
+    select(DeviceRow.revoked_at, WorkloadRow.desired)
+    .outerjoin_from(DeviceRow, WorkloadRow)
+    .where(DeviceRow.id == bindparam("device"))
+)
+_ENVELOPE = select(BundleRow.envelope).where(BundleRow.digest == bindparam("digest"))
 
-@get("/device/manifests/{digest:str}", opt=DEVICE, sync_to_thread=True)
+
+@get("/device/manifests/{digest:str}", opt=CHECKED_DEVICE, sync_to_thread=True)
 def get_manifest(controller: TheController, request: AnyRequest, digest: str) -> Envelope:
     with controller.inventory.read() as db:
-        if digest in _own_manifests(db, request) and (bundle := db.get(BundleRow, digest)):
-            return bundle.envelope
+        if digest in _own_manifests(db, request) and (
+            envelope := db.connection().scalar(_ENVELOPE, {"digest": digest})
+        ):
+            return envelope
     raise Forbidden(f"manifest {digest} is not deployed to this device")
 
 
-@get("/device/blobs/{digest:str}", opt=DEVICE, sync_to_thread=True)
+@get("/device/blobs/{digest:str}", opt=CHECKED_DEVICE, middleware=[Downloading], sync_to_thread=True)
 def get_blob(controller: TheController, request: AnyRequest, digest: str) -> Response[bytes]:
     with controller.inventory.read() as db:
         _own_bundle(db, request, digest)
@@ -42,7 +53,7 @@ def get_delta(controller: TheController, request: AnyRequest, base: str, target:
     return _delta(controller, request, base, target)
 
 
-@get("/device/deltas/{base:str}/{target:str}/data", opt=DEVICE, sync_to_thread=True)
+@get("/device/deltas/{base:str}/{target:str}/data", opt=DEVICE, middleware=[Downloading], sync_to_thread=True)
 def get_delta_data(controller: TheController, request: AnyRequest, base: str, target: str) -> Response[bytes]:
     digest = _delta(controller, request, base, target).digest
     if digest is None:
@@ -67,7 +78,9 @@ async def fail_call(calls: TheCalls, request: AnyRequest, call: str, data: Failu
 
 def _own_manifests(db: Session, request: AnyRequest) -> set[str]:
     """What it is told to run, never what it merely claims to run."""
-    rows = db.scalars(select(WorkloadRow).filter_by(device_id=calling_device(request)))
+    rows = db.connection().execute(_TOLD, {"device": calling_device(request)}).all()
+    if rows and rows[0].revoked_at is not None:
+        refuse_revoked(db.get(DeviceRow, calling_device(request)))
     return {row.desired.manifest for row in rows if row.desired and row.desired.manifest}
 
 

@@ -1,0 +1,37 @@
+"""How many downloads one replica serves at once, whatever the rollouts allow. Each holds about a megabyte."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from edgeward_protocol.errors import Unreachable
+
+MAX_SERVED = 256
+MAX_IN_LINE = 512
+LONGEST_IN_LINE_S = 20.0
+"""A device gives up after 30 s."""
+
+
+class Downloads:
+    """For the API's event loop alone."""
+
+    def __init__(self, served: int = MAX_SERVED, in_line: int = MAX_IN_LINE) -> None:
+        self._served, self._room = served, in_line
+        self._places = asyncio.Semaphore(served)
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        """First come, first served. The refusal is of the kind that every agent answers by trying again."""
+        patience_s = LONGEST_IN_LINE_S if self._room > 0 else 0
+        self._room -= 1
+        try:
+            async with asyncio.timeout(patience_s):
+                await self._places.acquire()
+        except TimeoutError:
+            raise Unreachable(f"the controller is serving its limit of {self._served} downloads") from None
+        finally:
+            self._room += 1
+        try:
+            yield
+        finally:
+            self._places.release()
