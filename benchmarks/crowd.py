@@ -20,7 +20,8 @@ from edgeward_protocol.features import FEATURES
 from edgeward_protocol.histogram import Histogram, bucket_of
 from edgeward_protocol.mqtt.desired import Intervals
 from edgeward_protocol.mqtt.records import Batch, Record, Sample, WorkloadSample
-from edgeward_protocol.mqtt.reported import Identity, Serving, Session, WorkloadReport
+from edgeward_protocol.mqtt.reported import Identity, Serving, Session, Trial, WorkloadReport
+from edgeward_protocol.serving.proofs import Check, ProofReport
 from edgeward_protocol.wire import encode
 
 KINDS = ("kv260", "ryzen", "zcu104", "radeon", "vck190")
@@ -70,7 +71,17 @@ class Crowd:
     def serve(self, bundle: PushedBundle) -> None:
         """As if it had been installed on each."""
         serving = Serving(manifest=bundle.digest, version=bundle.version, variant=bundle.variants[0])
-        report = WorkloadReport(name=bundle.name, manifest=bundle.digest, state="running", serving=serving)
+        detail = 'output "y" differs from the reference by 0.00001 at most, and 0.001 is allowed'
+        checks = tuple(Check(name=name, passed=True, detail=detail) for name in ("inputs", "nan", "output", "variety"))
+        figures = {"variant": serving.variant, "passed": True, "p50_ms": 12.5, "p99_ms": 20.5, "accuracy": 0.999}
+        report = WorkloadReport(
+            name=bundle.name,
+            manifest=bundle.digest,
+            state="running",
+            serving=serving,
+            proofs=(ProofReport(**figures, checks=checks),),
+            trials=tuple(Trial(**figures, runtime="onnxruntime", threads=threads) for threads in (1, 2, 4)),
+        )
         with self.inventory.write() as db:
             db.add_all(WorkloadRow(device_id=one, name=bundle.name, report=report, progressed=0) for one in self.ids)
 

@@ -205,8 +205,18 @@ class Client(AccessCalls):
     def workloads(self) -> list[str]:
         return self.api.get(list[str], "workloads")
 
-    def status(self, name: str, *, deployment: int | None = None, device: str | None = None) -> Status:
-        return self.api.get(Status, *_workload(name), deployment=deployment, device=device)
+    def status(
+        self,
+        name: str,
+        *,
+        deployment: int | None = None,
+        device: str | None = None,
+        proofs: bool = True,
+        trials: bool = True,
+    ) -> Status:
+        return self.api.get(
+            Status, *_workload(name), deployment=deployment, device=device, proofs=proofs, trials=trials
+        )
 
     def history(self, name: str) -> list[HistoryEntry]:
         return self.api.get(list[HistoryEntry], *_workload(name), "history")

@@ -298,6 +298,10 @@ async def test_simulated_board_shows_its_overlay_frame_proofs_log_and_trials(sit
         await operator.sees("info…restart")
         await operator.presses("3")
         await operator.sees("kv260…vart…dpu…overlay kv260_dpu", "ryzen…≠ incompatible", "sim kv260…vart…✓ 1/1…★ 1")
+    (whole,), (lean,) = (site.client.status("colours", proofs=wanted).devices for wanted in (True, False))
+    assert whole.proofs
+    assert (lean.proofs, lean.trials) == ((), whole.trials)
+    assert not site.client.status("colours", trials=False).devices[0].trials
     with Client(token=site.client.create_token("viewer").token) as viewer:
         async with top(viewer, "kv260-1") as operator:
             await operator.presses("enter", "right")

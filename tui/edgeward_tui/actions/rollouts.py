@@ -38,7 +38,8 @@ async def roll_back(top: Top, subject: Subject) -> None:
     only = "all" if subject.workload else subject.selector
     if (name := await _workload(top, subject)) is None:
         return
-    status, history = await call(top.client.status, name), await call(top.client.history, name)
+    status = await call(top.client.status, name, proofs=False, trials=False)
+    history = await call(top.client.history, name)
     moved = leaving(status, history, None if subject.workload else {row.device.name for row in subject.devices})
     if not moved:
         raise Conflict(f'"{name}" is deployed to none of these devices')
@@ -57,7 +58,7 @@ async def roll_back(top: Top, subject: Subject) -> None:
 async def _steer(top: Top, subject: Subject, action: Literal["pause", "resume", "abort"], effect: str) -> None:
     if (name := await _workload(top, subject)) is None:
         return
-    devices = members(await call(top.client.status, name))
+    devices = members(await call(top.client.status, name, proofs=False, trials=False))
 
     def submit(_: Answers) -> str:
         rollout = top.client.steer(name, action).rollout

@@ -141,7 +141,7 @@ class BundlesScreen(Page):
             self._prospects.show(prospects(fits) if fits else ())
             self._shown = bundle
         try:
-            devices = (await call(client.status, bundle.name)).devices
+            devices = (await call(client.status, bundle.name, proofs=False)).devices
         except NotFound:
             devices = ()
         # A device that still waits for this version has the trials of the one before.

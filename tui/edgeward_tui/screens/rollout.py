@@ -122,7 +122,7 @@ class RolloutScreen(Page):
             unsettled = Counter(one.name for row in rows for one in row.device.workloads if one.state != "running")
             self._workload = max(self._names, key=unsettled.__getitem__)
         self._show_tabs()
-        self._status = status = await call(client.status, self._workload)
+        self._status = status = await call(client.status, self._workload, proofs=False, trials=False)
         self._show(status)
         chart = await call(client.telemetry.series, seconds=CANARY_S, workload=status.name, by_version=True, points=20)
         self._canary.compare(status, chart)

@@ -2,6 +2,7 @@
 
 import anyio
 from litestar import Response, get, post
+from msgspec.structs import replace
 
 from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.limits.classes import CALL
@@ -56,12 +57,22 @@ def list_workloads(controller: TheController) -> list[str]:
 
 @get("/workloads/{name:str}", opt=SCOPED_VIEWER, sync_to_thread=True)
 def get_status(
-    controller: TheController, name: str, deployment: int | None = None, device: str | None = None
+    controller: TheController,
+    name: str,
+    *,
+    deployment: int | None = None,
+    device: str | None = None,
+    proofs: bool = True,
+    trials: bool = True,
 ) -> Status:
+    """Proofs and trials are most of the answer, and can be left out."""
     with controller.inventory.read() as db:
-        if lease_id := LEASE.get():
-            return holding.status(db, lease_id, name, deployment)
-        return status(db, name, deployment, device)
+        lease_id = LEASE.get()
+        found = holding.status(db, lease_id, name, deployment) if lease_id else status(db, name, deployment, device)
+    if proofs and trials:
+        return found
+    emptied = {key: () for key, is_wanted in {"proofs": proofs, "trials": trials}.items() if not is_wanted}
+    return replace(found, devices=tuple(replace(one, **emptied) for one in found.devices))
 
 
 @get("/workloads/{name:str}/history", opt=SCOPED_VIEWER, sync_to_thread=True)
