@@ -78,6 +78,14 @@ def test_filter_follows_devices_that_change(view):
     assert lines(view) == ["gate-10", "new"]
 
 
+def test_filter_by_name_follows_devices_that_come_go_and_are_renamed(view):
+    view.filter_by("gate")
+    hear(view, replace(DEVICES[0], name="door"), device("gate-2"), removed=("gate-9",))
+    assert lines(view) == ["gate-1", "gate-2"]
+    hear(view, DEVICES[0])
+    assert lines(view) == ["gate-1", "gate-2", "gate-10"]
+
+
 def test_offline_device_has_no_figures_and_sorts_last_either_way(view):
     view.sort_by("temp")
     assert lines(view) == ["gate-9", "gate-1", "gate-10", "Yard"]

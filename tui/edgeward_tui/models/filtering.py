@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from operator import attrgetter
 
 from edgeward_protocol.api.live import LiveDevice
 from edgeward_protocol.errors import suggest
@@ -9,6 +10,7 @@ from edgeward_protocol.selectors import Selector, Term, parse_selector
 from edgeward_tui.models.fleet import COLUMN_FACTS, Row
 
 _VERDICTS_KEPT = 65_536
+_DEVICE = attrgetter("device")
 
 
 class Filter:
@@ -20,20 +22,23 @@ class Filter:
         self._verdicts = cache(_verdicts)
         self._judged: dict[Row, LiveDevice] = {}
         self._passing: set[Row] = set()
+        self._among: Sequence[Row] = ()
+        self._found: list[Row] = []
 
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Only rows that have changed since the last time are judged again."""
         if self._selector.names:
-            named = set().union(*(self._named(term, rows) for term in self._selector.names))
-            rows = [row for row in rows if row in named]
+            rows = self._with_a_name(rows)
         if not self._selector.terms:
             return rows
-        changed = [row for row in rows if self._judged.get(row) is not row.device]
-        self._judged.update([(row, row.device) for row in changed])
+        changed = [row for row in rows if self._judged.get(row) is not row.device] if self._judged else rows
+        # Pairs in a list would be enough new objects to set off the garbage collector.
+        self._judged.update(zip(changed, map(_DEVICE, changed), strict=True))
         self._passing.difference_update(changed)
         for term in self._selector.terms:
             changed = self._holding(term, changed)
         self._passing.update(changed)
-        return [row for row in rows if row in self._passing]
+        return list(filter(self._passing.__contains__, rows))
 
     def hint(self, rows: Sequence[Row]) -> str:
         """Why nothing matches, if a mistyped key or value explains it."""
@@ -46,6 +51,13 @@ class Filter:
             if term.relation == "=" and len(values) < 500 and not term.holds({term.key: list(values)}):
                 return f'none has {term.key} "{term.values[0]}"{suggest(term.values[0], values)}'
         return ""
+
+    def _with_a_name(self, rows: Sequence[Row]) -> list[Row]:
+        """The fleet makes a new list of rows whenever a device comes, goes or is renamed."""
+        if self._among is not rows:
+            named = set().union(*(self._named(term, rows) for term in self._selector.names))
+            self._among, self._found = rows, list(filter(named.__contains__, rows))
+        return self._found
 
     def _named(self, term: Term, rows: Sequence[Row]) -> list[Row]:
         if any("*" in value for value in term.values):
