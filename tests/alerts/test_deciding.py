@@ -148,6 +148,7 @@ def test_new_threshold_moves_the_level_that_clears():
         ({"name": "hot", "clear": 95}, "at most the threshold of 90"),
         ({"name": "certificate", "clear": 5}, "at least the threshold of 30"),
         ({"name": "drift", "threshold": 25}, "at most 1"),
+        ({"name": "hot", "threshold": 0}, "must be above 0"),
         ({"name": "offline", "threshold": 5}, "has no level"),
         ({"name": "hot", "workload": "w"}, "whole device"),
         ({"name": "hot", "selector": "a=="}, "not valid"),

@@ -14,7 +14,6 @@ from edgeward.home import Home
 from edgeward_controller.api.limits import bodies, heads
 from edgeward_controller.api.limits.classes import FETCH, PUBLIC_BODY_BYTES, STRANGER, UPLOAD
 from edgeward_controller.fleet.topic_limits import LIMITS, TopicLimit
-from edgeward_controller.running import run_controller
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.errors import BadInput, TooFast, TooLarge
 from edgeward_protocol.mqtt.desired import Position
@@ -26,16 +25,12 @@ from edgeward_system.digests import digest_of
 from tests.fleet.scripted import Scripted
 from tests.fleet.site import until
 from tests.fleet.test_protocol_rules import heartbeat
+from tests.limits.site import controller_here
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """In this process, so that a test can shorten the controller's patience."""
-    with ExitStack() as site:
-        site.folder = tmp_path_factory.mktemp("limits")
-        site.enter_context(run_controller(Home(site.folder).controller, port=0, mqtt_port=0))
-        site.client = Client(home=site.folder)
-        site.device = Scripted(site, "device")
+    with controller_here(tmp_path_factory.mktemp("limits")) as site:
         yield site
 
 

@@ -70,7 +70,8 @@ def _with_levels(rule: Rule, request: RuleChange) -> Rule:
         return rule
     assert rule.threshold is not None
     assert rule.clear is not None
-    if not 0 < rule.threshold <= (highest := _HIGHEST.get(rule.kind, 1e9)):
+    highest = _HIGHEST.get(rule.kind, 1e9)
+    if not 0 < rule.threshold <= highest:
         raise BadInput(f"--threshold is {rule.threshold:g}: for {rule.kind} it must be above 0 and at most {highest:g}")
     if request.threshold is not None and request.clear is None:
         return replace(rule, clear=float(f"{rule.threshold * default.clear / default.threshold:.4g}"))

@@ -66,6 +66,6 @@ def _answer_error(request: AnyRequest, error: Exception) -> Response[Failure]:
         family = {404: NotFound, 413: TooLarge}.get(error.status_code, BadInput)
         details = [f"{item.get('key')}: {item.get('message')}" for item in error.extra or () if isinstance(item, dict)]
         message = "; ".join(details) or f"{request.method} {request.url.path}: {error.detail}"
-        return Response(Failure(family.code, message), status_code=error.status_code)
+        return Response(Failure(family.code, message), status_code=error.status_code, headers=error.headers)
     log.error("%s %s failed", request.method, request.url.path, exc_info=error)
     return Response(Failure(Unreachable.code, "the controller failed inside: its log has the cause"), status_code=500)
