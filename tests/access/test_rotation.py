@@ -91,12 +91,14 @@ def test_signing_moves_off_the_controller_and_old_releases_stay_deployable(site,
     assert site.factor(site.present.name, "signed") == 5
 
 
-def test_older_backup_readmits_no_revoked_device_or_token(site, tmp_path):
+def test_older_backup_readmits_no_revoked_device_or_token_and_forgets_no_trust_document(site, tmp_path):
     before, token = enrolled(site, name="before"), site.client.create_token("viewer", name="leaked").token
     back_up(site.keys, tmp_path / "backup.zip")
     after = enrolled(site, name="after")
     site.client.revoke("before,after")
     site.client.revoke_token("leaked")
+    trust = site.edgeward("trust", "add-key", tmp_path / "late.pem", "--root-key", site.root, "--json").json
+    assert "own files" in site.edgeward("backup", site.keys.inventory, status=2).stderr
     site.controller.stop()
     shutil.rmtree(site.keys.path)
     restore(tmp_path / "backup.zip", site.keys, BackEnds())
@@ -106,3 +108,4 @@ def test_older_backup_readmits_no_revoked_device_or_token(site, tmp_path):
             renew(folder)
     with pytest.raises(Unauthenticated, match="was revoked"):
         Client(token=token).devices()
+    assert site.edgeward("trust", "show", "--json").json["bundle_keys"] == trust["bundle_keys"]

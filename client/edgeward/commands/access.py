@@ -81,13 +81,16 @@ def create(
     as_json: bool,
 ) -> None:
     """Make a join token; with --role, one for a person or a CI job."""
-    issued = Client().create_token(role, name=name, uses=uses, expires_s=expires_s, scope=scope, listed_only=listed)
+    client = Client()
+    issued = client.create_token(role, name=name, uses=uses, expires_s=expires_s, scope=scope, listed_only=listed)
     if as_json:
         print_json(issued)
         return
     say(issued.token)
     if role == "join":
         say("On the device: edgeward-agent run --state DIR --join TOKEN", aside=True)
+    elif issued.scope and not client.devices(issued.scope):
+        say(f'No device matches "{issued.scope}" yet. If it is mistyped: edgeward token revoke {issued.id}', aside=True)
 
 
 @token.command("list")

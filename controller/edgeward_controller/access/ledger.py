@@ -1,4 +1,4 @@
-"""A record of revocations beside the controller's folder, so that restoring an older backup undoes none."""
+"""Revocations and trust documents, kept beside the controller's folder so that an older backup undoes none."""
 
 import logging
 from pathlib import Path
@@ -7,9 +7,12 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from edgeward_controller.access.revoking import shut_out
+from edgeward_controller.access.trust import extend_trust, trust_chain
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow, TokenRow
+from edgeward_protocol.errors import BadInput, Untrusted
+from edgeward_protocol.trust import Envelope
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.durable import write_durably
 
@@ -20,10 +23,11 @@ class Ledger(Struct, frozen=True, kw_only=True):
     devices: frozenset[str] = frozenset()
     tokens: frozenset[str] = frozenset()
     """Digests of their secrets."""
+    trust: tuple[Envelope, ...] = ()
 
 
 def keep_ledger(controller: Controller) -> None:
-    """At the start and after each revocation: what either the file or the inventory holds, both then do."""
+    """At the start and after each of those: what either the file or the inventory holds, both then do."""
     with controller.change() as change:
         path = controller.folder.path.with_name(f"revoked-{change.fleet.name.partition('.')[0]}.json")
         kept, known = _read(path), _revoked(change)
@@ -36,9 +40,23 @@ def keep_ledger(controller: Controller) -> None:
             if token := change.db.get(TokenRow, digest):
                 token.revoked_at = change.now
                 change.record("token", f"revoked the token {token.name} again, by {path.name}")
-        both = Ledger(devices=kept.devices | known.devices, tokens=kept.tokens | known.tokens)
+        trust = _catch_up(change, controller, kept.trust, path)
+        both = Ledger(devices=kept.devices | known.devices, tokens=kept.tokens | known.tokens, trust=trust)
         if both != kept:
             write_durably(path, encode(both), private=True)
+
+
+def _catch_up(change: Change, controller: Controller, kept: tuple[Envelope, ...], path: Path) -> tuple[Envelope, ...]:
+    """Devices never go back in the chain, so a controller that went on from an older document would lose them."""
+    known = trust_chain(change.db).documents
+    if kept[: len(known)] != known:
+        return known
+    try:
+        for envelope in kept[len(known) :]:
+            extend_trust(change, envelope, controller.folder, path.name)
+    except (BadInput, Untrusted) as error:
+        log.warning("cannot follow the trust documents in %s (%s): restore a newer backup", path, error)
+    return kept
 
 
 def _read(path: Path) -> Ledger:

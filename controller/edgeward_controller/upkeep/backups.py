@@ -27,6 +27,8 @@ _BLOBS = "blobs/"
 def back_up(folder: ControllerFolder, target: Path) -> list[str]:
     """The controller may be running. Returns the blobs that the inventory names, but that the store has lost."""
     require_founded(folder)
+    if target.suffix != ".zip" and target.resolve().is_relative_to(folder.path.resolve()):
+        raise BadInput(f"{target} is among the controller's own files: save the backup elsewhere, best on another disk")
     back_ends = BackEnds.of(folder)
     blobs = back_ends.blobs(folder)
     with (

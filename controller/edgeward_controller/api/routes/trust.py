@@ -3,6 +3,7 @@
 from litestar import get, post
 
 from edgeward_controller.access import rotation, trust
+from edgeward_controller.access.ledger import keep_ledger
 from edgeward_controller.api.callers import PUBLIC, VIEWER, AnyRequest, caller_name
 from edgeward_controller.api.parts import TheController
 from edgeward_controller.inventory.bundles import describe_bundle
@@ -24,6 +25,7 @@ def extend_trust(controller: TheController, request: AnyRequest, data: Envelope)
         trust.extend_trust(change, data, controller.folder, caller_name(request))
         chain = trust.trust_chain(change.db)
     controller.write_grants()
+    keep_ledger(controller)
     return chain
 
 
