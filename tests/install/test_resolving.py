@@ -32,6 +32,7 @@ def test_kit_holds_what_the_agents_distribution_holds():
 def test_markers_and_limits_are_those_of_the_board(index, tmp_path):
     needs = ["backport; python_version < '3.11'", "fast; platform_machine == 'x86_64'", "numpy", "vendor"]
     write_wheel(index, "top", "1", requires=needs)
+    write_wheel(index, "top", "2", requires=["numpy>=2"])
     write_wheel(index, "backport", "1")
     for version, machine in (("1.26", "aarch64"), ("1.27", "x86_64"), ("2.0", "aarch64")):
         write_wheel(index, "numpy", version, tag=f"cp310-cp310-manylinux_2_28_{machine}")

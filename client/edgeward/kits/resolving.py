@@ -8,7 +8,8 @@ import shutil
 import sys
 import tarfile
 import zipfile
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from email.parser import BytesParser
 from pathlib import Path
@@ -18,6 +19,7 @@ import tomllib
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from edgeward.kits.platforms import Platform
 from edgeward_protocol.errors import BadInput, EdgewardError
@@ -42,26 +44,43 @@ def parse_requirement(text: str) -> Requirement:
 
 
 def resolve(wanted: Iterable[str], platform: Platform, folder: Path, *, without: Collection[str] = ()) -> list[Found]:
-    """Limits only ever narrow, so this ends. Where pip would go back to an older release, it fails and says why."""
-    limits: dict[str, SpecifierSet] = {one.name: one.specifier for one in map(Requirement, platform.limits)}
+    """Each package starts at its newest release. Limits only ever narrow, so this ends."""
+    limits = defaultdict(SpecifierSet, {one.name: one.specifier for one in map(Requirement, platform.limits)})
     left_out, asked = {canonicalize_name(name) for name in without}, list(wanted)
     found: dict[str, Found] = {}
     while True:
-        needed, seen, queue = set[str](), set[tuple[str, str]](), [(text, "") for text in asked]
-        for text, extra in queue:
-            one = parse_requirement(text)
-            applies = not one.marker or one.marker.evaluate({**platform.markers, "extra": extra})
-            if applies and (name := canonicalize_name(one.name)) not in left_out:
-                needed.add(name)
-                limits[name] = limits.get(name, SpecifierSet()) & one.specifier
-                parts = {(name, part) for part in ("", *one.extras)} - seen
-                seen |= parts
-                queue += [(more, part) for _, part in parts if name in found for more in found[name].requires]
+        needs = list(_needs(asked, found, platform, left_out))
+        for asker, name, limit in needs:
+            if asker and name in found and _asks_for_newer(limit, Version(found[name].version)):
+                limits[asker] &= f"<{found[asker].version}"
+            elif not asker or name in found:
+                limits[name] &= limit
+        needed = sorted({name for _, name, _ in needs})
         due = {name for name in needed if name not in found or found[name].version not in limits[name]}
         if not due:
-            return [found[name] for name in sorted(needed)]
+            return [found[name] for name in needed]
         for names, kind in ((due - platform.compiled, "--only-binary"), (due & platform.compiled, "--no-binary")):
             found |= _download({name: limits[name] for name in sorted(names)}, kind, platform, folder) if names else {}
+
+
+def _needs(
+    asked: Iterable[str], found: Mapping[str, Found], platform: Platform, left_out: Collection[str]
+) -> Iterator[tuple[str, str, SpecifierSet]]:
+    """Who needs which package within which limit, as far as the files so far tell."""
+    seen, queue = set[tuple[str, str]](), [("", "", text) for text in asked]
+    for asker, extra, text in queue:
+        one = parse_requirement(text)
+        applies = not one.marker or one.marker.evaluate({**platform.markers, "extra": extra})
+        if applies and (name := canonicalize_name(one.name)) not in left_out:
+            yield asker, name, one.specifier
+            parts = {(name, part) for part in ("", *one.extras)} - seen
+            seen |= parts
+            queue += [(name, part, more) for _, part in parts if name in found for more in found[name].requires]
+
+
+def _asks_for_newer(limit: SpecifierSet, newest: Version) -> bool:
+    floors = [one for one in limit if one.operator in (">", ">=", "==", "~=") and newest not in one]
+    return any(Version(one.version.removesuffix(".*")) >= newest for one in floors)
 
 
 def _download(wanted: dict[str, SpecifierSet], kind: str, platform: Platform, folder: Path) -> dict[str, Found]:
