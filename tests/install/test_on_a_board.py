@@ -3,15 +3,24 @@
 import shlex
 import shutil
 import subprocess
+from argparse import Namespace
+from http.client import HTTPSConnection
 
 import psutil
 import pytest
 
-from edgeward_agent.install.layout import Layout
+from edgeward.trust import current_trust
+from edgeward_agent.install.bootstrap import install
+from edgeward_agent.install.layout import InstallError, Layout
+from edgeward_agent.store.folder import StateFolder
+from edgeward_protocol.addresses import split_address
+from edgeward_protocol.tokens import parse_token
+from edgeward_system.tls import client_context
 from tests.fleet.site import until
 from tests.install.boards import BARE_PYTHON, Board, bare_environment, blank_root
 from tests.install.kits import make_kit
 from tests.models import affine
+from tests.network.proxy import PASSWORD, Proxy
 
 SERIAL = "XFL1BOARD001"
 
@@ -33,11 +42,17 @@ def first(site):
 
 
 @pytest.fixture(scope="module")
-def image(site, first):
+def proxy(site):
+    with Proxy(split_address(parse_token(site.client.create_token().token).api[0])[1]) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def image(site, first, proxy):
     hardware = site.folder / "hardware"
     (hardware / "sys/firmware/devicetree/base").mkdir(parents=True)
     (hardware / "sys/firmware/devicetree/base/serial-number").write_text(f"{SERIAL}\0")
-    line = site.edgeward("agent", "install", "--image", "--kit", first.name, "--", "--root", hardware).stdout
+    line = site.edgeward("agent", "install", "--image", "--proxy", proxy.url, "--", "--root", hardware).stdout
     root = blank_root(site.folder / "image")
     assert "holds no key" in paste(line, root)
     return Layout(root)
@@ -61,7 +76,7 @@ def standing(site):
 
 
 def test_image_holds_no_key_and_its_token_is_private(image):
-    assert not image.state.exists()
+    assert [path.name for path in image.state.iterdir()] == ["proxy"]
     assert image.join_token.stat().st_mode & 0o777 == 0o600
     assert str(image.unit_link.readlink()) == "/etc/systemd/system/edgeward-agent.service"
 
@@ -78,6 +93,16 @@ def test_copy_of_the_image_takes_its_name_and_labels_from_the_list(site, board, 
     assert not board.layout.join_token.exists()
     assert standing(site).kit == first.name
     assert {"READY=1", "WATCHDOG=1"} <= set(board.hears("STATUS=connected").split("\n"))
+
+
+def test_board_keeps_to_the_proxy_of_its_line(board, proxy):
+    ports = {
+        one.raddr.port
+        for agent in psutil.Process(board.service.pid).children()
+        for one in agent.net_connections("tcp")
+        if one.raddr
+    }
+    assert ports == {proxy.server_address[1]}
 
 
 def test_workers_run_from_the_kit(board):
@@ -140,3 +165,27 @@ def test_retired_board_ends_its_service_with_success(site, board):
     site.client.retire("gate-1")
     assert board.service.wait(60) == 0
     assert not (board.layout.state / "key.pem").exists()
+    assert not [
+        path
+        for path in (*board.layout.state.glob("*.*"), board.layout.settings, board.layout.proxy)
+        if path.is_file() and PASSWORD.encode() in path.read_bytes()
+    ]
+
+
+def test_install_checks_its_flags_before_it_enrols_and_can_be_run_again(site, first, tmp_path):
+    """Called directly, since the line itself would install into this machine."""
+    layout, token, trust = (
+        Layout(blank_root(tmp_path)),
+        site.client.create_token().token,
+        current_trust(site.client.api),
+    )
+    line = HTTPSConnection(parse_token(token).api[0], context=client_context(trust.fleet, trust.cas))
+    options = {"kit": first.digest, "image": False, "name": "gate-2", "label": ["site=paris"], "proxy": None}
+    with pytest.raises(InstallError, match="fast"):
+        install(layout, line, token, Namespace(**options, run=["--max-rate", "fast"]))
+    assert not layout.unit.exists()
+    install(layout, line, token, Namespace(**options, run=["--max-rate", "1MB"]))
+    line.close()
+    [device] = site.client.devices("gate-2")
+    assert (device.id, device.labels) == (StateFolder(layout.state).membership().id, {"site": "paris"})
+    assert "1MB" in layout.settings.read_text()

@@ -1,5 +1,6 @@
-"""The real pip picks the files: from a folder of toy wheels, and once from the package index."""
+"""The real pip picks the files: from a folder of toy wheels, and if asked from the package index."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import tomllib
 
 from edgeward.kits.agent_wheel import PACKAGES, REQUIREMENTS
 from edgeward.kits.folder import KitFolder
-from edgeward.kits.platforms import Platform
+from edgeward.kits.platforms import PYNQ_PLATFORMS, Platform
 from edgeward.kits.resolving import resolve
 from edgeward_protocol.errors import BadInput, EdgewardError
 from tests.install.kits import toy_kit, write_wheel
@@ -38,6 +39,15 @@ def test_markers_and_limits_are_those_of_the_board(index, tmp_path):
         write_wheel(index, "numpy", version, tag=f"cp310-cp310-manylinux_2_28_{machine}")
     found = resolve(["top"], Platform.parse("aarch64-3.10"), tmp_path, without=["Vendor"])
     assert [one.path.name.split("-")[:2] for one in found] == [["backport", "1"], ["numpy", "1.26"], ["top", "1"]]
+
+
+@pytest.mark.skipif("EDGEWARD_REAL_INDEX" not in os.environ, reason="set EDGEWARD_REAL_INDEX to download 200 MB")
+@pytest.mark.parametrize("name", PYNQ_PLATFORMS)
+def test_agent_resolves_for_each_pynq_image(tmp_path, name):
+    files = [one.name for one in KitFolder(tmp_path).build([Platform.parse(name)]).platforms[name] if not one.tool]
+    sources = {one.partition("-")[0] for one in files if one.endswith(".tar.gz")}
+    assert sources == ({"cffi", "msgspec"} if name.startswith("armv7l") else set())
+    assert all(name.partition("-")[0] in one for one in files if "linux" in one)
 
 
 def test_package_with_no_wheel_for_the_board_is_named(index, tmp_path):

@@ -13,7 +13,7 @@ from edgeward_agent.install.interpreters import find_python
 from edgeward_agent.install.layout import SERVICE, InstallError, Layout
 from edgeward_agent.install.settings import Settings, read_settings
 from edgeward_agent.install.switch import Switch, read_switch
-from edgeward_system.durable import write_durably
+from edgeward_system.durable import make_folder, write_durably
 
 
 def main(line: HTTPSConnection, token: str, arguments: list[str]) -> None:
@@ -23,7 +23,7 @@ def main(line: HTTPSConnection, token: str, arguments: list[str]) -> None:
     parser.add_argument("--label", action="append", default=[], metavar="K=V")
     parser.add_argument("--image", action="store_true", help="make no key: each copy enrols at its first boot")
     parser.add_argument("--root", type=Path, default=Path("/"), metavar="DIR", help="with --image: its mounted root")
-    parser.add_argument("--env", action="append", default=[], metavar="K=V", help="a variable of the service")
+    parser.add_argument("--proxy", metavar="URL", help="the HTTP proxy for the agent to remember")
     parser.add_argument("--run", action="append", metavar="WORD", help="one more argument of `edgeward-agent run`")
     options = parser.parse_args(arguments)
     layout = Layout(options.root.resolve())
@@ -31,21 +31,23 @@ def main(line: HTTPSConnection, token: str, arguments: list[str]) -> None:
         parser.error("--root is for an image: get a line from `edgeward agent install --image`")
     if options.image and (options.name or options.label):
         parser.error("an image's copies take their names and labels from `edgeward device import`")
-    if not all("=" in pair for pair in options.env):
-        parser.error("write --env NAME=VALUE")
     exit_after(lambda: install(layout, line, token, options))
 
 
 def install(layout: Layout, line: HTTPSConnection, token: str, options: argparse.Namespace) -> None:
     """An agent that is at work is stopped only when the new one is known to start."""
-    if options.image and any(layout.state.glob("*")):
+    if options.image and set(layout.state.glob("*")) - {layout.proxy}:
         raise InstallError(
             f"{layout.state} is not empty, and all copies would be one device: "
             "run `edgeward-agent uninstall --purge`, or delete that folder"
         )
     python, platform = find_python(layout.root)
-    slot, settings = layout.slot(options.kit), _settings(layout, options)
+    slot, settings = layout.slot(options.kit), read_settings(layout.settings)
+    settings = replace(settings, arguments=options.run or settings.arguments)
     _fetch_kit(line, token, options.kit, slot, platform)
+    if options.proxy:
+        make_folder(layout.state, private=True)
+        write_durably(layout.proxy, f"{options.proxy}\n".encode(), private=True)
     if layout.root == Path("/") or not options.image:
         _bring_up(layout, token, options, settings)
     service.stop_service(layout)
@@ -64,12 +66,6 @@ def install(layout: Layout, line: HTTPSConnection, token: str, options: argparse
         print("The agent runs: see `systemctl status edgeward-agent`.")
     else:
         print("The agent is installed, but systemd is not running. Start it with `edgeward-agent launch`.")
-
-
-def _settings(layout: Layout, options: argparse.Namespace) -> Settings:
-    before = read_settings(layout.settings)
-    given = dict(pair.split("=", 1) for pair in options.env)
-    return Settings(options.run or before.arguments, before.environment | given)
 
 
 def _fetch_kit(line: HTTPSConnection, token: str, kit: str, slot: Path, platform: str) -> None:

@@ -44,6 +44,11 @@ class Layout:
         return self.root / "var/lib/edgeward"
 
     @property
+    def proxy(self) -> Path:
+        """Where `edgeward-agent run --proxy` would remember it, so that retiring wipes its password."""
+        return self.state / "proxy"
+
+    @property
     def settings(self) -> Path:
         return self.root / "etc/edgeward/agent.json"
 

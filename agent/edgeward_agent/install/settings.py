@@ -19,7 +19,7 @@ class Settings:
         return {**os.environ, **self.environment, **own}
 
     def save(self, path: Path) -> None:
-        """Private, since a proxy's URL can hold a password."""
+        """Private, since a variable can hold a password."""
         write_durably(path, json.dumps(asdict(self), indent=2).encode() + b"\n", private=True)
 
 

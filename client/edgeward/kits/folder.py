@@ -45,7 +45,7 @@ class KitFolder:
         for text in (*extra, *without):
             parse_requirement(text)
         make_folder(self.files)
-        before = {path.name for path in self.files.iterdir()}
+        before = set(self.files.iterdir())
         agent, listed = write_agent_wheel(self.files, agent_contents()), {}
         for platform in platforms:
             on_platform(platform)
@@ -53,10 +53,9 @@ class KitFolder:
             tools = resolve(["pip", *(text for one in libraries for text in one.builds_with)], platform, self.files)
             listed[str(platform)] = [agent, *(one.path for one in libraries)], [one.path for one in tools]
         kit = self.write(listed)
-        for passed_over in (
-            {path.name for path in self.files.iterdir()} - before - {one.name for one in kit.files.values()}
-        ):
-            (self.files / passed_over).unlink()
+        kept = before | {self.files / one.name for one in kit.files.values()}
+        for passed_over in set(self.files.iterdir()) - kept:
+            passed_over.unlink()
         return kit
 
     def write(self, platforms: Mapping[str, tuple[Sequence[Path], Sequence[Path]]]) -> Kit:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.kits import Kit
 from edgeward_protocol.trust import TrustDocument
-from edgeward_system.network.proxies import PROXY_VARIABLE, parse_proxy
+from edgeward_system.network.proxies import parse_proxy
 
 # It checks the fleet's name, as agents do, and no dates: a board with no battery boots into the past.
 # curl could do neither that nor stop before running a file with the wrong digest.
@@ -45,7 +45,7 @@ def install_line(
     cas = base64.b64encode(b"".join(map(ssl.PEM_cert_to_DER_cert, trust.cas))).decode()
     installer = next(file.digest for file in kit.files.values() if file.name.startswith("edgeward_agent-"))
     program = ";".join(_PROGRAM).format(connect=_connect(proxy))
-    through = [f"--env={PROXY_VARIABLE}={proxy}"] if proxy else []
+    through = [f"--proxy={proxy}"] if proxy else []
     given = [host, str(port), trust.fleet, cas, token, installer, "--kit", digest, *through, *more]
     return shlex.join(["sudo", "python3", "-Ic", program, *given])
 
