@@ -172,7 +172,7 @@ def test_retired_board_ends_its_service_with_success(site, board):
     ]
 
 
-def test_install_checks_its_flags_before_it_enrols_and_can_be_run_again(site, first, tmp_path):
+def test_install_checks_its_flags_before_it_enrols_and_mends_a_damaged_kit(site, first, tmp_path):
     """Called directly, since the line itself would install into this machine."""
     layout, token, trust = (
         Layout(blank_root(tmp_path)),
@@ -184,6 +184,7 @@ def test_install_checks_its_flags_before_it_enrols_and_can_be_run_again(site, fi
     with pytest.raises(InstallError, match="fast"):
         install(layout, line, token, Namespace(**options, run=["--max-rate", "fast"]))
     assert not layout.unit.exists()
+    next(layout.slots.glob("*/venv/bin/edgeward-agent")).write_bytes(b"\0")
     install(layout, line, token, Namespace(**options, run=["--max-rate", "1MB"]))
     line.close()
     [device] = site.client.devices("gate-2")

@@ -80,15 +80,17 @@ def _fetch_kit(line: HTTPSConnection, token: str, kit: str, slot: Path, platform
     size = sum(file["size"] for file in platforms[platform])
     slots.check_room(slot, size)
     print(f"Fetching the kit for {platform}, {size / 1e6:.0f} MB.", flush=True)
-    for file in platforms[platform]:
-        path = slots.file_path(slot, file["name"], tool=file["tool"])
-        if not slots.borrow(path, file["digest"]):
-            fetch(line, token, file["digest"], path)
+    wanted = {slots.file_path(slot, one["name"], tool=one["tool"]): one["digest"] for one in platforms[platform]}
+    for path, digest in wanted.items():
+        if not slots.borrow(path, digest):
+            fetch(line, token, digest, path)
+    for of_another_python in {*slot.glob("files/*"), *slot.glob("tools/*")} - wanted.keys():
+        of_another_python.unlink()
 
 
 def _bring_up(layout: Layout, token: str, options: argparse.Namespace, settings: Settings) -> None:
     slot = layout.slot(options.kit)
-    if not slots.is_ready(slot):
+    if not slots.works(slot):
         compiles = " Some of it is compiled here, which takes minutes." if any(slot.glob("files/*.tar.gz")) else ""
         print(f"Installing it.{compiles}", flush=True)
         slots.build(layout, slot)

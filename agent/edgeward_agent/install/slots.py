@@ -29,6 +29,13 @@ def is_ready(slot: Path) -> bool:
     return (slot / "ready").exists()
 
 
+def works(slot: Path) -> bool:
+    """One that was ready can break, by a failing card or a new system Python."""
+    with suppress(InstallError):
+        return is_ready(slot) and bool(run_step([agent_program(slot), "run", "--help"], "start the agent"))
+    return False
+
+
 def check_room(slot: Path, kit_bytes: int) -> None:
     make_folder(slot)
     if (free := shutil.disk_usage(slot).free) < (needed := ROOM_PER_BYTE * kit_bytes):
@@ -58,6 +65,7 @@ def keep_only(layout: Layout, kits: Iterable[str | None]) -> None:
 def build(layout: Layout, slot: Path) -> None:
     """Starts afresh after a power cut. The kit's libraries come first, then PYNQ's, then the system's."""
     venv = slot / "venv"
+    (slot / "ready").unlink(missing_ok=True)
     run_step(
         [
             Path(sys.executable).resolve(),
@@ -99,7 +107,7 @@ def run_step(command: Sequence[str | Path], what: str, environment: Mapping[str,
 
 def _compiled(slot: Path, source: Path) -> Path:
     """A slow board compiles each source once, however many kits hold it."""
-    folder = slot / "built" / hexadecimal(digest_of_file(source))[:16]
+    folder = slot / "built" / f"{hexadecimal(digest_of_file(source))[:16]}-3.{sys.version_info.minor}"
     shutil.rmtree(folder, ignore_errors=True)
     earlier = [other / folder.relative_to(slot) for other in slot.parent.iterdir() if is_ready(other)]
     if found := next(filter(Path.is_dir, earlier), None):
