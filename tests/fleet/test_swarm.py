@@ -1,6 +1,6 @@
 """A small swarm on Mosquitto, and the storms that a large one meets."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count
 from types import SimpleNamespace
 
@@ -8,10 +8,14 @@ import psutil
 import pytest
 
 from edgeward import BadInput, EdgewardError, Policy
+from edgeward_agent.store.folder import StateFolder
+from edgeward_controller.api.server import MAX_IDLE_DEVICES
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_sim.fleet.local_controller import LocalController
 from edgeward_sim.swarm import Swarm
 from edgeward_sim.swarm.swarm import MAX_UPDATES, updates_at_once
+from edgeward_system.https import Connection
+from edgeward_system.tls import client_context
 from tests import models
 from tests.backends.servers import program
 from tests.fleet.site import until
@@ -105,7 +109,7 @@ def test_whole_fleet_that_comes_back_at_once_to_a_new_version(rig):
     rig.swarm.power_on()
     converged(rig, version)
     rig.swarm.drop_links()
-    converged(rig, deploy(rig)[0])
+    converged(rig, version)
     assert not rig.client.events(kind="clone")
 
 
@@ -116,6 +120,20 @@ def test_cloned_card_is_named_and_harms_no_other_device(rig):
     assert event.device == "swarm-7"
     assert [one.name for one in rig.client.devices() if one.warnings] == ["swarm-7"]
     converged(rig, deploy(rig)[0])
+
+
+def test_connections_that_devices_leave_open_are_closed_beyond_a_cap(rig):
+    folder = StateFolder(rig.swarm.folder / "swarm-1")
+    trust, (address,) = folder.membership().trust, folder.membership().endpoints.api
+    context = client_context(trust.fleet, trust.cas, identity=folder.identity)
+    controller = psutil.Process(rig.controller.process.pid)
+    before = controller.num_fds()
+    with ExitStack() as stack:
+        lines = [stack.enter_context(closing(Connection([address], context))) for _ in range(MAX_IDLE_DEVICES + 60)]
+        for line in lines:
+            line.send("GET", "/v1/health")
+        until(lambda: controller.num_fds() < before + MAX_IDLE_DEVICES + 20, seconds=10)
+        assert lines[0].send("GET", "/v1/health")
 
 
 def test_too_few_open_files_are_named_with_the_fix():

@@ -13,6 +13,7 @@ from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.outlines import outline_of
 from edgeward_controller.inventory.tables import DeploymentRow, DeviceRow, EventRow, SampleRow, StreamRow, WorkloadRow
 from edgeward_controller.prometheus.totals import add_to_totals
+from edgeward_controller.rollouts.health import Health
 from edgeward_controller.telemetry.admission import AHEAD_S, Cause, age_s, is_of_this_run, is_plausible, pace
 from edgeward_controller.telemetry.figures import NO_FIGURES, figures_of
 from edgeward_controller.telemetry.statements import for_each, plain_rows, upsert
@@ -21,9 +22,9 @@ from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 from edgeward_protocol.api.telemetry import Figures, Refused
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt import topics
-from edgeward_protocol.mqtt.desired import Intervals, Stored
+from edgeward_protocol.mqtt.desired import DesiredWorkload, Intervals, Stored
 from edgeward_protocol.mqtt.records import Batch, Body, Event, Gap, Record, Sample
-from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State
+from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS, State, WorkloadReport
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.redaction import redact
 
@@ -37,6 +38,19 @@ _SENDERS = (
 _STREAMS = select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence).where(StreamRow.device_id.in_(_IDS))
 _ADD_SAMPLE = insert(SampleRow).values({name: bindparam(name) for name in ("device_id", "time", "sample")}).inline()
 _SET_READINGS = update(DeviceRow).where(DeviceRow.id == bindparam("who")).values(readings=bindparam("readings"))
+_WATCHED = (
+    select(WorkloadRow.device_id, WorkloadRow.name, WorkloadRow.deployment_id)
+    .add_columns(WorkloadRow.desired, WorkloadRow.report, WorkloadRow.health)
+    .where(WorkloadRow.device_id.in_(_IDS), WorkloadRow.released)
+    # The sum keeps the database from using the index on deployments, which finds the whole fleet.
+    .where((WorkloadRow.deployment_id + 0).in_(bindparam("started", expanding=True)))
+    .where(WorkloadRow.desired.is_not(None), WorkloadRow.report.is_not(None))
+)
+_SET_HEALTH = (
+    update(WorkloadRow)
+    .where(WorkloadRow.device_id == bindparam("who"), WorkloadRow.name == bindparam("which"))
+    .values(health=bindparam("health"))
+)
 
 
 class _Tagged(Struct):
@@ -182,13 +196,22 @@ def _add_health(change: Change, senders: Mapping[str, _Sender]) -> None:
     started = dict(change.db.execute(under_way).all())
     if not started:
         return
-    ids = [device_id for device_id, sender in senders.items() if sender.samples]
-    for workload in change.db.scalars(select(WorkloadRow).where(WorkloadRow.device_id.in_(ids), WorkloadRow.released)):
-        answer = workload.answer
-        if workload.deployment_id in started and answer and answer.state == State.RUNNING and answer.serving:
-            for time, sample in senders[workload.device_id].samples:
-                for one in sample.workloads:
-                    serves = (one.name, one.version) == (workload.name, answer.serving.version)
-                    if serves and time > started[workload.deployment_id]:
-                        workload.health = workload.health.after(one, sample.readings)
-                        change.moves_rollouts = True
+    values = {"ids": [device_id for device_id, sender in senders.items() if sender.samples], "started": list(started)}
+    changed = []
+    for device_id, name, deployment, *texts in plain_rows(change.db, _WATCHED, values):
+        told, said = decode(texts[0], DesiredWorkload, "the order"), decode(texts[1], WorkloadReport, "the report")
+        if (said.manifest, said.attempt, said.state) != (
+            told.manifest,
+            told.attempt,
+            State.RUNNING,
+        ) or not said.serving:
+            continue
+        health = before = decode(texts[2], Health, "the health")
+        for time, sample in senders[device_id].samples:
+            for one in sample.workloads:
+                if (one.name, one.version) == (name, said.serving.version) and time > started[deployment]:
+                    health = health.after(one, sample.readings)
+        if health is not before:
+            changed.append((encode(health).decode(), device_id, name))
+    for_each(change.db, _SET_HEALTH, changed)
+    change.moves_rollouts |= bool(changed)

@@ -63,50 +63,50 @@ class LightDevice:
         self.samples = self.inferences = 0
         self.is_sampling = True
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
-        self._host: LightHost | None = None
-        self._peer: DevicePeer | None = None
+        self.host: LightHost | None = None
+        self.peer: DevicePeer | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._woken = False
 
     @property
     def state(self) -> AgentState:
-        host = self._host
+        host = self.host
         return host.state.now if host else self._state
 
     @property
     def is_connected(self) -> bool:
-        peer = self._peer
+        peer = self.peer
         return peer is not None and peer.link.is_connected
 
     def power_on(self) -> None:
-        if self._host or self.folder.retired.exists():
+        if self.host or self.folder.retired.exists():
             return
         state = self._state
         if not state.endpoints.api:
             state = replace(state, endpoints=self.folder.membership().endpoints)
-        self._host = LightHost(self.folder, state, self.spool, self.releases, self.wake, cold=self._cold)
-        self._peer = DevicePeer(self._host, self._refuse, LoopLink)
-        self._reporter = Reporter(self._host, self._peer)
+        self.host = LightHost(self.folder, state, self.spool, self.releases, self.wake, cold=self._cold)
+        self.peer = DevicePeer(self.host, self._refuse, LoopLink)
+        self.reporter = Reporter(self.host, self.peer)
         self._workloads: dict[str, LightWorkload] = {}
         self._reconciled: AgentState | None = None
         self._trust_at, self._restarts = 0.0, state.restarts.get(THE_AGENT, 0)
         # Real devices do not boot in the same second.
         self._sampled = time.monotonic() - random.uniform(0, state.intervals.telemetry_s)
-        self._peer.link.start()
+        self.peer.link.start()
         self.wake()
 
     def power_off(self) -> None:
-        if self._host and self._peer:
-            self._peer.link.stop()
+        if self.host and self.peer:
+            self.peer.link.stop()
             for name, workload in self._workloads.items():
                 workload.stop()
-                self._host.state.change_record(name, lambda record: replace(record, proof_starts=0))
-            self._state, self._host, self._peer = self._host.state.now, None, None
+                self.host.state.change_record(name, lambda record: replace(record, proof_starts=0))
+            self._state, self.host, self.peer = self.host.state.now, None, None
             self._places.leave(self)
 
     def drop_link(self) -> None:
-        if self._peer:
-            self._peer.link.reconnect()
+        if self.peer:
+            self.peer.link.reconnect()
 
     def wake(self) -> None:
         if not self._woken:
@@ -118,7 +118,7 @@ class LightDevice:
                     self._loop.call_soon_threadsafe(self._turn)
 
     def _turn(self) -> None:
-        self._woken, host, now = False, self._host, time.monotonic()
+        self._woken, host, now = False, self.host, time.monotonic()
         if host is None or self._ends_run(host):
             return
         updating = self._reconcile(host)
@@ -131,7 +131,7 @@ class LightDevice:
             self._sampled = now
         records = state.workloads
         reports = tuple([one.report(records[name]) for name, one in self._workloads.items() if name in records])
-        wait_s = min(self._reporter.speak(reports, ()), self._sampled + state.intervals.telemetry_s - now)
+        wait_s = min(self.reporter.speak(reports, ()), self._sampled + state.intervals.telemetry_s - now)
         if updating:
             wait_s = min(wait_s, PROGRESS_S)
         elif self.spool.written > self.spool.confirmed + 1 and self.is_connected:
@@ -160,7 +160,7 @@ class LightDevice:
             host.tell("restart", None, "the agent restarts, as asked")
             self.power_off()
             self.power_on()
-        return self._host is not host
+        return self.host is not host
 
     def _reconcile(self, host: LightHost) -> bool:
         """Whether an update is under way."""
@@ -183,8 +183,8 @@ class LightDevice:
         return placed
 
     def _refuse(self, call: Call) -> None:
-        assert self._host is not None
-        access, path = self._host.access, f"/v1/device/calls/{call.id}"
+        assert self.host is not None
+        access, path = self.host.access, f"/v1/device/calls/{call.id}"
         failure = encode(Failure.of(EdgewardError("a device of the swarm answers no calls: use `edgeward sim up`")))
 
         def answer() -> None:

@@ -145,15 +145,15 @@ class Swarm:
                 start.cancel()
             device.power_off()
 
-        self._each(names, stop)
+        self.each(names, stop)
 
     def drop_links(self, *names: str) -> None:
         """As when a router restarts. Each comes back after its own back-off."""
-        self._each(names, LightDevice.drop_link)
+        self.each(names, LightDevice.drop_link)
 
     def stop_sampling(self) -> None:
         """So that what was sent can be compared with what was stored."""
-        self._each((), lambda device: setattr(device, "is_sampling", False))
+        self.each((), lambda device: setattr(device, "is_sampling", False))
 
     def clone(self, name: str) -> str:
         """Starts a second machine on a copy of that device's card. Returns its name for the methods here."""
@@ -165,14 +165,14 @@ class Swarm:
         self.power_on(copy)
         return copy
 
+    def each(self, names: Iterable[str], step: Callable[[LightDevice], object]) -> None:
+        self._on_loop(lambda: list(map(step, self._named(names))))
+
     def _named(self, names: Iterable[str]) -> list[LightDevice]:
         try:
             return [self._devices[name] for name in names or self._devices]
         except KeyError as error:
             raise NotFound(f'the swarm has no device "{error.args[0]}"') from None
-
-    def _each(self, names: Iterable[str], step: Callable[[LightDevice], None]) -> None:
-        self._on_loop(lambda: list(map(step, self._named(names))))
 
     def _on_loop(self, step: Callable[[], T]) -> T:
         async def run() -> T:
