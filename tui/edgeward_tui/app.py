@@ -1,10 +1,10 @@
 """The app: the feed, the stack of screens, and the way out."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 from pkgutil import resolve_name
 from typing import ClassVar
@@ -21,13 +21,12 @@ from edgeward_system.redaction import printable
 from edgeward_tui import feed, looks
 from edgeward_tui.actions.catalogue import ACTIONS, Subject, perform
 from edgeward_tui.calls import call
+from edgeward_tui.garbage import Collector
 from edgeward_tui.models.fleet import Fleet
 from edgeward_tui.screens.fleet import FleetScreen
 from edgeward_tui.screens.page import PAGES, Page
 
 COUNT_ALERTS_EVERY_S = 3
-YOUNG_OBJECTS = 50_000
-"""More than an update and a frame make, which are freed without the collector. The default sets it off at each."""
 
 
 class Top(App[None]):
@@ -56,12 +55,12 @@ class Top(App[None]):
         self._alerts_changed = asyncio.Event()
         self.is_acting = False
         self._selector = selector
-        self._has_process = False
+        self._collector: Collector | None = None
+        """Only if the app has the process to itself."""
 
     def show(self) -> int:
         """Runs until the operator quits, and returns the exit status."""
-        self._has_process = True
-        gc.set_threshold(YOUNG_OBJECTS)
+        self._collector = Collector(time.monotonic())
         self.run()
         return self.return_code or 0
 
@@ -71,7 +70,7 @@ class Top(App[None]):
     def on_ready(self) -> None:
         self.run_worker(feed.follow(self.client, self._heard, self._lost))
         self.run_worker(self._count_alerts())
-        if self._has_process and sys.platform != "win32":
+        if self._collector and sys.platform != "win32":
             # So that the terminal is put right, and a demo cleans up.
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self.exit)
@@ -141,9 +140,8 @@ class Top(App[None]):
             self.tell("The controller is back.")
         for page in self.pages:
             page.heard(update, everything=everything)
-        if self._has_process and not was_complete:
-            # A full collection would walk every row, and hold up a key for 100 ms. Rows have no cycles to collect.
-            gc.freeze()
+        if self._collector:
+            self._collector.after_update(time.monotonic(), is_loading=not was_complete)
 
     async def _count_alerts(self) -> None:
         while await self._alerts_changed.wait():

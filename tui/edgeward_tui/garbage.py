@@ -1,0 +1,24 @@
+"""Collects garbage a little at each update. Left to itself Python does it seldom, and then holds up a key for 70 ms."""
+
+import gc
+
+YOUNG_OBJECTS = 50_000
+"""More than an update and a frame make, so that the collector does not start by itself in between."""
+WHOLE_EVERY_S = 300
+
+
+class Collector:
+    def __init__(self, now: float) -> None:
+        gc.set_threshold(YOUNG_OBJECTS)
+        self._whole_at = now
+
+    def after_update(self, now: float, *, is_loading: bool) -> None:
+        if is_loading:
+            # Rows have no cycles, and need never be walked.
+            gc.freeze()
+        elif now - self._whole_at < WHOLE_EVERY_S:
+            gc.collect(1)
+        else:
+            # For screens that were closed.
+            self._whole_at = now
+            gc.collect()
