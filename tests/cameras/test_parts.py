@@ -3,6 +3,7 @@
 import base64
 import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import av
@@ -14,9 +15,12 @@ from PIL import Image
 
 from edgeward_agent.cameras.backlog import Backlog, Run
 from edgeward_bundles.task import Task
+from edgeward_inference.pipeline.mailbox import Mailbox
 from edgeward_inference.pipeline.ring import Ring
+from edgeward_inference.pipeline.view import Numbered
 from edgeward_inference.serving import looking
 from edgeward_inference.sources import opening
+from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.lag import Lag
 from edgeward_inference.sources.video import read_video
 from edgeward_inference.tasks.preparing import prepare
@@ -139,3 +143,10 @@ def test_backlog_keeps_the_newest_within_its_bound_and_gives_each_once_in_order(
     assert 5000 < lost < 9000
     assert sent == [*(("run", number) for number in range(lost + 1, 10_001)), ("next", 2)]
     backlog.close()
+
+
+@pytest.mark.parametrize(("place", "counts"), [(None, True), (0, False)], ids=["camera", "file"])
+def test_waiting_for_a_lane_is_latency_only_for_a_camera(place, counts):
+    mailbox, now_s = Mailbox(), time.monotonic()
+    mailbox.put(Numbered(Frame(Image.new("RGB", (2, 2)), "test", uptime_s=now_s - 2), 0, place))
+    assert (mailbox.take()[1].frame.uptime_s < now_s) is counts

@@ -1,8 +1,10 @@
 """Between a decoder and the lanes: one frame waits, and the frames that are taken finish in order."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from edgeward_inference.pipeline.view import Numbered
 
@@ -32,6 +34,9 @@ class Mailbox:
                 return None
             self._taken += 1
             self._changed.notify_all()
+            if item.place is not None:
+                # A file is read ahead, and that wait is no latency.
+                item = replace(item, frame=replace(item.frame, uptime_s=time.monotonic()))
             return self._taken, item
 
     @contextmanager
