@@ -9,12 +9,14 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import pytest
+from msgspec.structs import replace
 
 from edgeward import ApplyFailed, BadInput, Client, RuleChange, SettingsChange, Unreachable, Waiting, Zone
 from edgeward.api import Api
 from edgeward.releases import BuildOptions
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.fleet_files import HeldUrl, HeldUrls
+from edgeward_protocol.mqtt.desired import METERED
 from tests import models
 from tests.fleet.conftest import closed_port  # noqa: F401
 from tests.fleet.scripted import Scripted
@@ -124,6 +126,17 @@ def test_a_dry_run_changes_nothing_and_a_second_run_finds_nothing(site, monkeypa
             viewer.api.post(list[bool], HeldUrls(()), "drafts", "urls")
     with Client(token=site.client.create_token("operator").token) as operator, pytest.raises(BadInput, match="admin"):
         operator.api.post(list[bool], HeldUrls((HeldUrl(name="pager", url="guess"),)), "drafts", "urls")
+
+
+def test_a_later_entry_of_intervals_wins_over_the_metered_mode(site):
+    text = '[[intervals]]\nto = "pole-1,pole-2"\nmetered = true\n[[intervals]]\nto = "pole-2"\nheartbeat = "1h"\n'
+    site.apply(text := text + 'results = "none"')
+    assert [one.intervals for one in site.client.devices("pole-1,pole-2")] == [
+        METERED,
+        replace(METERED, heartbeat_s=3600, offline_s=10805, results="none"),
+    ]
+    assert not site.apply(site.client.describe()).changes
+    assert not site.apply(text).changes
 
 
 def test_a_variable_in_a_cameras_path_is_not_shown_either(site, monkeypatch):

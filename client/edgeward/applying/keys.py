@@ -27,6 +27,8 @@ class IntervalKeys(Struct, frozen=True):
     telemetry: Amount | None = None
     keep_alive: Amount | None = None
     offline: Amount | None = None
+    results: Amount | None = None
+    metered: bool | None = None
 
 
 class DeploymentKeys(Struct, frozen=True):

@@ -23,6 +23,7 @@ from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.lifecycle import MAX_LISTED, ListedDevice
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.hardware_ids import check_mac, check_serial
+from edgeward_protocol.mqtt.desired import Results
 from edgeward_protocol.mqtt.sources import MAX_URL_CHARACTERS, Source
 from edgeward_protocol.names import check_device_name, check_labels, check_word
 from edgeward_protocol.selectors import parse_selector
@@ -190,10 +191,21 @@ def _intervals(given: keys.IntervalKeys, origin: str) -> WantedIntervals:
         telemetry_s=seconds(given.telemetry, "telemetry", 0.1, _WEEK_S),
         keep_alive_s=None if keep_alive_s is None else round(keep_alive_s),
         offline_s=seconds(given.offline, "offline", 0.1, _WEEK_S),
+        results=_results(given.results),
+        metered=given.metered,
     )
     if replace(change, selector="") == DeviceChange(selector=""):
-        raise BadInput("it sets nothing: give heartbeat, telemetry, keep_alive or offline")
+        raise BadInput("it sets nothing: give heartbeat, telemetry, keep_alive, offline, results or metered")
     return WantedIntervals(origin, change)
+
+
+def _results(given: keys.Amount | None) -> Results | None:
+    if given in ("all", "none"):
+        return "all" if given == "all" else "none"
+    try:
+        return seconds(given, "results", 0.1, _WEEK_S)
+    except BadInput as error:
+        raise BadInput(f'{error}; or "all", or "none"') from None
 
 
 def _alert(given: keys.AlertKeys, _origin: str) -> RuleChange:

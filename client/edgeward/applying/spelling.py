@@ -29,10 +29,12 @@ def duration(seconds: float | None) -> str | float | None:
 
 def interval_keys(intervals: Intervals) -> Table:
     return table_of(
+        metered=intervals.metered,
         heartbeat=duration(intervals.heartbeat_s),
         telemetry=duration(intervals.telemetry_s),
         keep_alive=duration(intervals.keep_alive_s),
         offline=duration(intervals.offline_s),
+        results=intervals.results if isinstance(intervals.results, str) else duration(intervals.results),
     )
 
 

@@ -11,7 +11,7 @@ from edgeward_controller.inventory.tables import DeviceRow, SourceRuleRow
 from edgeward_controller.rollouts.targets import converge
 from edgeward_controller.sources.assigning import converge_sources, follow_rename
 from edgeward_controller.sources.rules import Rules
-from edgeward_protocol.api.devices import DeviceChange
+from edgeward_protocol.api.devices import DeviceChange, offline_after
 from edgeward_protocol.errors import BadInput, Conflict, Forbidden
 from edgeward_protocol.mqtt.desired import METERED, Intervals
 from edgeward_protocol.names import check_device_name, check_labels
@@ -77,7 +77,7 @@ def _intervals(before: Intervals, request: DeviceChange) -> Intervals:
         before = METERED if request.metered else Intervals()
     given = {key: value for key in Intervals.__struct_fields__ if (value := getattr(request, key)) is not None}
     if request.heartbeat_s and not request.offline_s:
-        given["offline_s"] = min(3 * request.heartbeat_s + 5, 7 * 86400)
+        given["offline_s"] = offline_after(request.heartbeat_s)
     after = structs.replace(before, **given)
     if after.offline_s < 2 * after.heartbeat_s:
         raise BadInput(

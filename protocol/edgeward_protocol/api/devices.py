@@ -51,6 +51,11 @@ class DeviceChange(Struct, frozen=True, kw_only=True):
     """Either value first sets all the intervals to those of that mode."""
 
 
+def offline_after(heartbeat_s: float) -> float:
+    """For a change that gives a heartbeat and no `offline_s`."""
+    return min(3 * heartbeat_s + 5, 7 * 86400)
+
+
 class WorkloadMetrics(Struct, frozen=True, kw_only=True):
     name: str
     version: str

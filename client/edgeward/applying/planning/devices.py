@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, Literal
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from edgeward.applying.outcomes import Change
 from edgeward.applying.planning.live import Answers, Live
@@ -12,13 +12,11 @@ from edgeward.applying.plans import Plan, Removal, Step
 from edgeward.applying.spelling import differences, interval_keys, table_of
 from edgeward.applying.wanted import Wanted
 from edgeward.commands.confirming import count_devices
-from edgeward_protocol.api.devices import Device, DeviceChange
+from edgeward_protocol.api.devices import Device, DeviceChange, offline_after
 from edgeward_protocol.api.lifecycle import DeviceImport, Imported, ListedDevice
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.mqtt.desired import Intervals
+from edgeward_protocol.mqtt.desired import METERED, Intervals
 from edgeward_protocol.selectors import selector_of_ids
-
-_INTERVALS = ("heartbeat_s", "telemetry_s", "keep_alive_s", "offline_s")
 
 
 def members_after(wanted: Wanted, live: Live, answers: Answers, *, prune: bool) -> Members:
@@ -96,6 +94,14 @@ def _enrolled(device: Device | None) -> Device | None:
     return device if device and device.standing == "enrolled" else None
 
 
+def _overlaid(earlier: dict[str, Any], change: DeviceChange) -> dict[str, Any]:
+    if change.metered is not None:
+        earlier = asdict(METERED if change.metered else Intervals())
+    if change.heartbeat_s and "offline_s" in earlier:
+        earlier = earlier | {"offline_s": offline_after(change.heartbeat_s)}
+    return earlier | table_of(**{key: getattr(change, key) for key in Intervals.__struct_fields__})
+
+
 def plan_intervals(plan: Plan, wanted: Wanted, members: Members) -> None:
     """A later entry wins, key by key."""
     given: dict[Member, dict[str, Any]] = defaultdict(dict)
@@ -104,14 +110,14 @@ def plan_intervals(plan: Plan, wanted: Wanted, members: Members) -> None:
         if not members.enrolled(entry.change.selector):
             plan.notes.append(f'{entry.origin}: no enrolled device matches "{entry.change.selector}".')
         for member, _ in members.enrolled(entry.change.selector):
-            given[member] |= table_of(**{key: getattr(entry.change, key) for key in _INTERVALS})
+            given[member] = _overlaid(given[member], entry.change)
             origins[member] = entry.origin
     groups = defaultdict[tuple[Intervals, Intervals], list[tuple[str, str]]](list)
     for member, keys in given.items():
         assert member.device is not None
         before = member.device.intervals
         if keys.get("heartbeat_s", before.heartbeat_s) != before.heartbeat_s:
-            keys.setdefault("offline_s", min(3 * keys["heartbeat_s"] + 5, 7 * 86400))
+            keys.setdefault("offline_s", offline_after(keys["heartbeat_s"]))
         after = replace(before, **keys)
         if after.offline_s < 2 * after.heartbeat_s:
             raise BadInput(
@@ -123,5 +129,7 @@ def plan_intervals(plan: Plan, wanted: Wanted, members: Members) -> None:
     for (before, after), devices in groups.items():
         names, ids = zip(*devices, strict=True)
         details = tuple(differences(interval_keys(before), interval_keys(after)))
-        request = DeviceChange(selector=selector_of_ids(ids), **{key: getattr(after, key) for key in _INTERVALS})
+        request = DeviceChange(
+            selector=selector_of_ids(ids), **{key: getattr(after, key) for key in Intervals.__struct_fields__}
+        )
         plan.add(Change(action="change", kind="intervals", name="", details=details, devices=names), request)
