@@ -22,7 +22,7 @@ from chaos_parts.writing import Writer
 from edgeward import EdgewardError, Waiting
 from edgeward_system.privacy import silence_runtimes
 
-WRITERS = 2
+WRITERS = 4
 SHOWN = 8
 
 

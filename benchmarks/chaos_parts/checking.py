@@ -19,6 +19,8 @@ def unconverged(stack, healed_at):
     client = stack.client
     devices = {one.name: one for one in client.devices("standing=enrolled")}
     yield from (f"{name} is offline" for name, one in devices.items() if not one.online)
+    silent = [name for name, one in devices.items() if one.last_seen.timestamp() < healed_at]
+    yield from (f"{name} has not been heard since the last fault" for name in silent)
     if len(devices) != len(stack.agents) + len(stack.swarm.names):
         yield f"the inventory has {len(devices)} devices"
     for other in stack.clients:

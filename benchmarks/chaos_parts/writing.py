@@ -13,7 +13,7 @@ from edgeward.releases import BuildOptions
 from edgeward_protocol.api.lifecycle import ListedDevice
 from tests import models
 
-PAUSE_S = 0.5
+PAUSE_S = 1.0
 SELECTORS = ("all", "site=a", "site=b")
 WEIGHTS = {
     "label": 30,
