@@ -1,6 +1,7 @@
 """What a controller does by itself, at intervals."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,10 @@ from edgeward_controller.telemetry.retention import forget_old
 from edgeward_controller.telemetry.rolling import start_rolling_up
 
 log = logging.getLogger(__name__)
+
+STALLED_S = 15.0
+CATCHING_UP_S = 30.0
+"""After the database or the leader was away or stalled, the silence was ours, and devices get this long to be heard."""
 
 
 class Round(NamedTuple):
@@ -44,14 +49,20 @@ ROUNDS: tuple[Round | Chore, ...] = (
 
 def do_rounds(controller: Controller, due: dict[Any, float], now: float) -> None:
     """Each in a transaction of its own, so that one that fails holds up no other."""
+    entered = time.monotonic()
     for one in ROUNDS:
         if now >= due.get(one, 0):
-            due[one] = now + one.every_s
+            was_due, due[one] = due.get(one, now), now + one.every_s
             try:
                 if isinstance(one, Chore):
                     one.work(controller)
                     continue
                 with controller.change() as change:
-                    one.work(change)
+                    # A frozen machine, or a wait for the write lock, has kept heartbeats out for just as long.
+                    began = now + time.monotonic() - entered
+                    if one.work is sweep_silent and began - was_due > STALLED_S:
+                        due[one] = began + CATCHING_UP_S
+                    else:
+                        one.work(change)
             except Exception:
                 log.exception("%s failed, and will be tried again", one.work.__name__)

@@ -1,5 +1,6 @@
 """Starts a controller's parts, keeps them going, and stops them."""
 
+import asyncio
 import logging
 import threading
 import time
@@ -149,6 +150,7 @@ def _start(
         controller.health.threads.append(thread)
         stack.callback(thread.join, 5)
     # Devices keep idle connections open, and resume what is cut off, so there is nothing to wait for.
+    logging.getLogger("uvicorn.error").addFilter(_is_not_cut_off)
     stack.callback(vars(server).update, should_exit=True, force_exit=True)
     stack.callback(controller.rollouts_moved.set)
     stack.callback(stop.set)
@@ -156,6 +158,10 @@ def _start(
     while not peers[0].subscribed.wait(0.2):
         if stop.is_set() or time.monotonic() > deadline:
             raise Unreachable(f"the broker has not let the controller in ({peers[0].cause}): check it, and --broker")
+
+
+def _is_not_cut_off(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _stay_member(controller: Controller, peers: Sequence[ControllerPeer], stop: threading.Event) -> None:

@@ -11,14 +11,12 @@ from edgeward_controller.brokers.embedded.broker import COMFORTABLE_DEVICES
 from edgeward_controller.controller import Controller
 from edgeward_controller.fleet.presence import sweep_silent
 from edgeward_controller.inventory.mirror import view_of
-from edgeward_controller.rounds import ROUNDS, do_rounds
+from edgeward_controller.rounds import CATCHING_UP_S, ROUNDS, do_rounds
 from edgeward_protocol.errors import Unreachable
 
 log = logging.getLogger(__name__)
 
 SPARE_FILES = 256
-CATCHING_UP_S = 30.0
-"""After the database or the leader was away, the silence was ours, and devices get this long to be heard."""
 
 
 class SizeLimit(NamedTuple):

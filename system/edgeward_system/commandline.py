@@ -65,6 +65,13 @@ def _print_json_error(error: EdgewardError) -> None:
 
 
 class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """An error of our own says all in its message. An outage would otherwise fill the log with tracebacks."""
+        if record.exc_info and isinstance(error := record.exc_info[1], EdgewardError):
+            plain = {"msg": f"{record.getMessage()}: {error}", "args": (), "exc_info": None, "exc_text": None}
+            record = logging.makeLogRecord(vars(record) | plain)
+        return super().format(record)
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(redact(super().formatMessage(record)))
 

@@ -1,0 +1,62 @@
+"""A controller that is frozen, or whose database is away."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import select, update
+
+from edgeward_controller import rounds
+from edgeward_controller.inventory.tables import DeviceRow
+from tests.alerts.conftest import add_devices, controller  # noqa: F401
+
+
+@pytest.mark.parametrize("stall", ["frozen", "locked out"])
+def test_a_controller_that_stalled_does_not_blame_the_silence_on_devices(controller, add_devices, monkeypatch, stall):  # noqa: F811
+    def online_after_rounds():
+        rounds.do_rounds(controller, due, clock[0])
+        with controller.inventory.read() as db:
+            return db.scalar(select(DeviceRow.online))
+
+    @contextmanager
+    def slow_change():
+        monkeypatch.setattr(controller, "change", change)
+        clock[0] += 60
+        with change() as opened:
+            yield opened
+
+    clock, due, change = [1000.0], {}, controller.change
+    monkeypatch.setattr(rounds, "ROUNDS", [one for one in rounds.ROUNDS if one.work is rounds.sweep_silent])
+    monkeypatch.setattr(rounds, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    add_devices(1, online=True)
+    assert online_after_rounds()
+    with controller.inventory.write() as db:
+        db.execute(update(DeviceRow).values(last_seen=time.time() - 60))
+    clock[0] += 60 if stall == "frozen" else 1
+    if stall == "locked out":
+        monkeypatch.setattr(controller, "change", slow_change)
+    assert online_after_rounds()
+    clock[0] += rounds.CATCHING_UP_S
+    assert not online_after_rounds()
+
+
+def test_an_outage_is_one_line_in_the_log_and_a_bug_keeps_its_traceback():
+    program = """
+import logging
+from edgeward_protocol.errors import Unreachable
+from edgeward_system.commandline import log_to_standard_error
+log_to_standard_error()
+for error in (Unreachable("no database"), KeyError("a bug")):
+    try:
+        raise error
+    except Exception:
+        logging.exception("%s failed", "a round")
+"""
+    first, second, third, *_ = subprocess.check_output(
+        [sys.executable, "-c", program], stderr=subprocess.STDOUT
+    ).splitlines()
+    assert first.endswith(b"ERROR a round failed: no database")
+    assert (second.endswith(b"a round failed"), third.startswith(b"Traceback")) == (True, True)
