@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
+from msgspec import structs
+
 from edgeward.access import AccessCalls
 from edgeward.agents import Agents
 from edgeward.api import Api
 from edgeward.applying.outcomes import Applied
+from edgeward.benches import Benches, suite_name
 from edgeward.bundles import Bundles
 from edgeward.cameras import pictures
 from edgeward.cameras.consumers import Consumers
@@ -80,6 +83,7 @@ class Client(AccessCalls):
         agent_key = found.bundle_key.with_name("agent-update.pem") if found.bundle_key else None
         self.agents = Agents(self.api, agent_key, self.create_token)
         self.leases = Leases(self.api)
+        self.benches = Benches(self.api)
         self.sources = Sources(self.api)
         self.consumers = Consumers(self.api)
         self.logs = Logs(self.api)
@@ -158,11 +162,20 @@ class Client(AccessCalls):
         key: Location | None = None,
         policy: Policy | None = None,
         inherit: bool = True,
+        require_bench: Location | None = None,
+        variant: str | None = None,
         dry_run: bool = False,
         wait: bool | Waiting = False,
     ) -> Status:
-        """`source` is a bundle.toml, its folder, a bare .onnx file, a built bundle, or a pushed `name:version`."""
+        """`source` is a bundle.toml, its folder, a bare .onnx file, a built bundle, or a pushed `name:version`.
+
+        `require_bench` is a suite's name or path. `variant` works only under a lease.
+        """
         policy = policy or Policy()
+        if suite := (policy.require_bench if require_bench is None else require_bench):
+            # An older controller would pass over the field, and deploy.
+            self.benches(suite=suite_name(suite), limit=1)
+        policy = structs.replace(policy, require_bench=None if suite is None else suite_name(suite) if suite else "")
         # The cheap checks come before the slow build, and before anything is stored.
         total = len(
             self.api.post(Status, PreviewRequest(selector=to, policy=policy), "deployments", "previews").devices
@@ -176,7 +189,9 @@ class Client(AccessCalls):
                 return self.api.post(Status, preview, "deployments", "previews")
             if release.sources is not None:
                 self.bundles.push_release(release, _path(key))
-        request = DeployRequest(name=release.name, version=release.version, selector=to, policy=policy, inherit=inherit)
+        request = DeployRequest(
+            name=release.name, version=release.version, selector=to, policy=policy, inherit=inherit, variant=variant
+        )
         return self._finish(self.api.post(Status, request, "deployments"), wait)
 
     def apply(

@@ -2,7 +2,7 @@
 
 import road
 
-from edgeward_bench.replaying import closed_loop
+from edgeward import Policy
 
 SPEED_M_S = 20.0
 BRAKING_M_S2 = 8.0
@@ -23,12 +23,12 @@ def gap_when_stopped(loop):
 
 
 def test_a_slower_model_stops_later(leased_device, tmp_path):
+    """The car stands 50 m ahead, and the brake comes on when the detector puts it within 40 m."""
     gaps_m = {}
-    for name, layers in (("quick", 0), ("slow", 4)):
-        leased_device.deploy(road.detector(tmp_path / name, layers=layers), name=name)
-        with closed_loop(leased_device.client, leased_device.name, name) as loop:
+    for name, layers in (("detector", 0), ("slow", 2)):
+        leased_device.deploy(road.detector(tmp_path / name, layers=layers), name=name, policy=Policy(autotune=False))
+        with leased_device.closed_loop(name) as loop:
             gaps_m[name] = gap_when_stopped(loop)
-        mark = " (simulated)" if loop.steps[0].simulated else ""
-        print(f"{name}: {loop.latency_ms.p50:.1f} ms a frame, stops {gaps_m[name]:.2f} m short{mark}")
-    assert gaps_m["quick"] > 10
-    assert gaps_m["slow"] < gaps_m["quick"]
+        leased_device.measure(f"Gap when stopped, {name}", gaps_m[name], unit="m", better="higher", margin=1)
+    assert gaps_m["detector"] > 10
+    assert gaps_m["slow"] < gaps_m["detector"]

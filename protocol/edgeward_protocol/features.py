@@ -10,6 +10,7 @@ ADDED_DECODERS = "decoder.entry-points"
 REGISTERS = "overlay.registers"
 PARTIAL = "overlay.partial"
 SHADOW = "rollout.shadow"
+NAMED_VARIANTS = "rollout.variants"
 SOURCES = "sources.v1"
 RETIRE = "retire.v1"
 CAMERA_CERTIFICATES = "sources.certificates"
@@ -26,6 +27,7 @@ FEATURES = frozenset(
         REGISTERS,
         PARTIAL,
         SHADOW,
+        NAMED_VARIANTS,
         SOURCES,
         CAMERA_CERTIFICATES,
         LOGS,

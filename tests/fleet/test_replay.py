@@ -1,7 +1,5 @@
 """Drives, closed loops and LoadGen on a simulated board, through a real controller."""
 
-import shutil
-
 import msgspec
 import numpy as np
 import psutil
@@ -21,7 +19,7 @@ from edgeward_bench.replaying import (
     score,
 )
 from edgeward_protocol.errors import BadInput, NotFound, Unreachable
-from tests.fleet.site import Site, run, until, workers
+from tests.fleet.site import Site, until, workers
 from tests.replay import recordings
 from tests.replay.recordings import road
 
@@ -128,9 +126,3 @@ def test_a_death_mid_run_gives_its_cause_and_the_frames_so_far(lab, monkeypatch,
         replay(*lab.on, lab.drive, speed=0.005)
     assert not caught.value.partial.complete
     assert caught.value.partial.frames[0].results[0].box == road.car_box(DISTANCES[0])
-
-
-def test_the_adas_example_passes_on_a_simulated_device(tmp_path):
-    example = shutil.copytree(recordings.EXAMPLE, tmp_path / "example")
-    plugins = "-p", "no:labgrid", "-p", "no:schemathesis"
-    assert "2 passed" in run("pytest", *plugins, "--edgeward-sim=ryzen", cwd=example, home=tmp_path).stdout

@@ -18,11 +18,11 @@ class Incompatible(EdgewardError):
     pass
 
 
-def known_candidate(host: Host, digest: str, name: str) -> Candidate | None:
+def known_candidate(host: Host, digest: str, name: str, variants: tuple[str, ...]) -> Candidate | None:
     """What won here before, on the same hardware and software."""
     record = host.state.now.workloads.get(name)
     for release in filter(None, (record.serving, record.previous) if record else ()):
-        if (release.manifest, release.identity) == (digest, host.identity):
+        if (release.manifest, release.identity) == (digest, host.identity) and release.would_win_among(variants):
             with suppress(EdgewardError):
                 candidate = candidate_of(host, release)
                 # The DPU that it needs may be one that it will program itself.
@@ -31,10 +31,14 @@ def known_candidate(host: Host, digest: str, name: str) -> Candidate | None:
     return None
 
 
-def all_candidates(host: Host, digest: str, manifest: Manifest, *, autotune: bool) -> list[Candidate]:
+def all_candidates(
+    host: Host, digest: str, manifest: Manifest, variants: tuple[str, ...], *, autotune: bool
+) -> list[Candidate]:
     candidates: list[Candidate] = []
     unfit: list[Fit] = []
     for fit in fits_here(host, manifest):
+        if variants and fit.variant.name not in variants:
+            continue
         lender = _lender(host) if uses_fabric(fit.variant) and fit.variant.overlay is None else None
         choices = choices_for(fit.variant, host.capabilities, autotune=autotune, usable_cores=usable_cores())
         ways = [Candidate(digest, manifest, fit, choice, lender) for choice in choices]
@@ -47,6 +51,12 @@ def all_candidates(host: Host, digest: str, manifest: Manifest, *, autotune: boo
     if not candidates:
         raise Incompatible(why_not(unfit))
     return candidates
+
+
+def is_narrowed(host: Host, manifest: Manifest, variants: tuple[str, ...]) -> bool:
+    return bool(variants) and any(
+        not fit.mismatches and fit.variant.name not in variants for fit in fits_here(host, manifest)
+    )
 
 
 def _obstacle(host: Host, candidate: Candidate) -> Mismatch | None:

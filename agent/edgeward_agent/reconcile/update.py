@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from msgspec.structs import replace
 
 from edgeward_agent.reconcile.attempt import Attempt, Cancelled
-from edgeward_agent.reconcile.candidates import Incompatible, all_candidates, known_candidate
+from edgeward_agent.reconcile.candidates import Incompatible, all_candidates, is_narrowed, known_candidate
 from edgeward_agent.reconcile.decisions import MAX_STARTS, conclude, same_attempt
 from edgeward_agent.reconcile.fetching import fetch_files, fetch_manifest, partial_folder
 from edgeward_agent.reconcile.shadowing import shadow
@@ -51,7 +51,11 @@ class Update:
         attempt, host, record = self._attempt, self._host, self._record
         _check_features(attempt.wanted.requires)
         running = self._server.running
-        if running and (running.release.manifest, running.release.identity) == (attempt.digest, host.identity):
+        if (
+            running
+            and (running.release.manifest, running.release.identity) == (attempt.digest, host.identity)
+            and running.release.would_win_among(attempt.wanted.variants)
+        ):
             self._conclude(self._outcome(State.RUNNING, "", running.release.proofs, running.release.trials))
             return
         if record.proof_starts >= MAX_STARTS:
@@ -85,11 +89,13 @@ class Update:
     def _choose(self, manifest: Manifest) -> tuple[Entry, tuple[Trial, ...]]:
         attempt, host, record = self._attempt, self._host, self._record
         # An earlier winner is proven again, but not timed again.
-        known = known_candidate(host, attempt.digest, self._name)
+        known = known_candidate(host, attempt.digest, self._name, attempt.wanted.variants)
         if known and (winner := self._tuning.first_that_passes([known], self._prepare)):
             releases = filter(None, (record.serving, record.previous))
             return winner, next((one.trials for one in releases if one.manifest == attempt.digest), ())
-        candidates = all_candidates(host, attempt.digest, manifest, autotune=attempt.wanted.autotune)
+        candidates = all_candidates(
+            host, attempt.digest, manifest, attempt.wanted.variants, autotune=attempt.wanted.autotune
+        )
         if attempt.wanted.autotune and len(candidates) > 1:
             self._prepare(*candidates)
             winner = self._tuning.best(candidates)
@@ -147,6 +153,7 @@ class Update:
             design=winner.candidate.lender.design if winner.candidate.lender else None,
             proofs=proofs,
             trials=trials,
+            narrowed=is_narrowed(self._host, winner.candidate.manifest, attempt.wanted.variants),
         )
         outcome, worker = self._outcome(State.RUNNING, note, proofs, trials), winner.worker
 

@@ -52,6 +52,13 @@ class Release(Struct, frozen=True, kw_only=True):
     trials: tuple[Trial, ...] = ()
     given_up: bool = False
     """An operator or a halted rollout took the device off it."""
+    narrowed: bool = False
+    """It won only among the variants that the order named, and others would have fitted."""
+
+    def would_win_among(self, variants: tuple[str, ...]) -> bool:
+        if self.narrowed:
+            return variants == (self.choice.variant,)
+        return not variants or self.choice.variant in variants
 
     @property
     def proof(self) -> ProofReport | None:

@@ -57,7 +57,8 @@ class Borrower(ExitStack):
             simulator = pool.simulator(entry)
             witness = Witness(client, entry, simulator)
             self._witnesses.append(witness)
-            devices.append(self.enter_context(closing(LeasedDevice(client, witness, simulator, pool.rig))))
+            device = LeasedDevice(client, witness, simulator, pool.rig, pool.variant)
+            devices.append(self.enter_context(closing(device)))
         return devices
 
     def _selector(self, selectors: Sequence[str]) -> tuple[str, bool]:

@@ -1,24 +1,41 @@
 """What the fixture `leased_device` gives."""
 
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pytest
 
-from edgeward import Client, Device, DeviceStatus, EdgewardError, Inference, Watched
+from edgeward import (
+    Client,
+    DeploymentFailed,
+    Device,
+    DeviceStatus,
+    EdgewardError,
+    Inference,
+    NotFound,
+    Status,
+    Waiting,
+    Watched,
+)
 from edgeward.client import Location
 from edgeward.inference import Input
 from edgeward_bench.lab.console import Console
 from edgeward_bench.lab.rig import Rig
+from edgeward_bench.observing import observed
 from edgeward_bench.plugin.aio import Awaiting
+from edgeward_bench.plugin.evidence import what_was_tried
 from edgeward_bench.plugin.power import Power
 from edgeward_bench.plugin.witness import Witness
+from edgeward_bench.suite.measures import own_measure
 from edgeward_protocol.api.devices import Event, Metrics
+from edgeward_protocol.mqtt.reported import State
 from edgeward_protocol.serving.logs import LogLine
 from edgeward_sim.faults import kinds as faults
 from edgeward_sim.fleet.device import SimulatedDevice
@@ -39,14 +56,19 @@ class LeasedDevice:
     """A call that the device's death interrupts raises `DeviceDied`."""
 
     def __init__(
-        self, client: Client, witness: Witness, simulator: SimulatedDevice | None, rig_of: Callable[[Device], Rig]
+        self,
+        client: Client,
+        witness: Witness,
+        simulator: SimulatedDevice | None,
+        rig_of: Callable[[Device], Rig],
+        variant: str | None = None,
     ) -> None:
         self.client = client
         """Its calls carry the lease."""
         self.simulator = simulator
         self.name, self.kind, self.simulated = witness.device.name, witness.device.kind, witness.device.simulated
         self.aio = Awaiting(self)
-        self._witness, self._rig_of = witness, rig_of
+        self._witness, self._rig_of, self._variant = witness, rig_of, variant
         self._selector = f"id={witness.device.id}"
         self._undoing = ExitStack()
 
@@ -59,9 +81,32 @@ class LeasedDevice:
 
     def deploy(self, source: Location, **options: Any) -> DeviceStatus:
         """As `Client.deploy`. Waits, and raises if the device does not run it."""
-        status = self.watching(self.client.deploy, source, to=self._selector, **{"wait": True, **options})
-        self._witness.note(status)
-        return status.devices[0]
+        __tracebackhide__ = True
+        if self._variant and "variant" not in options:
+            try:
+                return self._deploy(source, variant=self._variant, **options)
+            except NotFound:
+                pass  # The bundle has no such variant. Whatever else is missing will be missing again.
+            except DeploymentFailed as failure:
+                if (row := failure.status.devices[0]).state == State.INCOMPATIBLE:
+                    pytest.skip(f"{self.name} cannot run it: {row.reason}")
+                raise
+        return self._deploy(source, **options)
+
+    def measure(
+        self,
+        name: str,
+        value: float | Iterable[float],
+        *,
+        unit: str = "",
+        better: Literal["lower", "higher"] = "lower",
+        margin: float | None = None,
+    ) -> None:
+        """Puts a figure, or samples of one, into the report and the baseline of `edgeward bench`.
+
+        It may get worse by `margin`, in its own unit; by default by the run's tolerance.
+        """
+        observed(own_measure(name, value, unit, better, margin), self._witness.device)
 
     def remove(self, name: str) -> None:
         self.watching(self.client.remove, name, only=self._selector, wait=True)
@@ -157,6 +202,27 @@ class LeasedDevice:
         if self.simulator and not self.simulator.is_on:
             self.simulator.cut_power()
             self.simulator.power_on()
+
+    def _deploy(self, source: Location, wait: bool | Waiting = True, **options: Any) -> DeviceStatus:
+        __tracebackhide__ = True
+        seen: deque[Status] = deque(maxlen=1)
+        waiting = wait if isinstance(wait, Waiting) else Waiting()
+
+        def progress(status: Status) -> None:
+            seen.append(status)
+            if waiting.progress:
+                waiting.progress(status)
+
+        following = wait and replace(waiting, progress=progress)
+        try:
+            status = self.watching(self.client.deploy, source, to=self._selector, wait=following, **options)
+        finally:
+            if seen:
+                with suppress(EdgewardError):
+                    tried = what_was_tried(self.client, self._witness.device, seen[0], options.get("variant"))
+                    self._witness.tried += tried
+        self._witness.note(status)
+        return status.devices[0]
 
     @cached_property
     def _rig(self) -> Rig:

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from edgeward import Client, Device, DeviceStatus
+from edgeward import Client, Device, DeviceStatus, Status
+from edgeward_bundles.matching import match
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.errors import NotFound
 from edgeward_protocol.wire import decode
@@ -33,6 +34,16 @@ class Ran(Struct, frozen=True, kw_only=True):
     overlay: RanOverlay | None = None
 
 
+class Tried(Struct, frozen=True, kw_only=True):
+    """A variant that the test itself deployed."""
+
+    name: str
+    version: str
+    manifest: str
+    variant: str
+    served: bool
+
+
 class Evidence(Struct, frozen=True, kw_only=True):
     device: str
     id: str
@@ -43,6 +54,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """Drivers and libraries are in its `software` and `runtimes`."""
     workloads: tuple[Ran, ...]
     """All that served during the test, in order."""
+    tried: tuple[Tried, ...] = ()
 
 
 def evidence_in(user_properties: Iterable[tuple[str, object]]) -> list[Evidence]:
@@ -50,9 +62,24 @@ def evidence_in(user_properties: Iterable[tuple[str, object]]) -> list[Evidence]
     return [decode(str(value).encode(), Evidence, PROPERTY) for key, value in user_properties if key == PROPERTY]
 
 
-def evidence_of(device: Device, workloads: Iterable[Ran]) -> Evidence:
+def evidence_of(device: Device, workloads: Iterable[Ran], tried: Iterable[Tried]) -> Evidence:
     same = {key: getattr(device, key) for key in ("id", "kind", "simulated", "agent_version", "capabilities")}
-    return Evidence(device=device.name, workloads=tuple(workloads), **same)
+    return Evidence(device=device.name, workloads=tuple(workloads), tried=tuple(tried), **same)
+
+
+def what_was_tried(client: Client, device: Device, status: Status, variant: str | None) -> list[Tried]:
+    """From the last status of a deployment. One that did not end well stands against each variant that fits."""
+    row = status.devices[0]
+    bundle = next(one for one in client.bundles.pushed() if (one.name, one.version) == (status.name, row.target))
+    if served := row.state == "running":
+        names = [row.variant or ""]
+    else:
+        fits = match(client.bundles.manifest(bundle.name, bundle.version), device.capabilities)
+        names = [fit.variant.name for fit in fits if not fit.mismatches and variant in (None, fit.variant.name)]
+    return [
+        Tried(name=bundle.name, version=bundle.version, manifest=bundle.digest, variant=name, served=served)
+        for name in names
+    ]
 
 
 def what_serves(client: Client, name: str, status: DeviceStatus) -> Ran | None:

@@ -21,6 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--edgeward-on", metavar="SELECTOR", help="Lease devices that match this from your controller.")
     add("--edgeward-sim", metavar="KIND", action="append", help="Lease simulated devices instead: kv260,ryzen.")
     add("--edgeward-lab", metavar="FILE", help="Says how the power and consoles of real boards are reached.")
+    add("--edgeward-variant", metavar="NAME", help="Make devices take this variant of each bundle that has it.")
     add("--edgeward-wait", metavar="TIME", default="30m", help="How long a test may wait for its devices (30m).")
     add("--edgeward-term", metavar="TIME", default="60s", help="How long a lease outlives a killed pytest (60s).")
     add("--edgeward-limit", metavar="TIME", default="4h", help="How long one test may hold its devices (4h).")

@@ -27,6 +27,7 @@ class Pool(ABC):
 
     def __init__(self, config: pytest.Config) -> None:
         self.wait_s, self.term_s, self.limit_s = (_seconds(config, name) for name in ("wait", "term", "limit"))
+        self.variant: str | None = config.getoption("edgeward_variant")
 
     @abstractmethod
     def opened(self, folders: pytest.TempPathFactory) -> AbstractContextManager[object]: ...

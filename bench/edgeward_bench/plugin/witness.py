@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from edgeward import Client, Device, EdgewardError, Status
-from edgeward_bench.plugin.evidence import PROPERTY, Ran, evidence_of, what_serves
+from edgeward_bench.plugin.evidence import PROPERTY, Ran, Tried, evidence_of, what_serves
 from edgeward_protocol.api.devices import Event
 from edgeward_protocol.wire import encode
 from edgeward_sim.fleet.device import SimulatedDevice
@@ -28,6 +28,7 @@ class Witness:
     def __init__(self, client: Client, device: Device, simulator: SimulatedDevice | None) -> None:
         self.device = device
         self.may_be_offline = False
+        self.tried: list[Tried] = []
         self.console_text: Callable[[], str] | None = None
         self._client, self._simulator = client, simulator
         self._ran: dict[Ran, None] = {}
@@ -48,7 +49,7 @@ class Witness:
         for name in self.look().workloads:
             with suppress(EdgewardError):
                 self.note(self._client.status(name))
-        return [(PROPERTY, encode(evidence_of(self.device, self._ran)).decode())]
+        return [(PROPERTY, encode(evidence_of(self.device, self._ran, self.tried)).decode())]
 
     def death(self) -> DeviceDied | None:
         if self.may_be_offline:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from edgeward import Client
 from edgeward_bench.drives.drive import Drive
 from edgeward_bench.drives.reading import Source, read_drive
+from edgeward_bench.observing import observed
 from edgeward_bench.replay.line import Line, checked
 from edgeward_bench.replay.results import Subject, mean_power_w
 from edgeward_bench.replay.staging import stage, track_of
@@ -71,7 +72,7 @@ def loadgen(
     generated, power_w = reports[-1].generated, mean_power_w(reports)
     assert generated is not None
     metric, key, factor = _FIGURES[scenario]
-    return LoadGenResult(
+    result = LoadGenResult(
         subject=replace(subject, served=reports[-1].served),
         scenario=scenario,
         metric=metric,
@@ -84,3 +85,4 @@ def loadgen(
         details=generated.details,
         summary=generated.summary,
     )
+    return observed(result)

@@ -9,8 +9,9 @@ from msgspec import Struct
 from PIL import Image
 
 from edgeward import Client
+from edgeward_bench.observing import observed
 from edgeward_bench.replay.line import Line
-from edgeward_bench.replay.results import Spread
+from edgeward_bench.replay.results import Spread, Subject
 from edgeward_inference.dtypes import Tensors
 from edgeward_inference.packing import pack, unpack
 from edgeward_protocol.errors import BadInput
@@ -65,7 +66,7 @@ class Loop:
 @contextmanager
 def closed_loop(client: Client, device: str, workload: str) -> Iterator[Loop]:
     with Line(client, device, workload) as line:
-        yield Loop(line)
+        yield observed(Loop(line), Subject.find(client, device, workload))
 
 
 def _picture_file(frame: Any) -> bytes:

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from edgeward import Client
 from edgeward_bench.drives.drive import Drive
 from edgeward_bench.drives.reading import Source, read_drive
+from edgeward_bench.observing import observed
 from edgeward_bench.replay.line import Line, checked
 from edgeward_bench.replay.results import Replay, ReplayBroken, ReplayedFrame, Subject, mean_power_w
 from edgeward_bench.replay.staging import stage, track_of
@@ -60,6 +61,7 @@ def replay(
         power_w=mean_power_w(reports),
         complete=failure is None,
     )
+    observed(result)
     if failure:
         raise ReplayBroken(failure, result)
     return result

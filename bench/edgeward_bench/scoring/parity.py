@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from edgeward_bench.drives.drive import from_extra
+from edgeward_bench.observing import observed
 from edgeward_bench.replay.results import Replay, Subject
 from edgeward_bench.scoring.evaluating import bbox_of
 from edgeward_protocol.errors import BadInput
@@ -49,13 +50,14 @@ def parity(first: Replay, second: Replay, *, iou: float = 0.5, sure: float = 0.5
         ]
         if any(lone):
             differences.append(Difference(camera=one.camera, index=one.index, only_first=lone[0], only_second=lone[1]))
-    return Parity(
+    result = Parity(
         subjects=(first.subject, second.subject),
         frames=len(both),
         agreement=1 - len(differences) / len(both),
         max_score_gap=max(gaps),
         differences=tuple(sorted(differences, key=lambda one: -len(one.only_first) - len(one.only_second))),
     )
+    return observed(result, first, second)
 
 
 def _contents(replay: Replay) -> list[object]:

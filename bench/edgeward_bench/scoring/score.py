@@ -1,19 +1,20 @@
 """A replay's detections against labels: in all, by class, by distance and by frame."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from edgeward_bench.observing import observed
 from edgeward_bench.replay.results import Replay, ReplayedFrame, Subject
 from edgeward_bench.scoring.classes import Classes, as_scored, scored_classes
 from edgeward_bench.scoring.evaluating import Measure, Picture, bbox_of, evaluate
-from edgeward_bench.scoring.labels import Label, Labels
+from edgeward_bench.scoring.labels import Label, Labels, Numbers
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.serving.calls import Result
 
@@ -35,11 +36,21 @@ class Band(Struct, frozen=True, kw_only=True):
     by_class: dict[str, Figures]
 
 
+class JudgedBox(Struct, frozen=True, kw_only=True):
+    """A label is `found` or `missed`, and a detection `right` or `false`. Those that count for nothing are left out."""
+
+    verdict: Literal["found", "missed", "right", "false"]
+    name: str
+    box: Numbers
+    score: float | None = None
+
+
 class FrameScore(Struct, frozen=True, kw_only=True):
     index: int
     missed: int
     false: int
     labels: tuple[Label, ...]
+    boxes: tuple[JudgedBox, ...] = ()
 
 
 class Score(Struct, frozen=True, kw_only=True):
@@ -70,7 +81,8 @@ def score(
 ) -> Score:
     """A dropped frame found nothing. Frames that a broken replay never reached are left out."""
     found = {frame.index: frame.results for frame in replay.frames if frame.camera == labels.camera}
-    return replace(score_results(found, labels, classes=classes, bands_m=bands_m, sure=sure), subject=replay.subject)
+    result = score_results(found, labels, classes=classes, bands_m=bands_m, sure=sure)
+    return observed(replace(result, subject=replay.subject), replay)
 
 
 def score_results(
@@ -100,9 +112,15 @@ def score_results(
         for index in indices
     ]
     evaluation = evaluate(pictures, order)
-    missed, false = _faults(evaluation, sure)
+    judged = _judged(evaluation, order, sure)
     frames = [
-        FrameScore(index=index, missed=missed[place], false=false[place], labels=labels.frames[index])
+        FrameScore(
+            index=index,
+            missed=sum(one.verdict == "missed" for one in judged[place]),
+            false=sum(one.verdict == "false" for one in judged[place]),
+            labels=labels.frames[index],
+            boxes=tuple(judged[place]),
+        )
         for place, index in enumerate(indices)
     ]
     return Score(
@@ -163,13 +181,26 @@ def _distances(pictures: Sequence[Picture]) -> Measure | None:
     return measure if usual else None
 
 
-def _faults(evaluation: Any, sure: float) -> tuple[Counter[int], Counter[int]]:
-    """Missed labels and false detections at IoU 0.5, by picture."""
-    missed, false = Counter[int](), Counter[int]()
+def _judged(evaluation: Any, order: Sequence[str], sure: float) -> dict[int, list[JudgedBox]]:
+    """At IoU 0.5, by picture."""
+
+    def box(verdict: Any, entry: dict[str, Any]) -> JudgedBox:
+        left, top, width, height = entry["bbox"]
+        corners = left, top, left + width, top + height
+        return JudgedBox(verdict=verdict, name=order[entry["category_id"]], box=corners, score=entry.get("score"))
+
+    judged: dict[int, list[JudgedBox]] = defaultdict(list)
     for one in filter(None, evaluation.evalImgs):
         if one["aRng"] == evaluation.params.areaRng[0]:
-            detections = zip(one["dtScores"], one["dtMatches"][0], one["dtIgnore"][0], strict=True)
-            hits = [bool(match) for value, match, ignored in detections if value >= sure and not ignored]
-            missed[one["image_id"]] += int((one["gtIgnore"] == 0).sum()) - sum(hits)
-            false[one["image_id"]] += hits.count(False)
-    return missed, false
+            detections = zip(one["dtIds"], one["dtScores"], one["dtMatches"][0], one["dtIgnore"][0], strict=True)
+            matches = {
+                number: int(match) for number, value, match, ignored in detections if value >= sure and not ignored
+            }
+            judged[one["image_id"]] += [
+                box("found" if number in matches.values() else "missed", evaluation.cocoGt.anns[number])
+                for number, ignored in zip(one["gtIds"], one["gtIgnore"], strict=True)
+                if not ignored
+            ] + [
+                box("right" if match else "false", evaluation.cocoDt.anns[number]) for number, match in matches.items()
+            ]
+    return judged

@@ -1,6 +1,7 @@
 """`edgeward deploy`."""
 
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ from edgeward.client import Client
 from edgeward.commands.options import build_options, duration_option, key_option, parsed, wait_options
 from edgeward.commands.progress import follow
 from edgeward_protocol.api.deployments import Policy
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.mqtt.desired import ShadowPolicy
 from edgeward_protocol.quantities import parse_size
-from edgeward_system.commandline import json_option
+from edgeward_system.commandline import json_option, say
 
 _SHARE = click.FloatRange(0, 1)
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -44,6 +45,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--max-downloads", type=click.IntRange(1), help="How many devices download at once (100).")
 @click.option("--max-rate", metavar="SIZE", callback=parsed(parse_size), help="Bytes a second for each device: 500kB.")
 @click.option("--autotune/--no-autotune", default=None, help="Time the variants and thread counts on each device (on).")
+@click.option("--require-bench", metavar="SUITE", help='Only variants that passed it on real hardware; "" for none.')
 @click.option("--reset-policy", is_flag=True, help="Inherit no policy flag from the last deployment.")
 @json_option
 def deploy(
@@ -76,7 +78,7 @@ def deploy(
     if shadow:
         given = {"shadow": True, "shadow_policy": ShadowPolicy(**shadow), **given}
     policy = Policy(**given)
-    follow(
+    status = follow(
         lambda waiting: Client().deploy(
             path,
             to=to,
@@ -96,3 +98,7 @@ def deploy(
         min_ready=min_ready,
         as_json=as_json,
     )
+    if status.refusal:
+        for line in f"error: {status.refusal}".split("\n"):
+            say(line, aside=True)
+        sys.exit(EdgewardError.exit_status)

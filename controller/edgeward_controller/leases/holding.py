@@ -5,7 +5,7 @@ import secrets
 from msgspec import structs
 from sqlalchemy.orm import Session
 
-from edgeward_controller.inventory.bundles import find_bundle, versions_of
+from edgeward_controller.inventory.bundles import find_bundle, manifest_of, versions_of
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
 from edgeward_controller.leases.checking import held_lease
@@ -16,7 +16,8 @@ from edgeward_controller.rollouts.orders import order
 from edgeward_controller.rollouts.status import device_row
 from edgeward_controller.rollouts.targets import workload_of
 from edgeward_protocol.api.deployments import DeployRequest, DeviceStatus, Policy, Status
-from edgeward_protocol.errors import Conflict, NotFound
+from edgeward_protocol.errors import Conflict, NotFound, suggest
+from edgeward_protocol.features import NAMED_VARIANTS
 from edgeward_protocol.mqtt.reported import FAILED_STATES, State
 from edgeward_protocol.selectors import brief, parse_selector
 
@@ -33,10 +34,19 @@ def held_devices(db: Session, lease_id: str, selector: str = "all") -> list[Devi
 def deploy(change: Change, lease_id: str, request: DeployRequest) -> Status:
     bundle = find_bundle(change.db, request.name, request.version)
     devices = held_devices(change.db, lease_id, request.selector)
+    variants = [variant.name for variant in manifest_of(bundle).variants]
+    if request.variant and request.variant not in variants:
+        release = f"{bundle.name}:{bundle.version}"
+        raise NotFound(f'{release} has no variant "{request.variant}"{suggest(request.variant, variants)}')
     step = _new_step()
     for device in devices:
         check_room(device, request.name)
-        _order(change, workload_of(change, device, request.name), bundle.digest, request.policy, step)
+        workload = workload_of(change, device, request.name)
+        _order(change, workload, bundle.digest, request.policy, step)
+        if request.variant and (told := workload.desired):
+            workload.desired = structs.replace(
+                told, variants=(request.variant,), requires=(*told.requires, NAMED_VARIANTS)
+            )
         change.record("lease", f"lease {lease_id}: deploy {bundle.version}", device=device, workload=request.name)
     return _status(change.db, request.name, devices, step)
 

@@ -3,6 +3,7 @@
 from msgspec import structs
 from sqlalchemy.orm import Session
 
+from edgeward_controller.benches.gate import gate_of
 from edgeward_controller.blobs.holdings import require_files
 from edgeward_controller.inventory.bundles import find_bundle
 from edgeward_controller.inventory.change import Change
@@ -24,7 +25,7 @@ from edgeward_protocol.api.deployments import (
     RollbackRequest,
     RolloutState,
 )
-from edgeward_protocol.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
+from edgeward_protocol.errors import BadInput, Conflict, EdgewardError, Forbidden, NotFound, TooLarge
 from edgeward_protocol.mqtt.reported import MAX_WORKLOADS
 from edgeward_protocol.selectors import brief, parse_selector
 
@@ -75,6 +76,8 @@ def deploy(change: Change, request: DeployRequest, by: str) -> DeploymentRow:
         check_room(device, request.name)
     history = History(change.db, request.name)
     policy = full_policy(history, request.policy, inherit=request.inherit)
+    if (bench := gate_of(change.db, bundle.digest, policy)) and (refusal := bench.refusal(devices)):
+        raise EdgewardError(refusal)
     waves = plan_waves(list(map(fitting_of(bundle.envelope.payload).candidate, devices)), policy.waves)
     deployment = _append(change, history, Action.DEPLOY, bundle, request.selector, by, policy)
     deployment.waves = max(waves.values())
@@ -138,6 +141,9 @@ def steer(change: Change, name: str, action: str, by: str) -> None:
         )
     for deployment in live:
         if deployment.state in allowed:
+            bench = gate_of(change.db, deployment.manifest, deployment.policy)
+            if action == "resume" and bench and bench.has_failure:
+                raise Conflict(f'"{name}" failed a later run of the bench "{bench.suite}": run it again, or abort')
             set_state(change, deployment, state, f"by {by}")
             advance(change, deployment)
 

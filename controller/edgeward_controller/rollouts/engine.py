@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
+from edgeward_controller.benches.gate import Gate, gate_of
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.devices import rows_of, workloads_of
 from edgeward_controller.inventory.mirror import Entry, view_of
@@ -41,6 +42,7 @@ class _Terms(NamedTuple):
     name: str
     fitting: Fitting
     policy: Policy
+    bench: Gate | None
 
 
 class _Standing(NamedTuple):
@@ -62,7 +64,7 @@ def advance_all(change: Change) -> None:
 def advance(change: Change, deployment: DeploymentRow, workloads: Sequence[WorkloadRow] | None = None) -> None:
     """A caller that has just changed all the deployment's `workloads` gives them, so that they are not read again."""
     policy, fitting = deployment.policy, fitting_of(change.db.get_one(BundleRow, deployment.manifest).envelope.payload)
-    terms = _Terms(deployment.name, fitting, policy)
+    terms = _Terms(deployment.name, fitting, policy, gate_of(change.db, deployment.manifest, policy))
     if workloads is None:
         entries, slot = view_of(change.db).members.get(deployment.id, ()), (Member, terms.name)
         standings = [entry.derive(slot, _standing_of, terms) for entry in entries]
@@ -120,6 +122,8 @@ def _standing_of(entry: Entry, terms: _Terms) -> _Standing:
 
 def _standing(workload: WorkloadRow, terms: _Terms) -> _Standing:
     device, (phase, reason) = workload.device, _phase(workload, terms.policy)
+    if phase is Phase.WAITING and terms.bench and terms.bench.why_held(device):
+        phase = Phase.ASIDE
     hardware = terms.fitting.prospect(device).hardware
     member = Member(device.id, hardware, workload.wave, device.online, phase, f"{device.name}: {reason}")
     if phase in (Phase.DOWNLOADING, Phase.PROVING):

@@ -2,6 +2,7 @@
 
 import secrets
 
+from edgeward_controller.benches.gate import gate_of
 from edgeward_controller.inventory.bundles import manifest_of
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import WorkloadRow
@@ -24,12 +25,14 @@ def order(
         policy = policy or Policy()
         # A device may serve a manifest that only it knows: one installed by hand, or pushed after a backup.
         bundle = change.bundle(manifest)
+        bench = gate_of(change.db, manifest, policy)
         workload.desired = DesiredWorkload(
             name=workload.name,
             manifest=manifest,
             attempt=attempt,
             requires=(*(manifest_of(bundle).requires if bundle else ()), *([SHADOW] if policy.shadow else [])),
             autotune=policy.autotune is not False,
+            variants=bench.cleared(workload.device.capabilities.kind) if bench else (),
             shadow=(policy.shadow_policy or ShadowPolicy()) if policy.shadow else None,
             max_rate=policy.max_rate,
             retreat=retreat,

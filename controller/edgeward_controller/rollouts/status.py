@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import structs
 from sqlalchemy.orm import Session
 
+from edgeward_controller.benches.gate import Gate, gate_of
 from edgeward_controller.inventory.bundles import versions_of
 from edgeward_controller.inventory.devices import find_device
 from edgeward_controller.inventory.mirror import Entry, view_of
@@ -40,6 +41,7 @@ class _Stage(NamedTuple):
     policy: Policy
     why_undone: str
     window: str
+    bench: Gate | None
 
 
 class _Setting(NamedTuple):
@@ -61,7 +63,7 @@ def status(db: Session, name: str, deployment_id: int | None = None, device: str
     else:
         entries = entries_in_scope(view.entries.values())
     settings = {None: _Setting(name, versions, None)} | {
-        one.id: _Setting(name, versions, _stage(one)) for one in history.deployments if one.id in view.members
+        one.id: _Setting(name, versions, _stage(db, one)) for one in history.deployments if one.id in view.members
     }
     slot, lines, targets = (DeviceStatus, name), [], set()
     for entry in entries:
@@ -91,7 +93,7 @@ def _reason(deployment: DeploymentRow) -> str:
     return deployment.reason if within_scope(deployment.selector) else ""
 
 
-def _stage(deployment: DeploymentRow) -> _Stage:
+def _stage(db: Session, deployment: DeploymentRow) -> _Stage:
     why_undone = f"the rollout was {deployment.state}: {_reason(deployment)}".removesuffix(": ")
     return _Stage(
         deployment.state,
@@ -100,6 +102,7 @@ def _stage(deployment: DeploymentRow) -> _Stage:
         deployment.policy,
         why_undone if deployment.state in UNDONE_STATES else "",
         deployment.reason if "window" in deployment.reason else "",
+        gate_of(db, deployment.manifest, deployment.policy),
     )
 
 
@@ -116,7 +119,7 @@ def preview(db: Session, request: PreviewRequest, held: list[DeviceRow] | None =
             devices=tuple(device_row(one, None, State.PENDING, "") for one in devices),
         )
     manifest, waves = fitting.manifest, plan_waves(list(map(fitting.candidate, devices)), policy.waves)
-    rows = []
+    rows, bench = [], None if held else gate_of(db, request.manifest, policy)
     for device in devices:
         fit = fitting.prospect(device)
         reasons = [fit.why_not] if fit.why_not else []
@@ -124,13 +127,16 @@ def preview(db: Session, request: PreviewRequest, held: list[DeviceRow] | None =
             reasons.insert(0, f"takes the fastest of {', '.join(fit.variants)} that passes")
         if (workload := device.workload(manifest.name)) and workload.pin:
             reasons.insert(0, "pinned")
+        if bench and (why_held := bench.why_held(device)):
+            reasons.insert(0, why_held)
         if device.set_aside and not held:
             reasons.insert(0, device.set_aside)
         state = State.PENDING if fit.variants or device.identity is None else State.INCOMPATIBLE
         row = device_row(device, workload, state, "; ".join(reasons if device.online else ["offline", *reasons]))
         variant = fit.variants[0] if fit.variants else None
         rows.append(structs.replace(row, variant=variant, target=manifest.version, wave=waves[device.id]))
-    return Status(name=manifest.name, version=manifest.version, deployment=None, devices=tuple(rows))
+    refusal = bench.refusal(devices) if bench else None
+    return Status(name=manifest.name, version=manifest.version, deployment=None, devices=tuple(rows), refusal=refusal)
 
 
 def device_row(device: DeviceRow, workload: WorkloadRow | None, state: str, reason: str) -> DeviceStatus:
@@ -202,6 +208,12 @@ def _standing_in_rollout(workload: WorkloadRow, deployment: _Stage | None, versi
         return answer.state, reason, answer.state in ENDED_STATES
     if workload.replaced_on_device and workload.released:
         return State.PENDING, "another version was installed on the device: deploy again to replace it", True
+    if (
+        deployment.bench
+        and not (workload.released or workload.pin)
+        and (why := deployment.bench.why_held(workload.device))
+    ):
+        return State.PENDING, why, True
     return State.PENDING, _why_pending(workload, deployment), False
 
 

@@ -51,6 +51,8 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_error_percent: Annotated[float, Meta(ge=0, le=100)] | None = None
     max_p99_ms: Annotated[float, Meta(gt=0)] | None = None
     max_temperature_c: float | None = None
+    require_bench: Line | None = None
+    """The suite that each variant must have passed on real hardware. Empty for none."""
 
     @property
     def watches_health(self) -> bool:
@@ -65,6 +67,8 @@ class DeployRequest(Struct, frozen=True, kw_only=True):
     selector: str
     policy: Policy = Policy()
     inherit: bool = True
+    variant: Word | None = None
+    """Only under a lease: the device takes this one or none."""
 
 
 class RollbackRequest(Struct, frozen=True, kw_only=True):
@@ -136,6 +140,8 @@ class Status(Struct, frozen=True, kw_only=True):
     """None in a dry run."""
     rollout: Rollout | None = None
     devices: tuple[DeviceStatus, ...]
+    refusal: str | None = None
+    """Of a dry run: why the deployment itself would be refused."""
 
 
 class HistoryEntry(Struct, frozen=True, kw_only=True):

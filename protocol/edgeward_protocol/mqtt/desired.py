@@ -70,6 +70,8 @@ class DesiredWorkload(Struct, frozen=True, kw_only=True):
     remove: bool = False
     """A workload that is merely not listed is left as it is."""
     autotune: bool = True
+    variants: tuple[Word, ...] = ()
+    """If any are named, the device chooses among those alone."""
     shadow: ShadowPolicy | None = None
     max_rate: Count | None = None
     """Of the download, in bytes a second."""

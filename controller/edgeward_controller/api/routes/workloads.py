@@ -28,7 +28,7 @@ from edgeward_protocol.api.deployments import (
     Status,
     Steering,
 )
-from edgeward_protocol.errors import EdgewardError, NotFound, Unreachable, suggest
+from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import MAX_FRAME_BYTES, unpack_frame
 
@@ -38,6 +38,8 @@ def deploy(controller: TheController, request: AnyRequest, data: DeployRequest) 
     with controller.change() as change:
         if lease_id := LEASE.get():
             return holding.deploy(change, lease_id, data)
+        if data.variant:
+            raise BadInput("a variant can be named only under a lease: in the fleet, each device chooses its own")
         made = deployments.deploy(change, data, caller_name(request))
     return _status_after(controller, data.name, made.id)
 

@@ -1,0 +1,131 @@
+"""`edgeward bench` and `edgeward benches`. `edgeward --help` imports this, so the rest loads inside the commands."""
+
+import re
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_system.commandline import INTERRUPTED_STATUS, json_option, print_json, say
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from edgeward_bench.suite.results import Run
+    from edgeward_protocol.api.benches import BenchResult
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("suite", type=_PATH)
+@click.argument("pytest_arguments", nargs=-1, metavar="[-- PYTEST_ARGUMENTS]")
+@click.option("--on", metavar="SELECTOR", help="Lease devices that match this, and record the result.")
+@click.option("--sim", metavar="KIND", multiple=True, help="Use simulated devices instead: kv260,radeon.")
+@click.option("--variant", metavar="NAME", help="Make devices take this variant of each bundle that has it.")
+@click.option("--lab", metavar="FILE", help="Says how the power and consoles of real boards are reached.")
+@click.option("--baseline", type=_PATH, metavar="FILE", help="Fail if a figure is worse than there, beyond noise.")
+@click.option("--save-baseline", type=_PATH, metavar="FILE", help="Put this run's figures there, if it passes.")
+@click.option("--tolerance", default="10%", metavar="N%", help="How much worse times and rates may get (10%).")
+@click.option("--reruns", type=click.IntRange(0, 10), default=2, help="How often a regression must come again (2).")
+@click.option("--output", type=_PATH, default="bench-report", metavar="DIR", help="For the reports (bench-report).")
+@json_option
+def bench(
+    suite: Path,
+    pytest_arguments: tuple[str, ...],
+    on: str | None,
+    sim: tuple[str, ...],
+    variant: str | None,
+    lab: str | None,
+    baseline: Path | None,
+    save_baseline: Path | None,
+    tolerance: str,
+    reruns: int,
+    output: Path,
+    as_json: bool,
+) -> None:
+    """Run a test suite on devices, and report whether a release is fit.
+
+    SUITE is a folder of pytest files that use the fixture leased_device, or one such file. Each test runs on each kind
+    of hardware. It writes report.html, report.json and junit.xml, and exits 1 if a test fails or a figure regresses.
+    """
+    if bool(on) == bool(sim):
+        raise BadInput("give either --on SELECTOR, for your own devices, or --sim KIND, such as --sim kv260")
+    if not (percent := re.fullmatch(r"(\d{1,4}(?:\.\d+)?)\s*%", tolerance.strip())):
+        raise BadInput(f'--tolerance: "{tolerance[:80]}" is not a percentage: write it as 10% or 2.5%')
+    if lacking := [module for module in ("pytest", "jinja2", "pycocotools") if find_spec(module) is None]:
+        raise EdgewardError(f"`edgeward bench` needs {', '.join(lacking)}: run `pip install 'edgeward[bench]'`")
+    from edgeward_bench.suite.running import Plan, run_suite
+
+    plan = Plan(
+        suite=suite,
+        options={"on": on or None, "sim": ",".join(sim) or None, "variant": variant, "lab": lab},
+        baseline=baseline,
+        save_baseline=save_baseline,
+        tolerance=float(percent[1]) / 100,
+        reruns=reruns,
+        output=output,
+        pytest_arguments=pytest_arguments,
+    )
+    run, interrupted = run_suite(plan)
+    if as_json:
+        print_json(run)
+    _show(run, aside=as_json)
+    sys.exit(INTERRUPTED_STATUS if interrupted else 0 if run.passed else EdgewardError.exit_status)
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--suite", help="Only this suite's.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=100, help="At most so many (100).")
+@json_option
+def benches(name: str | None, suite: str | None, limit: int, as_json: bool) -> None:
+    """Show which variants passed or failed a bench, the newest first.
+
+    NAME is a bundle's.
+    """
+    from edgeward import Client
+    from edgeward.benches import suite_name
+
+    results = Client().benches(name, suite=suite and suite_name(suite), limit=limit)
+    if as_json:
+        print_json(results)
+    elif results:
+        _show_results(results)
+    else:
+        say("No such run is recorded: see `edgeward bench --help`.")
+
+
+def _show(run: "Run", *, aside: bool) -> None:
+    simulated = sorted({device.kind for device in run.devices if device.simulated})
+    mark = f" (simulated: {', '.join(simulated)})" if simulated else ""
+    say(f"{run.suite} {'passed' if run.passed else 'FAILED'}{mark}: {run.summary}", aside=aside)
+    for line in (*(f"  {problem}" for problem in run.problems), *run.notes):
+        say(line, aside=aside)
+    if run.recorded and not aside:
+        _show_results(run.recorded)
+    say(f"The report is {run.files['html']}", aside=aside)
+
+
+def _show_results(results: "Sequence[BenchResult]") -> None:
+    from edgeward.commands.tables import kind_of, print_table
+
+    print_table(
+        ("recorded", "by", "suite", "bundle", "variant", "device", "kind", "result"),
+        [
+            (
+                f"{one.time.astimezone():%Y-%m-%d %H:%M:%S}",
+                one.by,
+                one.suite,
+                f"{one.name}:{one.version}",
+                one.variant,
+                one.device,
+                kind_of(one.kind, one.simulated),
+                "passed" if one.passed else "failed",
+            )
+            for one in results
+        ],
+    )

@@ -1,0 +1,1 @@
+"""A run as JUnit and as one page of HTML."""

@@ -1,0 +1,254 @@
+"""Turns what a test measured into what a report shows and a baseline keeps."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from edgeward import Device
+from edgeward_bench.observing import Observation
+from edgeward_bench.replay.loadgen import LoadGenResult
+from edgeward_bench.replay.loop import Loop
+from edgeward_bench.replay.results import Replay, Spread, Subject
+from edgeward_bench.scoring.parity import Parity
+from edgeward_bench.scoring.score import Band, Score
+from edgeward_bench.suite.frames import boxes_of, picture
+from edgeward_bench.suite.measures import Measure, thinned
+from edgeward_bench.suite.results import Box, Figure, Finding, Hardware, Row, Trace
+
+WORST_FRAMES = 4
+TRACE_POINTS = 600
+LATENCY_MARGIN_MS = 0.5
+"""The scheduler alone moves a short latency by more than any tolerance."""
+ACCURACY_MARGIN = 1.0
+"""In percentage points."""
+
+
+def findings_of(observations: Sequence[Observation], folder: Path) -> Iterator[Finding]:
+    titles = Counter[tuple[str, Hardware]]()
+    scored = {id(one[1]) for one in observations if isinstance(one[0], Score)}
+    for place, observation in enumerate(observations):
+        if isinstance(observation[0], Score | Parity) and observation in observations[:place]:
+            continue
+        if finding := _finding(observation, folder, scored):
+            count = titles[finding.title, finding.hardware] = titles[finding.title, finding.hardware] + 1
+            yield finding if count == 1 else replace(finding, title=f"{finding.title} ({count})")
+
+
+def _finding(observation: Observation, folder: Path, scored: set[int]) -> Finding | None:
+    match observation:
+        case (Replay() as replay,):
+            return _replay(replay, None if id(replay) in scored else folder)
+        case (Loop() as loop, Subject() as subject) if loop.steps:
+            return _loop(loop, subject)
+        case (Score() as score, Replay() as replay):
+            return _score(score, replay, folder)
+        case (Parity() as parity, Replay() as first, Replay() as second):
+            return _parity(parity, first, second, folder)
+        case (LoadGenResult() as result,):
+            return _loadgen(result)
+        case (Measure() as measure, Device() as device):
+            return _own(measure, device)
+    return None
+
+
+def _replay(replay: Replay, folder: Path | None) -> Finding:
+    """Its slowest frame is shown only if no score shows the worst."""
+    timed = [(frame, frame.latency_ms) for frame in replay.frames if frame.latency_ms is not None]
+    total = sum(len(camera.frames) for camera in replay.drive.cameras)
+    figures = [
+        *_spread(replay.latency_ms),
+        Figure("frames", len(replay.frames)),
+        Figure("rate", replay.fps, "fps"),
+        *([Figure("deadline misses", replay.deadline_misses)] if replay.deadlines_ms else []),
+        Figure("dropped", replay.dropped),
+        *([Figure("pacing error p99", _finite(replay.pacing_ms.p99), "ms")] if replay.speed else []),
+        *([] if replay.power_w is None else [Figure("power", replay.power_w, "W")]),
+    ]
+    measures = [_latency([latency for _, latency in timed])] if timed else []
+    late = [
+        100.0 * (frame.latency_ms is None or frame.latency_ms > replay.deadlines_ms.get(frame.camera, math.inf))
+        for frame in replay.frames
+        if frame.dropped != "injected"
+    ]
+    if late and replay.deadlines_ms:
+        measures.append(
+            Measure(name="deadline misses", samples=thinned(late), unit="%", margin=1, relative=False, is_rate=True)
+        )
+    slowest = [max(timed, key=lambda one: one[1])] if timed else []
+    return Finding(
+        kind="replay",
+        title=f"Replay of {_conditions(replay)}",
+        **_on(replay.subject),
+        warning="" if replay.complete else f"It broke off after {len(replay.frames)} of {total} frames.",
+        figures=tuple(figures),
+        measures=tuple(measures) if replay.complete else (),
+        trace=Trace(
+            along="s" if replay.speed else "frame",
+            points=_slowest(
+                [(one.due_ms / 1000 if replay.speed else place, ms) for place, (one, ms) in enumerate(timed)]
+            ),
+            dropped=thinned(frame.due_ms / 1000 for frame in replay.frames if frame.dropped == "busy"),
+            deadline_ms=_finite(min(replay.deadlines_ms.values(), default=math.nan)),
+        ),
+        pictures=tuple(
+            picture(replay, frame, f"{latency:.1f} ms", boxes_of(frame.results, "seen"), folder)
+            for frame, latency in slowest
+            if folder
+        ),
+    )
+
+
+def _loop(loop: Loop, subject: Subject) -> Finding:
+    latencies = [step.latency_ms for step in loop.steps]
+    return Finding(
+        kind="closed loop",
+        title=f"Closed loop of {subject.workload}",
+        **_on(subject),
+        figures=(*_spread(loop.latency_ms), Figure("steps", len(latencies))),
+        measures=(_latency(latencies),),
+        trace=Trace(along="step", points=_slowest(list(enumerate(latencies)))),
+    )
+
+
+def _score(score: Score, replay: Replay, folder: Path) -> Finding:
+    by_class = [Row(name=name, **asdict(one)) for name, one in score.by_class.items() if one.ap is not None]
+    by_distance = [Row(name=_reach(band), **asdict(band.all)) for band in score.by_distance]
+    shares = {"mAP": score.all.ap, "AP50": score.all.ap50, "recall": score.all.recall50}
+    compared = {"mAP": score.all.ap, **{f"AP, {row.name}": row.ap for row in by_distance}}
+    compared |= {f"AP, {row.name}": row.ap for row in by_class if len(by_class) > 1}
+    # One dropped frame says all that there is to say of those, and the rest show what the model got wrong.
+    ranked = score.worst(replay, len(score.frames))
+    spare = set([frame.index for frame, _ in ranked if frame.dropped][1:])
+    pictures = [
+        picture(
+            replay,
+            frame,
+            f"{'dropped: ' if frame.dropped else ''}{judged.missed} missed, {judged.false} false",
+            (Box(**asdict(one)) for one in sorted(judged.boxes, key=lambda one: one.verdict in ("found", "right"))),
+            folder,
+        )
+        for frame, judged in islice((one for one in ranked if one[0].index not in spare), WORST_FRAMES)
+    ]
+    return Finding(
+        kind="score",
+        title=f"Score of {_conditions(replay)}",
+        **_on(replay.subject),
+        warning="" if replay.complete else "Of the frames before the replay broke off.",
+        figures=(
+            *(Figure(name, None if share is None else 100 * share, "%") for name, share in shares.items()),
+            Figure("labelled frames", len(score.frames)),
+            Figure("missed labels", sum(frame.missed for frame in score.frames)),
+            Figure("false detections", sum(frame.false for frame in score.frames)),
+        ),
+        measures=tuple(_share(name, one) for name, one in compared.items() if one is not None and replay.complete),
+        tables={name: tuple(rows) for name, rows in (("class", by_class), ("distance", by_distance)) if rows},
+        pictures=tuple(pictures),
+    )
+
+
+def _parity(parity: Parity, first: Replay, second: Replay, folder: Path) -> Finding:
+    one, other = parity.subjects
+    frames = {(frame.camera, frame.index): frame for frame in first.frames}
+    pictures = []
+    for difference in parity.differences[:WORST_FRAMES]:
+        frame = frames[difference.camera, difference.index]
+        boxes = [*boxes_of(difference.only_first, "first", 0), *boxes_of(difference.only_second, "second", 0)]
+        why = f"{len(difference.only_first)} only in A, {len(difference.only_second)} only in B"
+        pictures.append(picture(first, frame, why, boxes, folder))
+    # A figure that one simulated device had a part in is simulated.
+    sides = [Hardware(kind=side.kind, simulated=side.simulated) for side in parity.subjects]
+    elsewhere = "" if sides[0] == sides[1] else f", between {sides[0]} and {sides[1]}"
+    return Finding(
+        kind="parity",
+        title=f"Parity of {_conditions(first)} with {_conditions(second)}{elsewhere}",
+        device=one.device,
+        hardware=replace(sides[0], simulated=one.simulated or other.simulated),
+        note=f"A is {one}, and B is {other}.",
+        figures=(
+            Figure("agreement", 100 * parity.agreement, "%"),
+            Figure("frames", parity.frames),
+            Figure("frames that differ", len(parity.differences)),
+            Figure("widest gap in score", parity.max_score_gap),
+        ),
+        measures=(_share("agreement", parity.agreement),),
+        pictures=tuple(pictures),
+    )
+
+
+def _loadgen(result: LoadGenResult) -> Finding:
+    name, _, unit = result.metric.partition(", ")
+    better: Any = "higher" if result.scenario == "Offline" else "lower"
+    figures = [Figure(name, result.value, unit), Figure("inferences", result.inferences)]
+    margin = LATENCY_MARGIN_MS if unit == "ms" else 0
+    measures = [Measure(name=name, samples=(result.value,), unit=unit, better=better, margin=margin)]
+    if result.joules_per_inference is not None:
+        energy = 1000 * result.joules_per_inference
+        figures += [Figure("energy per inference", energy, "mJ"), Figure("power", result.power_w, "W")]
+        measures.append(Measure(name="energy per inference", samples=(energy,), unit="mJ"))
+    return Finding(
+        kind="loadgen",
+        title=f"LoadGen {result.scenario} of {result.subject.workload}",
+        **_on(result.subject),
+        warning="" if result.valid else "LoadGen found the run too short to be valid, so no baseline counts it.",
+        note=result.notice,
+        figures=(*figures, Figure("duration", result.seconds, "s")),
+        measures=tuple(measures) if result.valid else (),
+        log=result.summary,
+    )
+
+
+def _own(measure: Measure, device: Device) -> Finding:
+    count = len(measure.samples)
+    return Finding(
+        kind="figure",
+        title=measure.name,
+        device=device.name,
+        hardware=Hardware(kind=device.kind, simulated=device.simulated),
+        figures=(Figure(f"median of {count}" if count > 1 else "", median(measure.samples), measure.unit),),
+        measures=(measure,),
+    )
+
+
+def _on(subject: Subject) -> dict[str, Any]:
+    return {"device": subject.device, "hardware": Hardware(kind=subject.kind, simulated=subject.simulated)}
+
+
+def _conditions(replay: Replay) -> str:
+    degraded = [f"{name} {value:g}" for name, value in asdict(replay.degradation).items() if value and name != "seed"]
+    pace = ["flat out"] if replay.speed is None else [f"{replay.speed:g} times as fast"] if replay.speed != 1 else []
+    return ", ".join([replay.subject.workload, *pace, *degraded])
+
+
+def _reach(band: Band) -> str:
+    return f"from {band.near_m:g} m" if band.far_m is None else f"{band.near_m:g} to {band.far_m:g} m"
+
+
+def _spread(latency: Spread) -> list[Figure]:
+    named = {"latency p50": latency.p50, "p99": latency.p99, "slowest": latency.max, "jitter": latency.deviation}
+    return [Figure(name, _finite(value), "ms") for name, value in named.items()]
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _latency(latencies: Sequence[float]) -> Measure:
+    return Measure(name="latency", samples=thinned(latencies), unit="ms", margin=LATENCY_MARGIN_MS)
+
+
+def _share(name: str, share: float) -> Measure:
+    return Measure(
+        name=name, samples=thinned([100 * share]), unit="%", better="higher", margin=ACCURACY_MARGIN, relative=False
+    )
+
+
+def _slowest(points: Sequence[tuple[float, float]]) -> tuple[tuple[float, float], ...]:
+    step = math.ceil(len(points) / TRACE_POINTS) or 1
+    worst = (max(points[start : start + step], key=lambda one: one[1]) for start in range(0, len(points), step))
+    return tuple((round(place, 4), round(latency, 3)) for place, latency in worst)

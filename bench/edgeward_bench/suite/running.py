@@ -1,0 +1,190 @@
+"""One run, from pytest's start to the files and the controller's record."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from edgeward import Client, EdgewardError
+from edgeward.benches import suite_name
+from edgeward_bench.report.junit import junit_of
+from edgeward_bench.report.page import page_of
+from edgeward_bench.suite.baselines import Baseline, compare, confirmed, read_baseline, save_baseline
+from edgeward_bench.suite.journal import Journal
+from edgeward_bench.suite.results import Comparison, Run
+from edgeward_bench.suite.verdicts import benched_in, problems_of, speaks_against, summary_of
+from edgeward_protocol import __version__
+from edgeward_protocol.api.benches import BenchRun
+from edgeward_protocol.errors import BadInput
+from edgeward_system.commandline import say
+from edgeward_system.durable import make_folder, write_durably
+from edgeward_system.redaction import printable, redact
+
+FILES = {"html": "report.html", "json": "report.json", "junit": "junit.xml"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    suite: Path
+    options: dict[str, str | None]
+    """The plugin's, without `--edgeward-`."""
+    baseline: Path | None
+    save_baseline: Path | None
+    tolerance: float
+    reruns: int
+    output: Path
+    pytest_arguments: Sequence[str]
+
+
+def run_suite(plan: Plan) -> tuple[Run, bool]:
+    """Also says whether it was interrupted."""
+    name, variant = suite_name(plan.suite), plan.options["variant"]
+    baseline = _prepare(plan, name)
+    started, clock = datetime.now(UTC), time.monotonic()
+    with TemporaryDirectory(prefix="edgeward-bench-") as scratch:
+        journal = Journal(Path(scratch))
+        status, interrupted = _pytest(plan, journal)
+        tests = journal.cases()
+        if not tests and not interrupted and status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            raise BadInput(
+                f"{plan.suite} holds no test to run: pytest looks for test_*.py, and functions called test_*"
+            )
+        comparisons = tuple(compare(baseline, tests, variant, plan.tolerance)) if baseline else ()
+        if baseline and status == pytest.ExitCode.OK and not interrupted:
+            comparisons, interrupted = _rerun(plan, baseline, comparisons)
+        problems = problems_of(tests, comparisons, baseline)
+        unfinished = [test for test in tests if test.outcome == "not run"]
+        if (
+            interrupted
+            or unfinished
+            or (status != pytest.ExitCode.OK and not any(test.outcome == "failed" for test in tests))
+        ):
+            during = "".join(f" during {test.id}" for test in unfinished if test.cause)
+            how = "it was interrupted" if interrupted else f"pytest ended with status {status}"
+            problems.append(f"the run is not complete: {how}{during}")
+        run = Run(
+            suite=name,
+            passed=not problems,
+            problems=tuple(problems),
+            summary=summary_of(tests, comparisons),
+            command=printable(redact(shlex.join(["edgeward", *sys.argv[1:]]))),
+            started=started,
+            seconds=time.monotonic() - clock,
+            edgeward_version=__version__,
+            variant=variant,
+            whole=not (plan.pytest_arguments and journal.has_deselected),
+            tests=tuple(tests),
+            baseline=printable(str(plan.baseline)) if plan.baseline else None,
+            tolerance=plan.tolerance,
+            comparisons=comparisons,
+            files={kind: printable(str(plan.output / file)) for kind, file in FILES.items()},
+        )
+        run = _save(
+            _record(run) if plan.options["on"] else run, plan.save_baseline, complete=status == pytest.ExitCode.OK
+        )
+        write_durably(plan.output / FILES["json"], msgspec.json.encode(run))
+        write_durably(plan.output / FILES["junit"], junit_of(run))
+        write_durably(plan.output / FILES["html"], page_of(run, journal.folder).encode())
+    return run, interrupted
+
+
+def _prepare(plan: Plan, name: str) -> Baseline | None:
+    """All that can be refused is, before hours are spent."""
+    if not (plan.suite.is_dir() or (plan.suite.is_file() and plan.suite.suffix == ".py")):
+        raise BadInput(f"there is no suite {plan.suite}: give a folder of pytest files, or one of them")
+    baseline = read_baseline(plan.baseline, name) if plan.baseline else None
+    if plan.save_baseline and plan.save_baseline.exists():
+        read_baseline(plan.save_baseline, name)
+    if selector := plan.options["on"]:
+        with closing(Client()) as client:
+            client.benches(limit=1)
+            if not client.devices(selector):
+                raise BadInput(f'--on: selector "{selector}" matches no device: see `edgeward devices`')
+    for folder in (plan.output, *([plan.save_baseline.parent] if plan.save_baseline else [])):
+        make_folder(folder)
+        TemporaryFile(dir=folder).close()
+    # A run that is killed must not leave an earlier one's pass to be read.
+    for file in FILES.values():
+        (plan.output / file).unlink(missing_ok=True)
+    return baseline
+
+
+def _pytest(plan: Plan, journal: Journal) -> tuple[int, bool]:
+    """Its output goes to standard error."""
+    suite = Path(os.path.abspath(plan.suite))  # noqa: PTH100 - as pytest does, it leaves links alone
+    command = [sys.executable, "-m", "pytest", str(suite), "-p", "edgeward_bench.suite.recording"]
+    command += [f"--edgeward-journal={journal.folder}", f"--edgeward-suite={suite if suite.is_dir() else suite.parent}"]
+    command += [f"--edgeward-{name}={value}" for name, value in plan.options.items() if value is not None]
+    interrupted = False
+    # In a session of its own it hears of Ctrl-C once, from here, and has the time to give its devices back.
+    with subprocess.Popen([*command, *plan.pytest_arguments], stdout=2, start_new_session=True) as child:
+
+        def interrupt(*_: object) -> None:
+            nonlocal interrupted
+            interrupted = True
+            with suppress(ValueError):
+                child.send_signal(signal.SIGINT)
+
+        before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+        status = child.wait()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if status == pytest.ExitCode.USAGE_ERROR and not journal.cases():
+        raise BadInput("pytest could not start: its message is above")
+    return status, interrupted
+
+
+def _rerun(plan: Plan, baseline: Baseline, comparisons: tuple[Comparison, ...]) -> tuple[tuple[Comparison, ...], bool]:
+    """No samples can tell a slower release from a run that was disturbed throughout. Another run can."""
+    for _ in range(plan.reruns):
+        if not (suspects := sorted({one.test for one in comparisons if one.change == "regressed"})):
+            break
+        say(f"Rerunning to confirm a regression: {', '.join(suspects)}", aside=True)
+        with TemporaryDirectory(prefix="edgeward-bench-") as scratch:
+            journal = Journal(Path(scratch))
+            journal.limit_to(suspects)
+            if _pytest(plan, journal)[1]:
+                return comparisons, True
+            passed = [test for test in journal.cases() if test.outcome == "passed"]
+        comparisons = confirmed(comparisons, compare(baseline, passed, plan.options["variant"], plan.tolerance))
+    return comparisons, False
+
+
+def _record(run: Run) -> Run:
+    benched, notes = benched_in(run)
+    run = replace(run, notes=(*run.notes, *notes))
+    if not benched:
+        return run
+    try:
+        with closing(Client()) as client:
+            told = BenchRun(suite=run.suite, passed=run.passed, summary=run.summary, benched=tuple(benched))
+            return replace(run, recorded=tuple(client.benches.record(told)))
+    except EdgewardError as error:
+        problem = printable(f"the controller did not record the run, so earlier results still stand: {error}")
+        return replace(run, passed=False, problems=(*run.problems, problem))
+
+
+def _save(run: Run, path: Path | None, *, complete: bool) -> Run:
+    if path is None:
+        return run
+    if speaks_against(run) or not complete:
+        note = f"{path} is unchanged, since the run did not pass."
+    elif any(one.change == "not repeated" for one in run.comparisons):
+        note = f"{path} is unchanged, since this run was disturbed."
+    elif count := save_baseline(path, run.suite, run.tests, run.variant):
+        note = f"Saved {count} measures to {path}."
+    else:
+        note = f"The tests measured nothing to save to {path}."
+    return replace(run, notes=(*run.notes, printable(note)))

@@ -1,0 +1,83 @@
+"""Whether a run passed, and which variants that speaks for."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from edgeward_bench.suite.baselines import Baseline
+from edgeward_bench.suite.results import Case, Change, Comparison, Run
+from edgeward_protocol.api.benches import Benched
+
+_ODD: dict[Change, str] = {
+    "not repeated": "worse only until rerun",
+    "new": "not in the baseline",
+    "missing": "no longer measured",
+}
+
+
+def problems_of(tests: Sequence[Case], comparisons: Sequence[Comparison], baseline: Baseline | None) -> list[str]:
+    problems = [
+        f"{test.id}: {test.cause.splitlines()[0]}" if test.cause else test.id
+        for test in tests
+        if test.outcome == "failed"
+    ]
+    problems += [f"{one.test}: {one}" for one in comparisons if one.change == "regressed"]
+    if not problems and not any(test.outcome == "passed" and test.devices for test in tests):
+        problems.append("no test passed on a device: a test takes one through the fixture `leased_device`")
+    if not problems and baseline and all(one.change in ("new", "missing") for one in comparisons):
+        keys = [entry.key for entry in baseline.entries]
+        held = sorted({f"{key.hardware}{f' with --variant {key.variant}' if key.variant else ''}" for key in keys})
+        problems.append(
+            f"the baseline has none of this run's figures, and is of {', '.join(held) or 'nothing'}: "
+            "add this run to it with --save-baseline"
+        )
+    return problems
+
+
+def summary_of(tests: Sequence[Case], comparisons: Sequence[Comparison]) -> str:
+    outcomes, changes = Counter(test.outcome for test in tests), Counter(one.change for one in comparisons)
+    parts = [f"{outcomes['passed']} of {len(tests)} tests passed"]
+    parts += [f"{count} {outcome}" for outcome, count in outcomes.items() if outcome != "passed"]
+    compared = len(comparisons) - changes["new"] - changes["missing"]
+    figures = [f"{changes['regressed']} of {compared} figures regressed"] if compared else []
+    figures += [f"{changes[change]} {words}" for change, words in _ODD.items() if changes[change]]
+    return "; ".join(", ".join(some) for some in (parts, figures) if some)
+
+
+def speaks_against(run: Run) -> bool:
+    """A run that was broken off, or had nothing to compare, says nothing about the release."""
+    return bool(run.outcomes["failed"]) or any(one.change == "regressed" for one in run.comparisons)
+
+
+def benched_in(run: Run) -> tuple[list[Benched], list[str]]:
+    """What the controller is to hear of, and why other variants are left out.
+
+    A failure stands against all that the run deployed. A pass holds for a variant that served in every test that
+    deployed its bundle on that kind of hardware.
+    """
+    if speaks_against(run):
+        tried = ((device, one) for test in run.tests for device in test.devices for one in device.tried)
+        return list({Benched(device=on.id, manifest=one.manifest, variant=one.variant): 0 for on, one in tried}), []
+    if not run.passed:
+        return [], []
+    if not run.whole:
+        return [], ["Some tests were left out, so this run counts for no deployment."]
+    functions: dict[tuple[object, ...], set[str]] = defaultdict(set)
+    served = {}
+    for test in (test for test in run.tests if test.outcome == "passed"):
+        for device, one in ((on, it) for on in test.devices for it in on.tried if it.served):
+            bundle = (one.manifest, device.kind, device.simulated)
+            for key in (bundle, (*bundle, one.variant)):
+                functions[key].add(test.id.partition("[")[0])
+            served[Benched(device=device.id, manifest=one.manifest, variant=one.variant)] = bundle, one
+    benched, notes = [], []
+    for entry, (bundle, one) in served.items():
+        if functions[bundle] == functions[(*bundle, one.variant)]:
+            benched.append(entry)
+        else:
+            notes.append(
+                f'Variant "{one.variant}" of {one.name}:{one.version} served in only some tests on {bundle[1]}, so it '
+                f"has no pass: run again with --variant {one.variant}."
+            )
+    if not served:
+        notes.append("No test deployed a bundle with `leased_device.deploy`, so this run counts for no deployment.")
+    return benched, list(dict.fromkeys(notes))

@@ -1,0 +1,33 @@
+"""Routes for runs of bench suites."""
+
+from typing import Annotated
+
+from litestar import get, post
+from litestar.params import Parameter
+
+from edgeward_controller.api.callers import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name
+from edgeward_controller.api.parts import TheController
+from edgeward_controller.benches.recording import list_results, record_run
+from edgeward_protocol.api.benches import BenchResult, BenchRun
+
+
+@get("/benches", opt=SCOPED_VIEWER, sync_to_thread=True)
+def list_benches(
+    controller: TheController,
+    name: str | None = None,
+    suite: str | None = None,
+    limit: Annotated[int, Parameter(ge=1, le=10_000)] = 100,
+) -> list[BenchResult]:
+    """The newest first."""
+    with controller.inventory.read() as db:
+        return list_results(db, name, suite, limit)
+
+
+@post("/benches", opt=SCOPED_OPERATOR, sync_to_thread=True)
+def record_bench(controller: TheController, request: AnyRequest, data: BenchRun) -> list[BenchResult]:
+    """A failure pauses the rollouts that require this suite of the same manifest."""
+    with controller.change() as change:
+        return record_run(change, data, caller_name(request))
+
+
+ROUTES = [list_benches, record_bench]

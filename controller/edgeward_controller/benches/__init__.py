@@ -1,0 +1,1 @@
+"""Runs of bench suites, and the gate that deployments may put on them."""

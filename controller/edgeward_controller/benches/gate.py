@@ -1,0 +1,91 @@
+"""Which variants of one manifest a suite has cleared, and what to say of the others."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.benches.tables import BenchRow
+from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.tables import BundleRow, DeviceRow
+from edgeward_controller.rollouts.fitting import Fitting, fitting_of
+from edgeward_protocol.api.deployments import Policy
+from edgeward_system.digests import digest_of
+
+
+class Result(NamedTuple):
+    variant: str
+    kind: str
+    simulated: bool
+    passed: bool
+    time: float
+
+
+@dataclass(frozen=True)
+class Gate:
+    suite: str
+    fitting: Fitting
+    results: tuple[Result, ...]
+    """The newest for each variant and kind, real and simulated apart, with the newest last."""
+
+    @property
+    def has_failure(self) -> bool:
+        return not all({one.variant: one.passed for one in self.results if not one.simulated}.values())
+
+    def cleared(self, kind: str) -> tuple[str, ...]:
+        return tuple(one.name for one in self.fitting.manifest.variants if not self._objection(one.name, kind))
+
+    def why_held(self, device: DeviceRow) -> str:
+        """Empty if it may have the release."""
+        lacking = [f'variant "{variant}" {objection}' for variant, objection in self._lacking(device)]
+        if not (lacking or self.cleared(device.capabilities.kind)):
+            # Its order could name no variant, and the device might find one to fit that the inventory does not.
+            lacking = ["no variant has passed"]
+        return f'held by the bench "{self.suite}": {", ".join(lacking)}' if lacking else ""
+
+    def refusal(self, devices: Iterable[DeviceRow]) -> str | None:
+        kinds: dict[tuple[str, str], set[str]] = {}
+        for device in devices:
+            for lack in self._lacking(device):
+                kinds.setdefault(lack, set()).add(device.capabilities.kind)
+        manifest = self.fitting.manifest
+        lines = [f'{manifest.name}:{manifest.version} has not passed the bench "{self.suite}" on real hardware:']
+        for (variant, objection), needing in sorted(kinds.items()):
+            selector = f"kind={'|'.join(sorted(needing))},simulated=false"
+            command = shlex.join(["edgeward", "bench", self.suite, "--on", selector, "--variant", variant])
+            lines.append(f'  variant "{variant}" {objection}: run `{command}`')
+        return "\n".join(lines) if kinds else None
+
+    def _lacking(self, device: DeviceRow) -> list[tuple[str, str]]:
+        """Any variant that fits may come to serve, so each needs its pass."""
+        variants, kind = self.fitting.prospect(device).variants, device.capabilities.kind
+        return [(variant, objection) for variant in variants if (objection := self._objection(variant, kind))]
+
+    def _objection(self, variant: str, kind: str) -> str | None:
+        """The newest result on real hardware must be a pass, and so must the newest on this kind."""
+        results = [one for one in self.results if one.variant == variant]
+        if not (real := [one for one in results if not one.simulated]):
+            return "was benched only on simulated devices" if results else "was never benched"
+        for result in (real[-1], *(one for one in real if one.kind == kind)):
+            if not result.passed:
+                return f"failed on {result.kind} at {moment(result.time):%Y-%m-%d %H:%M} UTC"
+        return None
+
+
+def gate_of(db: Session, manifest: str | bytes | None, policy: Policy) -> Gate | None:
+    """`manifest` is a pushed one's digest, or any one's bytes. It is read once for each session."""
+    if not (manifest and (suite := policy.require_bench)):
+        return None
+    gates: dict[tuple[str | bytes, str], Gate] = db.info.setdefault(Gate, {})
+    if (manifest, suite) not in gates:
+        payload = manifest if isinstance(manifest, bytes) else db.get_one(BundleRow, manifest).envelope.payload
+        query = select(*(getattr(BenchRow, field) for field in Result._fields)).order_by(BenchRow.id.desc())
+        newest: dict[object, Result] = {}
+        # Past the session's filter by scope: a pass in the lab counts for the whole fleet.
+        for row in db.connection().execute(query.filter_by(manifest=digest_of(payload), suite=suite)):
+            newest.setdefault((row.variant, row.kind, row.simulated), Result(*row))
+        gates[manifest, suite] = Gate(suite, fitting_of(payload), tuple(reversed(newest.values())))
+    return gates[manifest, suite]

@@ -1,0 +1,72 @@
+"""Stores a run, and lists those that are stored."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from edgeward_controller.benches.tables import BenchRow
+from edgeward_controller.inventory.bundles import manifest_of
+from edgeward_controller.inventory.change import Change
+from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.devices import find_device
+from edgeward_controller.inventory.tables import BundleRow, DeploymentRow, DeviceRow
+from edgeward_controller.rollouts.engine import set_state
+from edgeward_protocol.api.benches import Benched, BenchResult, BenchRun
+from edgeward_protocol.api.deployments import RolloutState
+from edgeward_protocol.errors import BadInput, Conflict, NotFound, suggest
+
+
+def record_run(change: Change, run: BenchRun, by: str) -> list[BenchResult]:
+    if not (run.suite + run.summary).isprintable():
+        raise BadInput("the name of a suite and the summary of its run must be printable text")
+    results = [_record(change, run, benched, by) for benched in dict.fromkeys(run.benched)]
+    if not run.passed:
+        _pause_rollouts(change, run.suite, {result.manifest for result in results if not result.simulated})
+    change.moves_rollouts = True
+    return results
+
+
+def list_results(db: Session, name: str | None, suite: str | None, limit: int) -> list[BenchResult]:
+    query = select(BenchRow, BundleRow, DeviceRow.name).select_from(BenchRow).join(BundleRow).join(DeviceRow)
+    query = query.where(*(column == it for column, it in ((BundleRow.name, name), (BenchRow.suite, suite)) if it))
+    return [_describe(*found) for found in db.execute(query.order_by(BenchRow.id.desc()).limit(limit)).tuples()]
+
+
+def _record(change: Change, run: BenchRun, benched: Benched, by: str) -> BenchResult:
+    device, bundle = find_device(change.db, benched.device), change.db.get(BundleRow, benched.manifest)
+    if device.identity is None:
+        raise Conflict(f'device "{device.name}" has never reported what it is, so it cannot have run a bench')
+    if bundle is None:
+        raise NotFound(f"manifest {benched.manifest} was never pushed: see `edgeward bundle list`")
+    release, variants = f"{bundle.name}:{bundle.version}", [one.name for one in manifest_of(bundle).variants]
+    if benched.variant not in variants:
+        raise NotFound(f'{release} has no variant "{benched.variant}"{suggest(benched.variant, variants)}')
+    row = BenchRow(
+        suite=run.suite,
+        manifest=bundle.digest,
+        variant=benched.variant,
+        device_id=device.id,
+        kind=device.capabilities.kind,
+        simulated=device.capabilities.simulated,
+        passed=run.passed,
+        summary=run.summary,
+        by=by,
+        time=change.now,
+    )
+    change.db.add(row)
+    message = f'{by}: {release} as "{row.variant}" {"passed" if run.passed else "failed"} the bench "{run.suite}"'
+    change.record("bench", message, device=device, workload=bundle.name)
+    return _describe(row, bundle, device.name)
+
+
+def _pause_rollouts(change: Change, suite: str, manifests: set[str]) -> None:
+    """Or their waves would pass empty, and a later pass would send the version to all the rest at once."""
+    query = select(DeploymentRow).filter_by(state=RolloutState.ROLLING.value)
+    for deployment in change.db.scalars(query.where(DeploymentRow.manifest.in_(manifests))).all():
+        if deployment.policy.require_bench == suite:
+            set_state(change, deployment, RolloutState.PAUSED, f'it failed a later run of the bench "{suite}"')
+
+
+def _describe(row: BenchRow, bundle: BundleRow, device: str) -> BenchResult:
+    same = ("suite", "manifest", "variant", "kind", "simulated", "passed", "summary", "by")
+    fields = {key: getattr(row, key) for key in same}
+    return BenchResult(name=bundle.name, version=bundle.version, device=device, time=moment(row.time), **fields)

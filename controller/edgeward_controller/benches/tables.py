@@ -1,0 +1,23 @@
+"""One row for each variant and device of a run. Rows are never changed: a later one overrides an earlier."""
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from edgeward_controller.inventory.tables import Row
+
+
+class BenchRow(Row):
+    __tablename__ = "benches"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    suite: Mapped[str]
+    manifest: Mapped[str] = mapped_column(ForeignKey("bundles.digest"), index=True)
+    variant: Mapped[str]
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"))
+    kind: Mapped[str]
+    simulated: Mapped[bool]
+    """These two are as the inventory had them then."""
+    passed: Mapped[bool]
+    summary: Mapped[str]
+    by: Mapped[str]
+    time: Mapped[float]

@@ -1,0 +1,126 @@
+"""An unchanged system passes, a real regression fails, and only like hardware is compared."""
+
+import numpy as np
+import pytest
+
+from edgeward_bench.plugin.evidence import Evidence, Tried
+from edgeward_bench.suite.baselines import compare, confirmed, read_baseline, save_baseline
+from edgeward_bench.suite.measures import Measure, own_measure
+from edgeward_bench.suite.noise import judge
+from edgeward_bench.suite.results import Case, Finding, Hardware
+from edgeward_bench.suite.verdicts import problems_of
+from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import BadInput
+
+
+def latencies(chance, factor=1.0, count=240):
+    """Frames are slow in spells of eight."""
+    spells = np.repeat(chance.normal(0, 0.15, count // 8), 8)
+    return tuple((20 * factor * np.exp(spells + chance.normal(0, 0.05, count))).tolist())
+
+
+def changes(samples, *earlier, tolerance=0.1, **options):
+    return {
+        one.statistic: one.change for one in judge(Measure(name="", samples=samples, **options), earlier, tolerance)
+    }
+
+
+def case(value, *, kind="kv260", simulated=False, manifest="one", name="gap"):
+    tried = Tried(name="cars", version="1", manifest=manifest, variant="portable", served=True)
+    same = {"kind": kind, "simulated": simulated}
+    device = Evidence(
+        device="d", id="d", agent_version="1", capabilities=Capabilities(), workloads=(), tried=(tried,), **same
+    )
+    measures = (own_measure(name, value, "ms", "lower", None),)
+    finding = Finding(kind="figure", title=name, device="d", hardware=Hardware(**same), measures=measures)
+    return Case(id=f"test.py::test[{kind}]", outcome="passed", devices=(device,), findings=(finding,))
+
+
+@pytest.fixture
+def path(tmp_path):
+    save_baseline(tmp_path / "baseline.json", "suite", [case(10)], None)
+    return tmp_path / "baseline.json"
+
+
+def against(path, *cases, variant=None):
+    return list(compare(read_baseline(path, "suite"), cases, variant, 0.1))
+
+
+def test_unchanged_system_passes_and_a_slower_one_fails():
+    chance = np.random.default_rng(3)
+    found = {
+        factor: [changes(latencies(chance, factor), latencies(chance))["p50"] for _ in range(30)]
+        for factor in (1, 1.5, 0.5)
+    }
+    assert found == {1: ["unchanged"] * 30, 1.5: ["regressed"] * 30, 0.5: ["improved"] * 30}
+
+
+def test_the_interval_alone_holds_back_frames_that_are_slow_together():
+    chance = np.random.default_rng(4)
+    found = [changes(latencies(chance), latencies(chance), tolerance=0)["p50"] for _ in range(50)]
+    assert found.count("unchanged") >= 48
+
+
+def test_a_worse_tail_fails_though_the_median_stays():
+    before = latencies(np.random.default_rng(5))
+    now = tuple(one * (4 if place % 10 == 0 else 1) for place, one in enumerate(before))
+    assert changes(now, before) == {"p50": "unchanged", "p95": "regressed"}
+
+
+def test_a_rate_and_a_figure_that_should_be_high():
+    rate = {"is_rate": True, "margin": 1, "relative": False}
+    assert changes((100.0, *[0.0] * 299), (0.0,) * 300, **rate) == {"": "unchanged"}
+    assert changes((100.0, *[0.0] * 9) * 30, (0.0,) * 300, **rate) == {"": "regressed"}
+    score = {"better": "higher", "margin": 1, "relative": False}
+    assert [changes((one,), (30.0,), **score)[""] for one in (28.9, 29.5, 31.1)] == [
+        "regressed",
+        "unchanged",
+        "improved",
+    ]
+
+
+def test_runs_of_one_release_add_up_and_a_new_release_starts_afresh(path):
+    assert against(path, case(12.5))[0].change == "regressed"
+    save_baseline(path, "suite", [case(12)], None)
+    assert [(one.change, one.baseline) for one in against(path, case(12.5))] == [("unchanged", 12)]
+    save_baseline(path, "suite", [case(10, manifest="two")], None)
+    assert against(path, case(12.5))[0].change == "regressed"
+
+
+@pytest.mark.parametrize(("other", "variant"), [({"simulated": True}, None), ({"kind": "radeon"}, None), ({}, "int8")])
+def test_other_hardware_is_never_compared_and_keeps_entries_of_its_own(path, other, variant):
+    found = against(path, case(99, **other), variant=variant)
+    assert [one.change for one in found] == ["new"]
+    assert (
+        "has none of this run's figures, and is of kv260:"
+        in problems_of([case(99)], found, read_baseline(path, "suite"))[0]
+    )
+    save_baseline(path, "suite", [case(99, **other)], variant)
+    assert [against(path, case(99, **other), variant=variant)[0].baseline, against(path, case(99))[0].baseline] == [
+        99,
+        10,
+    ]
+
+
+def test_only_a_rerun_that_measures_the_figure_can_clear_a_regression(path):
+    first = against(path, case(20))
+    after = [confirmed(first, against(path, rerun))[0] for rerun in (case(10), case(21), case(10, name="other"))]
+    assert [(one.change, one.reruns) for one in after] == [
+        ("not repeated", (10,)),
+        ("regressed", (21,)),
+        ("regressed", ()),
+    ]
+
+
+@pytest.mark.parametrize("text", ["", "{}", "<<<<<<< HEAD", '{"edgeward_baseline": 2, "suite": "suite"}'])
+def test_a_file_that_is_no_baseline_is_named_and_not_overwritten(path, text):
+    path.write_text(text)
+    with pytest.raises(BadInput, match=r"baseline\.json"):
+        save_baseline(path, "suite", [case(1)], None)
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("value", [float("nan"), [], "12", None, [1, float("inf")]])
+def test_a_measure_must_be_numbers(value):
+    with pytest.raises(BadInput, match='measure "gap"'):
+        case(value)

@@ -1,0 +1,43 @@
+"""Which variants a run speaks for."""
+
+from datetime import UTC, datetime
+
+from edgeward_bench.plugin.evidence import Evidence, Tried
+from edgeward_bench.suite.results import Case, Run
+from edgeward_bench.suite.verdicts import benched_in, problems_of
+from edgeward_protocol.capabilities import Capabilities
+
+
+def case(name, variant, outcome="passed", *, kind="kv260", served=True):
+    tried = (Tried(name="cars", version="1", manifest="m", variant=variant, served=served),)
+    rest = {"simulated": False, "agent_version": "1", "capabilities": Capabilities(), "workloads": ()}
+    return Case(id=name, outcome=outcome, devices=(Evidence(device=kind, id=kind, kind=kind, tried=tried, **rest),))
+
+
+def speaks_for(*tests, whole=True):
+    problems = problems_of(tests, (), None)
+    rest = {"summary": "", "command": "", "seconds": 1, "edgeward_version": "", "variant": None, "tolerance": 0.1}
+    run = Run(
+        suite="s", passed=not problems, problems=problems, started=datetime.now(UTC), whole=whole, tests=tests, **rest
+    )
+    return run.passed, {one.variant for one in benched_in(run)[0]}
+
+
+def test_a_pass_needs_the_variant_in_every_test_on_its_kind():
+    assert speaks_for(case("a", "dpu"), case("b", "dpu"), case("a", "gpu", kind="radeon")) == (True, {"dpu", "gpu"})
+    assert speaks_for(case("a", "dpu"), case("b", "cpu")) == (True, set())
+    assert speaks_for(case("a[dpu]", "dpu"), case("a[cpu]", "cpu"), case("b", "dpu")) == (True, {"dpu"})
+
+
+def test_what_was_skipped_rejected_or_left_out_earns_no_pass():
+    assert speaks_for(case("a", "dpu", "skipped")) == (False, set())
+    assert speaks_for(Case(id="a", outcome="passed")) == (False, set())
+    assert speaks_for(case("a", "dpu", served=False)) == (True, set())
+    assert speaks_for(case("a", "dpu"), whole=False) == (True, set())
+
+
+def test_a_failure_stands_against_all_that_was_deployed_even_in_part_of_a_suite():
+    assert speaks_for(case("a", "dpu", "failed", served=False), case("b", "cpu"), whole=False) == (
+        False,
+        {"dpu", "cpu"},
+    )
