@@ -76,9 +76,14 @@ def test_only_a_pass_of_that_suite_and_manifest_on_real_hardware_opens_the_gate(
     release.bench(site.lab)
     release.deploy()
     assert site.cars[0].answer(release.name).variants == ("portable",)
+    assert 'require_bench = "adas"' in site.client.describe()
     update = Release(site, tmp_path, release.name, "2")
     with pytest.raises(EdgewardError, match=f"{update.reference} has not passed"):
         update.deploy(require_bench=None)
+    fleet = tmp_path / "fleet.toml"
+    fleet.write_text(f'[[deployment]]\nbundle = "{update.reference}"\nto = "zone=road"\nrequire_bench = "adas"\n')
+    with pytest.raises(EdgewardError, match="has not passed"):
+        site.client.apply(fleet)
     assert update.deploy(require_bench="").version == "2"
 
 

@@ -56,6 +56,7 @@ class DeploymentKeys(Struct, frozen=True):
     max_downloads: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None
     max_rate: Amount | None = None
     autotune: bool | None = None
+    require_bench: str | None = None
 
 
 class ShapeKeys(Struct, frozen=True):

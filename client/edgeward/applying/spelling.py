@@ -57,6 +57,7 @@ def policy_keys(policy: Policy) -> Table:
         max_downloads=policy.max_downloads,
         max_rate=policy.max_rate,
         autotune=policy.autotune,
+        require_bench=policy.require_bench or None,
     )
 
 

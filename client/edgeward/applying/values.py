@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 from msgspec.structs import replace
 
 from edgeward.applying import keys
+from edgeward.benches import suite_name
 from edgeward.cameras.certificates import parse_certificate
 from edgeward.cameras.settings import Size, parse_crops, parse_line, parse_pixels, parse_zone
 from edgeward_compiler.recipes.reading import convert_table
@@ -77,6 +78,7 @@ def policy_of(given: keys.DeploymentKeys) -> Policy:
         max_downloads=given.max_downloads,
         max_rate=_size(given.max_rate, "max_rate", 1),
         autotune=given.autotune,
+        require_bench=suite_name(given.require_bench) if given.require_bench else None,
         max_error_percent=given.max_error_percent,
         max_p99_ms=given.max_p99_ms,
         max_temperature_c=given.max_temperature,
