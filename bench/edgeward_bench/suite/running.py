@@ -27,7 +27,7 @@ from edgeward_bench.suite.results import Comparison, Run
 from edgeward_bench.suite.verdicts import benched_in, problems_of, speaks_against, summary_of
 from edgeward_protocol import __version__
 from edgeward_protocol.api.benches import BenchRun
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, suggest
 from edgeward_system.commandline import say
 from edgeward_system.durable import make_folder, write_durably
 from edgeward_system.redaction import printable, redact
@@ -65,6 +65,9 @@ def run_suite(plan: Plan) -> tuple[Run, bool]:
         if baseline and status == pytest.ExitCode.OK and not interrupted:
             comparisons, interrupted = _rerun(plan, baseline, comparisons)
         problems = problems_of(tests, comparisons, baseline)
+        taken = {one.variant for test in tests for device in test.devices for one in device.tried}
+        if variant and taken and variant not in taken:
+            problems.append(printable(f'no test deployed a variant "{variant}"{suggest(variant, taken)}'))
         unfinished = [test for test in tests if test.outcome == "not run"]
         if (
             interrupted
