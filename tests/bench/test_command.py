@@ -137,7 +137,10 @@ def test_a_release_is_deployed_only_while_each_variant_has_a_pass_on_real_hardwa
 
         # The device must choose afresh after a lease that named a variant, though the manifest is the same.
         with site.client.leases.keep(site.client.leases.acquire("lab")) as lease, site.client.under(lease.id) as held:
-            assert held.deploy("cars:1", to="lab", variant="second", policy=QUICK, wait=True).devices[0].variant == "second"
+            assert (
+                held.deploy("cars:1", to="lab", variant="second", policy=QUICK, wait=True).devices[0].variant
+                == "second"
+            )
         until(lambda: not site.client.leases())
         assert {one.variant for one in site.standing("cars", "lab").trials} == {"first", "second"}
 
