@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 from fleet_rig import product_model
-from sqlalchemy import select
+from sqlalchemy import Text, select, type_coerce
 from swarm_rig import Rig, add_arguments
 
 from edgeward import Client, Policy
-from edgeward_controller.inventory.tables import DeploymentRow, EventRow, SampleRow
+from edgeward_controller.inventory.tables import DeploymentRow, EventRow, SampleRow, WorkloadRow
 from edgeward_controller.telemetry.roll_ups import WAIT_S
 from edgeward_controller.telemetry.steps import KEPT_S
 from edgeward_controller.telemetry.tables import FLEET, RollUpRow
@@ -38,6 +38,7 @@ def until(condition: Callable[[], object], what: str) -> None:
 
 def rollout(rig: Rig, swarm: Swarm, options: argparse.Namespace, waves: str | None = "100%") -> None:
     version = str(next(_versions))
+    wanted = {"state": "running", "version": version}
     weights = np.random.default_rng(int(version)).random((256, options.kilobytes), np.float32)
     model, most = product_model(rig.home / "model.onnx", weights), 0
     with rig.spending(f"rollout of {options.kilobytes} kB, {'cold' if options.cold else 'held'}, waves {waves}"):
@@ -45,21 +46,31 @@ def rollout(rig: Rig, swarm: Swarm, options: argparse.Namespace, waves: str | No
         policy = Policy(waves=waves, max_downloads=options.max_downloads)
         number = rig.client.deploy(model, to="all", name=NAME, version=version, policy=policy, inherit=False).deployment
         accepted_s, served_s = time.monotonic() - started, None
+        running = [
+            type_coerce(WorkloadRow.report, Text).contains(f'"{key}":"{value}"') for key, value in wanted.items()
+        ]
         while not rig.count_of(DeploymentRow, DeploymentRow.id == number, DeploymentRow.state == "done"):
             assert time.monotonic() < started + PATIENCE_S, rig.client.status(NAME).reason
-            if served_s is None and swarm.serving(NAME)[version] == rig.count:
+            if served_s is None and rig.count_of(WorkloadRow, *running) == rig.count:
                 served_s = time.monotonic() - started
             most = max(most, rig.process.num_fds())
-            time.sleep(0.5)
+            time.sleep(1)
     devices = rig.client.status(NAME).devices
     assert {(one.state, one.version) for one in devices} == {("running", version)}
     assert swarm.serving(NAME)[version] == len(devices) == rig.count
-    print(f"  accepted after {accepted_s:.1f} s; all served after {served_s or time.monotonic() - started:.1f} s")
+    print(f"  accepted after {accepted_s:.1f} s; all running after {served_s or time.monotonic() - started:.1f} s")
     print(f"  {sum(one.bytes_downloaded for one in devices) / 1e6:.0f} MB downloaded; at most {most} open files")
 
 
 def waves(rig: Rig, swarm: Swarm, options: argparse.Namespace) -> None:
     rollout(rig, swarm, options, waves=None)
+
+
+def cold(rig: Rig, swarm: Swarm, options: argparse.Namespace) -> None:
+    """From here on the devices download each file."""
+    swarm.each((), lambda device: setattr(device.host, "cold", True))
+    options.cold = True
+    rollout(rig, swarm, options)
 
 
 def ask(home: Path, size: int, seconds: float) -> dict[str, list[float]]:
@@ -137,14 +148,14 @@ def audit(rig: Rig, swarm: Swarm) -> None:
     assert waiting + rolled == counts.inferences
 
 
-STEPS = {step.__name__: step for step in (rollout, waves, steady, broker, controller, power)}
+STEPS = {step.__name__: step for step in (rollout, waves, cold, steady, broker, controller, power)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser, 10_000)
     parser.add_argument("--steps", nargs="*", choices=STEPS, default=["rollout", "steady"])
-    parser.add_argument("--cold", action="store_true", help="devices download the bundle")
+    parser.set_defaults(cold=False)
     parser.add_argument("--max-downloads", type=int, help="as `edgeward deploy` takes it")
     parser.add_argument("--kilobytes", type=int, default=1024, help="of the model")
     parser.add_argument("--seconds", type=float, default=60, help="of each half of `steady`")
@@ -152,7 +163,7 @@ def main() -> None:
     print(f"{options.count} simulated devices on {psutil.cpu_count()} cores")
     with Rig(options.count, options.keep) as rig:
         with rig.spending("first connection"):
-            swarm = rig.enter_context(Swarm(rig.client, rig.folder, rig.count, cold=options.cold))
+            swarm = rig.enter_context(Swarm(rig.client, rig.folder, rig.count))
             until(lambda: rig.online == rig.count, "the swarm")
         for step in options.steps:
             STEPS[step](rig, swarm, options)

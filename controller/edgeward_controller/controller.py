@@ -33,6 +33,8 @@ class Controller:
         self._authority: tuple[bytes, Authority] | None = None
         self.admission = Admission({}, frozenset())
         self.tend_brokers: Callable[[], None] = lambda: None
+        self.lag_s: Callable[[], float] = lambda: 0.0
+        """How long the oldest message from a device has been waiting to be stored."""
         self.expected: dict[str, float] = {}
         self.rollouts_moved = threading.Event()
 

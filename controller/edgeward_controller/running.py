@@ -126,7 +126,7 @@ def _start(
     ingest = Ingest(controller)
     peers = [ControllerPeer(controller, ingest, identities, broker.addresses) for broker in keeper.brokers]
     controller.publish = lambda topic, payload: [peer.link.publish(topic, payload) for peer in peers]
-    controller.tend_brokers = keeper.tend
+    controller.tend_brokers, controller.lag_s = keeper.tend, ingest.lag_s
     for peer in peers:
         peer.link.start()
         stack.callback(peer.link.stop)

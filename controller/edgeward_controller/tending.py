@@ -17,6 +17,8 @@ from edgeward_protocol.errors import Unreachable
 log = logging.getLogger(__name__)
 
 SPARE_FILES = 256
+BEHIND_S = 10.0
+"""While messages wait this long in the queue, the silence of devices is the controller's own."""
 
 
 class SizeLimit(NamedTuple):
@@ -39,6 +41,8 @@ def tend(controller: Controller, limit: SizeLimit | None, stop: threading.Event)
     while not stop.is_set():
         controller.rollouts_moved.clear()
         started, worked, led = time.monotonic(), time.thread_time(), False
+        if controller.lag_s() > BEHIND_S:
+            due |= {one: started + CATCHING_UP_S for one in ROUNDS if one.work is sweep_silent}
         with suppress(Unreachable):
             if controller.membership.leads:
                 size = fleet_size(controller)

@@ -121,7 +121,7 @@ def test_step_suits_the_span_its_age_and_the_number_of_devices(span, ago, device
 
 def test_statements_do_not_grow_with_the_number_of_devices(tmp_path):
     store, statements = Store(tmp_path / "i.sqlite", [f"d{n}" for n in range(50)]), []
-    event.listen(store.inventory.engine, "before_cursor_execute", lambda *given: statements.append(given[2]))
+    event.listen(store.inventory._unlocked, "before_cursor_execute", lambda *given: statements.append(given[2]))
     counts = []
     for devices in (2, 50):
         statements.clear()
@@ -129,7 +129,7 @@ def test_statements_do_not_grow_with_the_number_of_devices(tmp_path):
         store.roll_up()
         counts.append(len(statements))
     store.inventory.close()
-    assert counts[0] == counts[1]
+    assert counts[0] == counts[1] > 10
 
 
 def test_samples_that_the_release_before_roll_ups_stored_still_show(tmp_path):

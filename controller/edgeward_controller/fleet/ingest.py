@@ -56,7 +56,8 @@ Refused = Mapping[tuple[str, Cause], int]
 class Ingest:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
-        self._waiting: deque[tuple[str, object, int]] = deque()
+        self._waiting: deque[tuple[str, object, int, float]] = deque()
+        """Each with its size, and when it came."""
         self._waiting_bytes = 0
         self._shares: dict[str, int] = {}
         self._refused = Counter[tuple[str, Cause]]()
@@ -72,8 +73,8 @@ class Ingest:
         if subject not in _SUBJECTS or sender in self._controller.admission.revoked:
             return
         with self._lock:
-            size, share = len(payload), self._shares.get(sender, 0)
-            if cause := self._limits.refusal(sender, subject, size, time.monotonic()):
+            size, share, now = len(payload), self._shares.get(sender, 0), time.monotonic()
+            if cause := self._limits.refusal(sender, subject, size, now):
                 self._refused[sender, cause] += 1
             elif share >= MAX_WAITING_OF_ONE:
                 self._refused[sender, "too_fast"] += 1
@@ -81,7 +82,7 @@ class Ingest:
                 self.dropped += 1
             else:
                 try:
-                    self._waiting.append((sender, decode(payload, _SUBJECTS[subject], subject), size))
+                    self._waiting.append((sender, decode(payload, _SUBJECTS[subject], subject), size, now))
                 except BadInput as error:
                     if not self._refused[sender, "malformed"]:
                         log.warning("device %s: %s", sender, error)
@@ -90,6 +91,10 @@ class Ingest:
                     self._shares[sender], self._waiting_bytes = share + 1, self._waiting_bytes + size
                     if len(self._waiting) in (1, MESSAGES_PER_TRANSACTION):
                         self._changed.notify()
+
+    def lag_s(self) -> float:
+        with self._lock:
+            return time.monotonic() - self._waiting[0][3] if self._waiting else 0.0
 
     def run(self, stop: threading.Event) -> None:
         gathered_at, told_of, tell_at = 0.0, 0, 0.0
@@ -113,7 +118,7 @@ class Ingest:
         messages: list[tuple[str, object]] = []
         shares, total = self._shares, 0
         while self._waiting and len(messages) < MESSAGES_PER_TRANSACTION and total < BYTES_PER_TRANSACTION:
-            sender, message, size = self._waiting.popleft()
+            sender, message, size, _ = self._waiting.popleft()
             messages.append((sender, message))
             total += size
             if (share := shares.pop(sender)) > 1:

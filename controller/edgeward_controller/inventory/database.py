@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.mirror import Mirror
 from edgeward_controller.inventory.schema import NewerSchema, bring_up_to_date
-from edgeward_controller.inventory.sqlite import open_sqlite
+from edgeward_controller.inventory.sqlite import open_sqlite, open_sqlite_writer
 from edgeward_controller.urls import parse_url
 from edgeward_protocol.errors import BadInput, Unreachable
 
@@ -35,7 +35,7 @@ class Inventory:
             self._unlocked: Engine = self.engine.execution_options(isolation_level="READ COMMITTED")
         else:
             self.name, self.engine = str(place), open_sqlite(place)
-            self._unlocked = self.engine
+            self._unlocked = open_sqlite_writer(place)
         self._writer = self._unlocked.execution_options(writes=True)
         # SQLite's own wait for the write lock polls, and can starve a writer. In PostgreSQL each takes a connection.
         self._writing = threading.Lock()
@@ -75,6 +75,7 @@ class Inventory:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._unlocked.dispose()
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -5,6 +5,21 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
+_FOR_WRITING = ("cache_size=-65536", "wal_autocheckpoint=8192")
+"""64 MB holds the pages that 10,000 devices keep changing, and each is copied from the log once for many changes."""
+
+
+def open_sqlite_writer(path: Path) -> Engine:
+    """For one writer at a time. It keeps its cache, which a connection loses whenever another one writes."""
+    engine = open_sqlite(path)
+
+    @event.listens_for(engine, "connect")
+    def enlarge(connection: sqlite3.Connection, _record: object) -> None:
+        for pragma in _FOR_WRITING:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
 
 def open_sqlite(path: Path) -> Engine:
     # An error would otherwise quote its statement's values, and with them cameras' passwords.

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from msgspec import Struct
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, MetaData, UniqueConstraint
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, MetaData, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from edgeward_controller.inventory.columns import Json
@@ -23,6 +23,8 @@ from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_protocol.mqtt.sources import Source, SourceReport
 from edgeward_protocol.selectors import Facts
 from edgeward_protocol.trust import Envelope
+
+_REVOKED = text("revoked_at IS NOT NULL")
 
 
 class Row(DeclarativeBase):
@@ -88,6 +90,7 @@ class SourceRun(Struct, frozen=True):
 
 class DeviceRow(Row):
     __tablename__ = "devices"
+    __table_args__ = (Index("ix_devices_revoked", "id", sqlite_where=_REVOKED, postgresql_where=_REVOKED),)
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)

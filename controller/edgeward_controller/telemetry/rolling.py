@@ -12,6 +12,9 @@ log = logging.getLogger(__name__)
 
 STINT_S = 10.0
 """Then the next round starts another, so a replica that no longer leads soon stops."""
+BUSY_S = 0.5
+LONGEST_DELAY_S = 300.0
+"""While messages from devices wait for `BUSY_S`, they go first, and samples are rolled up this much later."""
 
 _THREADS: WeakKeyDictionary[Controller, threading.Thread] = WeakKeyDictionary()
 
@@ -19,14 +22,19 @@ _THREADS: WeakKeyDictionary[Controller, threading.Thread] = WeakKeyDictionary()
 def start_rolling_up(controller: Controller) -> None:
     if controller in _THREADS and _THREADS[controller].is_alive():
         return
+    busy = _is_busy(controller)
     with controller.inventory.read() as db:
-        if not due_samples(db, time.time()):
+        if not due_samples(db, time.time() - (LONGEST_DELAY_S if busy else 0)):
             return
-    _THREADS[controller] = thread = threading.Thread(target=_roll_up_all, args=(controller,), daemon=True)
+    _THREADS[controller] = thread = threading.Thread(target=_roll_up_all, args=(controller, busy), daemon=True)
     thread.start()
 
 
-def _roll_up_all(controller: Controller) -> None:
+def _is_busy(controller: Controller) -> bool:
+    return controller.lag_s() > BUSY_S
+
+
+def _roll_up_all(controller: Controller, overdue: bool) -> None:
     until, more = time.monotonic() + STINT_S, True
     try:
         while more and time.monotonic() < until:
@@ -35,5 +43,6 @@ def _roll_up_all(controller: Controller) -> None:
                 more = roll_up(change)
             # Leaves the write lock to others.
             time.sleep((time.monotonic() - started) / 2)
+            more = more and (overdue or not _is_busy(controller))
     except Exception:
         log.exception("rolling up failed, and will be tried again")
