@@ -145,6 +145,15 @@ def test_update_changes_the_agent_and_the_workload_serves_again(site, board, tmp
     assert site.factor("gate-1", "gate") == 3
 
 
+def test_kit_that_cannot_start_is_rejected_and_the_old_agent_never_stops(site, board, tmp_path):
+    [agent] = psutil.Process(board.service.pid).children()
+    site.client.agents.push(make_kit(tmp_path, ("edgeward_agent/agent.py", "import threading", "import absent")).path)
+    site.client.agents.update("gate-1")
+    until(lambda: standing(site).state == "rejected")
+    assert "No module named 'absent'" in standing(site).reason
+    assert agent.is_running()
+
+
 def test_agent_that_cannot_reconnect_goes_back_across_a_power_cut(site, board, tmp_path):
     before = board.switch.current
     deaf = ("edgeward_agent/uplink/peer.py", "client_id=device_id", 'client_id="nobody"')

@@ -13,6 +13,10 @@ from edgeward_system.digests import digest_of_file, hexadecimal
 from edgeward_system.durable import make_folder, write_durably
 
 STEP_S = 3000.0
+_WORKERS_IMPORTS = (
+    "from edgeward_system.privacy import silence_runtimes; silence_runtimes(); "
+    "import edgeward_inference.worker, numpy, onnxruntime"
+)
 ROOM_PER_BYTE = 5
 """The kit's files, and the four times as much that they unpack to."""
 
@@ -86,6 +90,7 @@ def build(layout: Layout, slot: Path) -> None:
     for packages in venv.glob("lib/python3*/site-packages"):
         if (of_pynq := layout.root / PYNQ_VENV / packages.relative_to(venv)).is_dir():
             write_durably(packages / "pynq-image.pth", f"import site; site.addsitedir({str(of_pynq)!a})\n".encode())
+    _warm_up(slot)
     if sys.platform != "win32":
         os.sync()
     write_durably(slot / "ready", b"")
@@ -103,6 +108,13 @@ def run_step(command: Sequence[str | Path], what: str, environment: Mapping[str,
         errors = [line.removeprefix("error: ") for line in said if "error" in line.lower()]
         raise InstallError(f"cannot {what}: {' | '.join((errors or said)[-5:])}")
     return done.stdout.decode(errors="replace")
+
+
+def _warm_up(slot: Path) -> None:
+    """Python compiles what it first imports, which would otherwise happen while no workload is served."""
+    run_step(["nice", agent_program(slot), "run", "--help"], "start the agent")
+    with suppress(InstallError):
+        run_step(["nice", slot / "venv/bin/python", "-Ic", _WORKERS_IMPORTS], "start a worker")
 
 
 def _compiled(slot: Path, source: Path) -> Path:

@@ -68,7 +68,7 @@ def _is_under_way(device: DeviceRow, update: AgentUpdateRow, state: str) -> bool
 
 
 def _untouched(device: DeviceRow) -> tuple[str, str]:
-    return State.RUNNING.value, obstacle(device.identity)
+    return (State.RUNNING if device.identity else State.PENDING).value, obstacle(device.identity)
 
 
 def _state(device: DeviceRow, update: AgentUpdateRow, rollout: AgentRolloutRow) -> tuple[str, str]:
