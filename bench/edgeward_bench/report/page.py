@@ -75,7 +75,7 @@ def _served(run: Run) -> dict[Ran, list[Evidence]]:
     served: dict[Ran, dict[str, Evidence]] = {}
     for device in (device for test in run.tests for device in test.devices):
         for ran in device.workloads:
-            served.setdefault(ran, {})[device.id] = device
+            served.setdefault(ran, {})[device.device] = device
     return {ran: list(devices.values()) for ran, devices in served.items()}
 
 

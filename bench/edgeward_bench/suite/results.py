@@ -142,7 +142,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def devices(self) -> list[Evidence]:
-        return list({device.id: device for test in self.tests for device in test.devices}.values())
+        return list({device.device: device for test in self.tests for device in test.devices}.values())
 
     @property
     def outcomes(self) -> Counter[Outcome]:
