@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import accumulate
 from operator import itemgetter
 from typing import Annotated
@@ -22,6 +23,11 @@ _COUNT = itemgetter(1)
 
 def bucket_of(milliseconds: float) -> int:
     return min(LAST_BUCKET, round(math.log2(max(milliseconds * 1000, 1)) * BUCKETS_PER_DOUBLING))
+
+
+@cache
+def _centre_ms(bucket: int) -> float:
+    return float(f"{2 ** (bucket / BUCKETS_PER_DOUBLING) / 1000:.4g}")
 
 
 class Histogram(Struct, frozen=True):
@@ -52,5 +58,4 @@ class Histogram(Struct, frozen=True):
         ranks = list(accumulate(map(_COUNT, buckets)))
         if not ranks or not ranks[-1]:
             return [None] * len(percents)
-        found = (buckets[bisect_left(ranks, max(1, math.ceil(ranks[-1] * percent / 100)))][0] for percent in percents)
-        return [float(f"{2 ** (bucket / BUCKETS_PER_DOUBLING) / 1000:.4g}") for bucket in found]
+        return [_centre_ms(buckets[bisect_left(ranks, math.ceil(ranks[-1] * one / 100) or 1)][0]) for one in percents]

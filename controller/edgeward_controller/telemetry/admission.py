@@ -54,12 +54,15 @@ def is_plausible(sample: Sample) -> bool:
         (readings.memory_used_bytes, 0, 2**60),
         (readings.disk_free_bytes, 0, 2**63),
     )
-    if not all(value is None or low <= value <= high for value, low, high in bounds):
-        return False
-    # PostgreSQL's text cannot hold a NUL.
-    if any("\0" in one.version for one in sample.workloads):
-        return False
-    counted = sum(one.latency.count + one.errors for one in sample.workloads) + sum(
-        one.latency.count + one.frames + one.dropped + one.still + one.errors + one.reconnects for one in sample.sources
-    )
+    for value, low, high in bounds:
+        if value is not None and not low <= value <= high:
+            return False
+    counted = 0
+    for workload in sample.workloads:
+        # PostgreSQL's text cannot hold a NUL.
+        if "\0" in workload.version:
+            return False
+        counted += workload.latency.count + workload.errors
+    for one in sample.sources:
+        counted += one.latency.count + one.frames + one.dropped + one.still + one.errors + one.reconnects
     return counted <= min(MAX_PER_SECOND * max(sample.seconds, 1), MAX_COUNT)

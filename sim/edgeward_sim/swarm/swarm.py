@@ -42,9 +42,7 @@ class Counts(NamedTuple):
 def updates_at_once(count: int, files: int | None) -> int:
     """As many as the limit of open files leaves room for."""
     if not 1 <= count <= MAX_DEVICES:
-        raise BadInput(
-            f"a swarm has 1 to {MAX_DEVICES} devices, not {count}: for more, run one on each of several machines"
-        )
+        raise BadInput(f"a swarm has 1 to {MAX_DEVICES} devices, not {count}; several machines can each run one")
     if files is None:
         return MAX_UPDATES
     if files <= count + SPARE_FILES:
