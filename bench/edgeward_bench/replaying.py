@@ -4,7 +4,7 @@ from edgeward_bench.drives.drive import Drive, Flawed
 from edgeward_bench.drives.reading import read_drive
 from edgeward_bench.replay.loadgen import LoadGenResult, loadgen
 from edgeward_bench.replay.loop import Loop, Step, closed_loop
-from edgeward_bench.replay.results import Replay, ReplayBroken
+from edgeward_bench.replay.results import OutOfPace, Replay, ReplayBroken
 from edgeward_bench.replay.running import replay
 from edgeward_bench.scoring.labels import Labels, read_labels
 from edgeward_bench.scoring.parity import Parity, parity
@@ -18,6 +18,7 @@ __all__ = [
     "Labels",
     "LoadGenResult",
     "Loop",
+    "OutOfPace",
     "Parity",
     "Replay",
     "ReplayBroken",

@@ -11,7 +11,8 @@ from tests import models
 from tests.fleet.site import until
 
 SUITE = """
-import asyncio, pytest
+import asyncio, numpy, pytest
+from edgeward_bench.plugin.witness import DeviceDied
 from edgeward import Policy
 from edgeward_sim.faults.kinds import Overheating
 ONES = [[1.0] * 4]
@@ -107,8 +108,13 @@ def test_power(leased_device):
 
 @pytest.mark.edgeward_needs("ryzen-1")
 def test_dies(leased_device):
-    leased_device.simulator.agent.kill()
-    leased_device.watching(__import__("threading").Event().wait)
+    leased_device.deploy("model.onnx", name="trial", version="1", policy=Policy(autotune=False))
+    with pytest.raises(DeviceDied) as caught, leased_device.closed_loop("trial") as loop:
+        loop.step({"x": numpy.float32(ONES)})
+        leased_device.simulator.agent.kill()
+        leased_device.watching(__import__("threading").Event().wait)
+    assert len(caught.value.partial.steps) == 1
+    raise caught.value
 
 @pytest.mark.edgeward_needs("ryzen-1")
 def test_fails(leased_device):
@@ -121,6 +127,8 @@ def test_fails(leased_device):
         [
             '*DeviceDied: device "ryzen-1" died during the test: its connection ended; its agent ended*',
             "*- logs of ryzen-1 -*",
+            "*- results so far of ryzen-1 -*",
+            "<closed loop of 1 steps*",
             "*_ test_fails _*",
             "*- logs of ryzen-1 -*",
             "* info agent: ryzen-1 (ryzen) runs from *",
@@ -134,7 +142,9 @@ def test_fails(leased_device):
 def test_same_suite_on_a_controller_under_xdist(project, shared, monkeypatch):
     monkeypatch.setenv("EDGEWARD_HOME", str(shared.home))
     project.makepyfile(SUITE)
+    shared.client.import_devices(project.makefile(".csv", "name\nstill-in-its-box\n"))
     result = project.runpytest_subprocess("--edgeward-on=all", "-n2", "--junitxml=junit.xml")
+    shared.client.forget_devices("still-in-its-box")
     result.assert_outcomes(passed=3, skipped=2)
     (device,) = recorded(project)["test_answers[epyc]"]
     digest = next(one.digest for one in shared.client.bundles.pushed() if one.name == "trial")

@@ -1,13 +1,17 @@
 """Drives, closed loops and LoadGen on a simulated board, through a real controller."""
 
+import asyncio
+
 import msgspec
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
 from edgeward_bench.replay.line import Line
 from edgeward_bench.replaying import (
     Degradation,
+    OutOfPace,
     Replay,
     ReplayBroken,
     closed_loop,
@@ -47,6 +51,7 @@ def test_a_drive_is_staged_once_scored_and_kept_as_json(lab):
     assert kept.picture(kept.frames[3]).tobytes() == road.view(DISTANCES[3]).tobytes()
 
 
+@pytest.mark.filterwarnings("ignore::edgeward_bench.replaying.OutOfPace")
 def test_cameras_keep_their_recorded_offsets_and_no_frame_goes_early(lab, tmp_path):
     played = replay(*lab.on, recordings.mcap(tmp_path / "drive.mcap", DISTANCES[:3]))
     assert [(frame.camera, frame.due_ms) for frame in played.frames[:3]] == [("/raw", 0), ("/packed", 5), ("/raw", 50)]
@@ -54,6 +59,7 @@ def test_cameras_keep_their_recorded_offsets_and_no_frame_goes_early(lab, tmp_pa
     assert played.frames[-2].results[0].box == played.frames[-1].results[0].box == road.car_box(DISTANCES[2])
 
 
+@pytest.mark.filterwarnings("ignore::edgeward_bench.replaying.OutOfPace")
 def test_a_device_that_cannot_keep_up_drops_frames_but_never_the_last(lab, tmp_path):
     played = replay(*lab.on, recordings.video(tmp_path / "drive.mp4", DISTANCES), speed=1000)
     assert 0 < played.dropped <= played.deadline_misses
@@ -80,6 +86,31 @@ def test_a_loop_goes_on_after_a_bad_frame(lab):
     assert step.outputs["scores"].tolist() == [0]
     assert step.latency_ms > step.answer.latency_ms
     assert step.simulated
+
+
+def test_a_loop_sees_each_form_of_a_frame_as_its_file_would_be_seen(lab, tmp_path):
+    picture, turned = road.view(20), Image.Exif()
+    turned[0x0112] = 6
+    picture.crop((0, 0, 256, 200)).rotate(90, expand=True).save(tmp_path / "turned.png", exif=turned)
+    with closed_loop(*lab.on) as loop, Image.open(tmp_path / "turned.png") as opened:
+        for frame in (opened, tmp_path / "turned.png", np.asarray(picture)[:200]):
+            assert loop.step(frame).results[0].box == pytest.approx(road.car_box(20), abs=1.5)
+        grey = picture.convert("L")
+        assert asyncio.run(loop.aio.step(np.asarray(grey))).results == loop.step(grey).results
+        with pytest.raises(BadInput, match="empty"):
+            loop.step(np.zeros((0, 0, 3), np.uint8))
+
+
+def test_a_device_that_decodes_too_slowly_is_not_taken_for_one_that_kept_up(lab, tmp_path):
+    for number in range(16):
+        Image.new("RGB", (800, 800), (number, 0, 0)).save(tmp_path / f"{number}.png")
+    board = lab.client.devices(lab.board.name)[0].id
+    with pytest.warns(OutOfPace, match="behind the recording"):
+        played = replay(
+            lab.client, board, "cars", read_drive(tmp_path, fps=1000), degradation=Degradation(noise=np.float32(5))
+        )
+    assert not played.kept_pace
+    assert played.subject.device == lab.board.name
 
 
 def test_bad_options_and_names_are_refused(lab):

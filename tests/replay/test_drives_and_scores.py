@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from edgeward_agent.replay import staging
 from edgeward_bench.replaying import Flawed, read_drive, read_labels, score_results
-from edgeward_protocol.errors import TooLarge, Untrusted
+from edgeward_protocol.errors import BadInput, TooLarge, Untrusted
 from edgeward_protocol.serving.calls import Result
 from edgeward_system.digests import digest_of
 from tests.replay.recordings import road, video
@@ -20,7 +20,14 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    ["0.{n}", "2011-09-26 13:02:25.{n}00000001", "1403636579{n}00000000,00000{n}.png", "0.{n} rgb/00000{n}.png"],
+    [
+        "0.{n}",
+        "2011-09-26 13:02:25.{n}00000001",
+        "1403636579{n}00000000,00000{n}.png",
+        "0.{n} rgb/00000{n}.png",
+        "rgb/00000{n}.png\t0.{n}",
+        '"00000{n}.png","2011-09-26T13:02:25.{n}Z"',
+    ],
 )
 def test_each_form_of_timestamps_gives_the_same_times(folder, line):
     (folder / "times.txt").write_bytes(
@@ -28,6 +35,24 @@ def test_each_form_of_timestamps_gives_the_same_times(folder, line):
     )
     drive = read_drive(folder)
     assert [frame.time_ns - drive.start_ns for frame in drive.cameras[0].frames] == [0, 10**8, 2 * 10**8, 3 * 10**8]
+
+
+def test_milliseconds_are_not_taken_for_seconds(folder):
+    (folder / "times.txt").write_text("0\n33\n66\n99\n")
+    with pytest.raises(Flawed, match="as seconds, its frames are 33 s apart"):
+        read_drive(folder)
+    (folder / "times.txt").write_text("time [ms]\n0\n33\n66\n99\n")
+    assert read_drive(folder).cameras[0].interval_ms == 33
+
+
+def test_a_thumbnail_does_not_hide_the_videos_beside_it(tmp_path):
+    front, rear = (video(tmp_path / f"{name}.mp4", (30, 20)) for name in ("front", "rear"))
+    road.view(30).save(tmp_path / "preview.png")
+    with pytest.raises(BadInput, match=r"holds pictures, and also front, rear"):
+        read_drive(tmp_path)
+    assert [one.name for one in read_drive([front, rear]).cameras] == ["front", "rear"]
+    assert [one.name for one in read_drive([front, rear], cameras="rear").cameras] == ["rear"]
+    assert read_drive({"still": tmp_path}).cameras[0].frames[0].name == "preview.png"
 
 
 def test_flaws_are_named_together(folder):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from statistics import median
 
 from edgeward_bench.drives.drive import Camera
 
@@ -21,7 +20,7 @@ def time_problems(camera: Camera, *, allow_gaps: bool) -> Iterator[str]:
         )
     if unordered or allow_gaps or not pairs:
         return
-    usual = median(after.time_ns - before.time_ns for before, after in pairs)
+    usual = camera.interval_ms * 1e6
     for before, after in pairs:
         if (gap := after.time_ns - before.time_ns) > GAP * usual:
             yield (

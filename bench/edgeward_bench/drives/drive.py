@@ -1,7 +1,10 @@
 """A drive is a list of where its frames are. It holds no pixels, so it can be stored with a result."""
 
+import math
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
+from statistics import median
 from types import ModuleType
 from typing import Literal
 
@@ -31,6 +34,12 @@ class Camera(Struct, frozen=True, kw_only=True):
     digest: str = ""
     size: int = 0
     """These two are a video's."""
+
+    @property
+    def interval_ms(self) -> float:
+        """The usual time from one frame to the next. Infinite if there is only one."""
+        gaps = [after.time_ns - before.time_ns for before, after in pairwise(self.frames)]
+        return median(gaps) / 1e6 if gaps else math.inf
 
 
 class Drive(Struct, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, suggest
 from edgeward_system.digests import digest_of_file
 
 Location = str | os.PathLike[str]
-Source = Location | Mapping[str, Location]
+Source = Location | Mapping[str, Location] | Sequence[Location]
 
 _RECORDED = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".ts", ".m4v", ".mcap")
 
@@ -24,12 +24,13 @@ _RECORDED = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".ts", ".m4v", ".mcap")
 def read_drive(
     source: Source, *, cameras: Sequence[str] | None = None, fps: float | None = None, allow_gaps: bool = False
 ) -> Drive:
-    """`source` is a video, a folder of pictures, an MCAP file, a folder of those, or those by camera name.
+    """`source` is a video, a folder of pictures, an MCAP file, a folder of those, or those in a list or by name.
 
     `fps` gives pictures their times, in place of any list of them.
     """
     if fps is not None and not 0 < fps <= 10_000:
         raise BadInput(f"fps is {fps}: it must be above 0, and at most 10000")
+    cameras = [cameras] if isinstance(cameras, str) else cameras
     problems: list[str] = []
     found: list[Camera] = []
     try:
@@ -59,23 +60,34 @@ def read_drive(
 def _places(source: Source) -> dict[str, Path]:
     if isinstance(source, Mapping):
         return {name: path for name, place in source.items() for path in _one_camera(name, place)}
+    if not isinstance(source, str | os.PathLike):
+        listed = [each for place in source for each in _places(place).items()]
+        if len(dict(listed)) < len(listed):
+            raise BadInput('two cameras of the list have one name: name them, as in {"front": PATH, "rear": PATH}')
+        return dict(listed)
     path = Path(source).expanduser().absolute()
     if not path.exists():
         raise NotFound(f"there is no drive at {source}")
     if not path.is_dir():
         return {path.stem: path}
-    if pictures := _pictures_in(path):
-        return {path.name: pictures}
-    places = {}
+    own, places = _pictures_in(path), {}
     for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "__MACOSX"))):
-        if entry.is_dir() and (pictures := _pictures_in(entry)):
+        if entry != own and entry.is_dir() and (pictures := _pictures_in(entry)):
             places[entry.name] = pictures
         elif entry.suffix.lower() in _RECORDED:
             places[entry.name if entry.stem in places else entry.stem] = entry
-    return places
+    # A thumbnail beside the videos, or a video made of the pictures: either could be meant.
+    if own and places:
+        raise BadInput(
+            f"{source} holds pictures, and also {', '.join(places)}: "
+            'name the cameras that you mean, as in {"front": PATH}'
+        )
+    return {path.name: own} if own else places
 
 
 def _one_camera(name: str, place: Location) -> list[Path]:
+    if (path := Path(place).expanduser().absolute()).is_dir() and (pictures := _pictures_in(path)):
+        return [pictures]
     if len(paths := list(_places(place).values())) != 1:
         raise BadInput(f'camera "{name}" needs one video or folder of pictures, and {place} holds {len(paths)}')
     return paths

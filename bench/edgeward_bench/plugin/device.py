@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -118,17 +118,23 @@ class LeasedDevice:
         """It is not given up early, so that the error of a device that dies can hold the partial results."""
         from edgeward_bench.replay.running import replay
 
-        return replay(self.client, self.name, name, drive, **options)
+        with self._explaining():
+            return replay(self.client, self.name, name, drive, **options)
 
-    def closed_loop(self, name: str) -> AbstractContextManager["Loop"]:
+    @contextmanager
+    def closed_loop(self, name: str) -> Iterator["Loop"]:
         from edgeward_bench.replay.loop import closed_loop
 
-        return closed_loop(self.client, self.name, name)
+        with self._explaining(), closed_loop(self.client, self.name, name) as loop:
+            self._witness.under_way = loop
+            yield loop
+        self._witness.under_way = None
 
     def loadgen(self, name: str, drive: Any, **options: Any) -> "LoadGenResult":
         from edgeward_bench.replay.loadgen import loadgen
 
-        return loadgen(self.client, self.name, name, drive, **options)
+        with self._explaining():
+            return loadgen(self.client, self.name, name, drive, **options)
 
     def add_source(self, name: str, url: Location, *, source: str | None = None, **options: Any) -> None:
         self.client.sources.add(self._selector, name, url, name=source, **options)
@@ -227,6 +233,16 @@ class LeasedDevice:
     @cached_property
     def _rig(self) -> Rig:
         return self._undoing.enter_context(closing(self._rig_of(self._witness.device)))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except EdgewardError as error:
+            self._witness.under_way = getattr(error, "partial", self._witness.under_way)
+            self._witness.check_alive(error)
+            raise
 
     def _simulator_for(self, kind: type[faults.Fault]) -> SimulatedDevice:
         if self.simulator is None:

@@ -44,7 +44,7 @@ class Pool(ABC):
 
     def matching(self, selectors: Sequence[str]) -> list[Device]:
         """Joined by commas, two selectors that hold names would match more, not fewer."""
-        devices = self.client.devices(self.selector)
+        devices = [device for device in self.client.devices(self.selector) if device.standing == "enrolled"]
         for selector in selectors:
             ids = {device.id for device in self.client.devices(selector)}
             devices = [device for device in devices if device.id in ids]
@@ -58,7 +58,7 @@ class RealPool(Pool):
         self._lab = Lab(Path(path)) if (path := config.getoption("edgeward_lab")) else None
         self.client = Client().under(None)
         config.add_cleanup(self.client.close)
-        self.kinds = sorted({device.kind for device in self.matching([])})
+        self.kinds = sorted({device.kind for device in self.matching([]) if device.agent_version})
         if not self.kinds:
             raise NotFound(f'--edgeward-on: selector "{self.selector}" matches no device: see `edgeward devices`')
 

@@ -8,12 +8,14 @@ from typing import Any
 from edgeward import Client, Device, EdgewardError, Status
 from edgeward_bench.plugin.evidence import PROPERTY, Ran, Tried, evidence_of, what_serves
 from edgeward_protocol.api.devices import Event
+from edgeward_protocol.errors import Unreachable
 from edgeward_protocol.wire import encode
 from edgeward_sim.fleet.device import SimulatedDevice
 from edgeward_system.deadline import last_lines
 from edgeward_system.redaction import printable
 
 LINES_SHOWN = 200
+LAST_RESULTS_SHOWN = 5
 EVENTS_READ = 10_000
 
 
@@ -21,18 +23,31 @@ class DeviceDied(EdgewardError):
     """It went offline, and the test had done nothing to bring that about."""
 
     partial: Any = None
-    """The results of the replay that it broke off, if it did."""
+    """The `Replay` or the `Loop` that it broke off, if it did."""
 
 
 class Witness:
     def __init__(self, client: Client, device: Device, simulator: SimulatedDevice | None) -> None:
         self.device = device
-        self.may_be_offline = False
+        self._may_be_offline = False
         self.tried: list[Tried] = []
         self.console_text: Callable[[], str] | None = None
         self._client, self._simulator = client, simulator
         self._ran: dict[Ran, None] = {}
-        self._last_event = max((event.id for event in client.events(device=device.id, limit=1)), default=0)
+        self._last_event = self._explained_through = self._newest_event()
+        self.under_way: Any = None
+        """The results so far of a closed loop, or those of a replay that broke off."""
+
+    @property
+    def may_be_offline(self) -> bool:
+        """While the test itself has cut it off."""
+        return self._may_be_offline
+
+    @may_be_offline.setter
+    def may_be_offline(self, allowed: bool) -> None:
+        if self._may_be_offline and not allowed:
+            self._explained_through = self._newest_event()
+        self._may_be_offline = allowed
 
     def look(self) -> Device:
         """As it last was, if the controller no longer says."""
@@ -51,11 +66,13 @@ class Witness:
                 self.note(self._client.status(name))
         return [(PROPERTY, encode(evidence_of(self.device, self._ran, self.tried)).decode())]
 
-    def death(self) -> DeviceDied | None:
+    def death(self, *, was_lost: bool = False) -> DeviceDied | None:
+        """With `was_lost`, also one from which it has come back, as after a watchdog's reset."""
         if self.may_be_offline:
             return None
         # A controller that has just restarted calls every device offline, and records no event.
-        causes = [] if self.look().online else [one.message for one in self.events() if one.kind == "offline"][-1:]
+        events = self.events() if was_lost or not self.look().online else []
+        causes = [one.message for one in events if one.kind == "offline" and one.id > self._explained_through][-1:]
         if self._simulator and not self._simulator.is_on:
             causes.append(f"its agent ended after: {last_lines(self._simulator.log.read_bytes(), 2)}")
         return DeviceDied(f'device "{self.device.name}" died during the test: {"; ".join(causes)}') if causes else None
@@ -63,13 +80,14 @@ class Witness:
     def check_alive(self, failure: BaseException | None = None) -> None:
         """`failure` is what a call or the test has just raised, which a death would explain."""
         __tracebackhide__ = True
-        if not isinstance(failure, DeviceDied) and (death := self.death()):
-            death.partial = getattr(failure, "partial", None)
+        if not isinstance(failure, DeviceDied) and (death := self.death(was_lost=_is_loss(failure))):
+            death.partial = self.under_way = getattr(failure, "partial", self.under_way)
             raise death from failure
 
     def sections(self) -> list[tuple[str, str]]:
         events = (f"{one.time.astimezone():%H:%M:%S} {one.kind}: {one.message}" for one in self.events()[-LINES_SHOWN:])
         parts = {"logs": self._logs(), "events": "\n".join(map(printable, events)), "console": self._console()}
+        parts["results so far"] = _so_far(self.under_way)
         return [(f"{part} of {self.device.name}", text) for part, text in parts.items() if text]
 
     def events(self) -> list[Event]:
@@ -77,6 +95,9 @@ class Witness:
             newest = self._client.events(device=self.device.id, limit=EVENTS_READ)
             return [event for event in newest if event.id > self._last_event]
         return []
+
+    def _newest_event(self) -> int:
+        return max((event.id for event in self._client.events(device=self.device.id, limit=1)), default=0)
 
     def _logs(self) -> str:
         try:
@@ -96,6 +117,17 @@ class Witness:
             return _tail(self.console_text()) if self.console_text else ""
         except EdgewardError as error:
             return _tail(str(error))
+
+
+def _is_loss(failure: BaseException | None) -> bool:
+    return failure is not None and (isinstance(failure, Unreachable) or _is_loss(failure.__cause__))
+
+
+def _so_far(run: Any) -> str:
+    if run is None:
+        return ""
+    last = (run.frames if hasattr(run, "frames") else run.steps)[-LAST_RESULTS_SHOWN:]
+    return "\n".join(printable(repr(one)[:500]) for one in (run, *last))
 
 
 def _tail(text: str) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Self, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from edgeward import Client
@@ -13,7 +14,7 @@ from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreacha
 from edgeward_protocol.names import check_word
 from edgeward_protocol.serving.replay import Done, Progress, Reply
 from edgeward_protocol.serving.worker import Failed
-from edgeward_protocol.wire import decode, encode
+from edgeward_protocol.wire import decode
 from edgeward_system.channel import ChannelLost
 
 T = TypeVar("T", bound=Struct)
@@ -25,9 +26,16 @@ PROGRESS_S = 75.0
 
 def checked(request: T) -> T:
     try:
-        return msgspec.json.decode(encode(request), type=type(request))
+        return msgspec.convert(msgspec.to_builtins(request, enc_hook=_plain), type(request))
     except msgspec.ValidationError as error:
         raise BadInput(f"an option is out of range: {error}") from None
+
+
+def _plain(value: object) -> object:
+    """A sweep over `np.linspace` gives NumPy's numbers."""
+    if isinstance(value, np.generic):
+        return value.item()
+    raise BadInput(f"an option cannot be a {type(value).__name__}: give a number")
 
 
 class Line:

@@ -1,7 +1,9 @@
 """A closed loop: a plant model shows the device one frame at a time."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,12 @@ from PIL import Image
 
 from edgeward import Client
 from edgeward_bench.observing import observed
+from edgeward_bench.plugin.aio import Awaiting
 from edgeward_bench.replay.line import Line
 from edgeward_bench.replay.results import Spread, Subject
 from edgeward_inference.dtypes import Tensors
 from edgeward_inference.packing import pack, unpack
+from edgeward_inference.tasks.pictures import upright_rgb
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.serving.calls import Infer, Inferred, Result
 from edgeward_protocol.serving.replay import Stepped
@@ -43,13 +47,18 @@ class Loop:
         self._line = line
         self.steps: list[Step] = []
         """Without their raw outputs. They are still here if the device dies."""
+        self.aio = Awaiting(self)
+
+    def __repr__(self) -> str:
+        latency = self.latency_ms
+        return f"<closed loop of {len(self.steps)} steps, p50 {latency.p50:.1f} ms, p99 {latency.p99:.1f} ms>"
 
     @property
     def latency_ms(self) -> Spread:
         return Spread.of([step.latency_ms for step in self.steps])
 
     def step(self, frame: Any) -> Step:
-        """`frame` is a Pillow image, an RGB array of bytes, a picture file's bytes, or arrays by input name.
+        """`frame` is a Pillow image, an array of bytes, a picture's file or its bytes, or arrays by input name.
 
         Only the last gives raw outputs.
         """
@@ -71,12 +80,29 @@ def closed_loop(client: Client, device: str, workload: str) -> Iterator[Loop]:
 
 def _picture_file(frame: Any) -> bytes:
     """PPM is a header before the pixels, so neither side spends time on it."""
-    if isinstance(frame, bytes):
-        return frame
-    pixels = np.asarray(frame.convert("RGB") if isinstance(frame, Image.Image) else frame)
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+    if isinstance(frame, bytes | bytearray | memoryview):
+        return bytes(frame)
+    if isinstance(frame, str | os.PathLike):
+        try:
+            return Path(frame).expanduser().read_bytes()
+        except OSError as error:
+            raise BadInput(f"{frame} cannot be read: {error.strerror}") from None
+    if isinstance(frame, Image.Image):
+        try:
+            picture = upright_rgb(frame)
+        except (OSError, ValueError) as error:
+            raise BadInput(f"the frame cannot be used: {error}") from None
+        return _ppm(*picture.size, picture.tobytes())
+    pixels = np.asarray(frame)
+    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         raise BadInput(
-            f"the frame is {pixels.dtype} {list(pixels.shape)}, and a picture is uint8 [height, width, 3]: "
-            'pass a tensor as {"input name": array}'
+            f"the frame is {pixels.dtype} {list(pixels.shape)}, and a picture is uint8 [height, width, 3] in RGB, or "
+            '[height, width]: leave out a fourth channel, and pass a tensor as {"input name": array}'
         )
-    return b"P6 %d %d 255\n%b" % (pixels.shape[1], pixels.shape[0], pixels.tobytes())
+    return _ppm(pixels.shape[1], pixels.shape[0], pixels.tobytes())
+
+
+def _ppm(width: int, height: int, pixels: bytes) -> bytes:
+    if not pixels:
+        raise BadInput(f"the frame is empty: {width}x{height} pixels")
+    return b"P%d %d %d 255\n%b" % (5 if len(pixels) == width * height else 6, width, height, pixels)

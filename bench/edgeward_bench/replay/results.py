@@ -15,6 +15,13 @@ from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.calls import Result
 from edgeward_protocol.serving.replay import Degradation, Progress
 
+LEAST_LAG_MS = 10.0
+"""However fast a drive is played, a frame that is no later than this was on time."""
+
+
+class OutOfPace(UserWarning):
+    """The device could not decode a drive as fast as it was to be played."""
+
 
 class Spread(Struct, frozen=True, kw_only=True):
     mean: float
@@ -43,8 +50,9 @@ class Subject(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def find(cls, client: Client, device: str, workload: str) -> Self:
-        found = client.devices(device)[0]
-        return cls(device=device, kind=found.kind, simulated=found.simulated, workload=workload, served=())
+        """`device` is a name or an id."""
+        found = (client.devices(f'name="{device}"') or client.devices(f'id="{device}"'))[0]
+        return cls(device=found.name, kind=found.kind, simulated=found.simulated, workload=workload, served=())
 
     def __str__(self) -> str:
         return f"{self.workload} on {self.device}{' (simulated)' if self.simulated else ''}"
@@ -99,6 +107,14 @@ class Replay(Struct, frozen=True, kw_only=True):
         return Spread.of([frame.released_ms - frame.due_ms for frame in self.frames])
 
     @property
+    def kept_pace(self) -> bool:
+        """Whether no frame was released a whole interval late. If one was, the run was not the recorded one."""
+        if self.speed is None:
+            return True
+        limits = {camera.name: camera.interval_ms / self.speed for camera in self.drive.cameras}
+        return all(frame.released_ms - frame.due_ms <= max(limits[frame.camera], LEAST_LAG_MS) for frame in self.frames)
+
+    @property
     def dropped(self) -> int:
         """By the device, which was busy; not those that were dropped on purpose."""
         return sum(frame.dropped == "busy" for frame in self.frames)
@@ -123,7 +139,8 @@ class Replay(Struct, frozen=True, kw_only=True):
         latency = self.latency_ms
         return (
             f"<replay of {self.subject}: {len(self.frames)} frames{'' if self.complete else ' until it broke off'}, "
-            f"p50 {latency.p50:.1f} ms, p99 {latency.p99:.1f} ms, {self.deadline_misses} late, {self.dropped} dropped>"
+            f"p50 {latency.p50:.1f} ms, p99 {latency.p99:.1f} ms, {self.deadline_misses} late, {self.dropped} dropped"
+            + (">" if self.kept_pace else f", released up to {self.pacing_ms.max:.0f} ms behind the recording>")
         )
 
 

@@ -1,7 +1,6 @@
 """Replays a drive on a device."""
 
-from itertools import pairwise
-from statistics import median
+import warnings
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -11,7 +10,7 @@ from edgeward_bench.drives.drive import Drive
 from edgeward_bench.drives.reading import Source, read_drive
 from edgeward_bench.observing import observed
 from edgeward_bench.replay.line import Line, checked
-from edgeward_bench.replay.results import Replay, ReplayBroken, ReplayedFrame, Subject, mean_power_w
+from edgeward_bench.replay.results import OutOfPace, Replay, ReplayBroken, ReplayedFrame, Subject, mean_power_w
 from edgeward_bench.replay.staging import stage, track_of
 from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.serving.replay import Degradation, Play, Played, Progress
@@ -48,14 +47,16 @@ def replay(
         try:
             reports.extend(line.follow(job))
         except EdgewardError as error:
+            if isinstance(error, BadInput) and not any(report.frames for report in reports):
+                raise
             failure = error
     played = sorted((one for report in reports for one in report.frames), key=lambda one: (one.due_ms, one.camera))
     result = Replay(
         subject=replace(subject, served=reports[-1].served if reports else ()),
         drive=drive,
         frames=tuple(_named(drive, one) for one in played),
-        speed=speed,
-        deadlines_ms=_deadlines(drive, speed, deadline_ms),
+        speed=job.speed,
+        deadlines_ms=_deadlines(drive, job.speed, deadline_ms),
         degradation=job.degradation,
         staged_bytes=staged_bytes,
         power_w=mean_power_w(reports),
@@ -63,7 +64,8 @@ def replay(
     )
     observed(result)
     if failure:
-        raise ReplayBroken(failure, result)
+        raise ReplayBroken(failure, result) from failure
+    _warn_of_lag(result)
     return result
 
 
@@ -75,9 +77,12 @@ def _named(drive: Drive, played: Played) -> ReplayedFrame:
 
 def _deadlines(drive: Drive, speed: float | None, given_ms: float | None) -> dict[str, float]:
     if given_ms is not None:
-        return {camera.name: given_ms for camera in drive.cameras}
-    return {
-        camera.name: median(after.time_ns - before.time_ns for before, after in pairwise(camera.frames)) / 1e6 / speed
-        for camera in drive.cameras
-        if speed and len(camera.frames) > 1
-    }
+        return {camera.name: float(given_ms) for camera in drive.cameras}
+    return {camera.name: camera.interval_ms / speed for camera in drive.cameras if speed and len(camera.frames) > 1}
+
+
+def _warn_of_lag(result: Replay) -> None:
+    """Frames that come too slowly are easier to keep up with, so misses and drops would flatter the device."""
+    if not result.kept_pace:
+        message = f"{result!r} did not keep the recorded pace: replay fewer cameras, less degradation, or speed=None"
+        warnings.warn(OutOfPace(message), stacklevel=3)

@@ -34,15 +34,20 @@ def decode_picture(data: bytes, what: str = "the picture") -> Image.Image:
         if picture.width * picture.height > MAX_PIXELS:
             raise too_large
         picture.load()
-        # `ImageOps.exif_transpose` would write the tags anew, and fails on those that some cameras get wrong.
-        turn = _UPRIGHT.get(picture.getexif().get(_ORIENTATION, 1))
-        return _rgb(picture if turn is None else picture.transpose(turn))
+        return upright_rgb(picture)
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise BadInput(f"{what} is not in a known format: use one of {', '.join(_FORMATS)}") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         raise BadInput(f"{what} is damaged: {error}") from None
+
+
+def upright_rgb(picture: Image.Image) -> Image.Image:
+    """Raises ValueError for pixels that are floats."""
+    # `ImageOps.exif_transpose` would write the tags anew, and fails on those that some cameras get wrong.
+    turn = _UPRIGHT.get(picture.getexif().get(_ORIENTATION, 1))
+    return _rgb(picture if turn is None else picture.transpose(turn))
 
 
 def _rgb(picture: Image.Image) -> Image.Image:
