@@ -99,6 +99,14 @@ def test_crowds_ties_and_empty_pictures_score_as_in_pycocotools(folder, seed):
     assert score_results(found, read_labels(path, read_drive(folder))).stats == pytest.approx(theirs.stats, abs=1e-9)
 
 
+def test_coco_as_labelling_tools_write_it_gives_the_same_labels(folder):
+    box = {"image_id": 1.0, "category_id": "3", "bbox": ["1", 2, 3, 4.5]}
+    images, categories = [{"id": 1, "file_name": "000000.png"}], [{"id": 3.0, "name": " car "}]
+    (folder / "coco.json").write_text(json.dumps({"images": images, "annotations": [box], "categories": categories}))
+    (label,) = read_labels(folder / "coco.json", read_drive(folder)).frames[0]
+    assert (label.name, label.bbox) == ("car", (1, 2, 3, 4.5))
+
+
 def test_the_stage_resumes_verifies_and_makes_room(tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "MAX_STAGED_BYTES", 6)
     stage, one, two = staging.Stage(tmp_path), digest_of(b"abcd"), digest_of(b"efgh")

@@ -10,6 +10,8 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
+from edgeward_system.memory_files import memory_file
+
 BLOCK_BYTES = 16 * 1024 * 1024
 BLOCK_COUNT = 4
 
@@ -26,7 +28,7 @@ class Blocks:
         if sys.platform == "linux":
             with suppress(OSError):
                 for _ in range(BLOCK_COUNT):
-                    file = os.memfd_create("edgeward-port")
+                    file = memory_file("edgeward-port")
                     os.ftruncate(file, BLOCK_BYTES)
                     self._free.append(Block(f"/proc/{os.getpid()}/fd/{file}", memoryview(mmap.mmap(file, 0))))
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from pathlib import Path, PureWindowsPath
 
+import msgspec
 from msgspec import Struct
 
 from edgeward_bench.drives.drive import Drive, Flawed
@@ -11,7 +12,6 @@ from edgeward_bench.drives.reading import Location
 from edgeward_bench.drives.text import read_text
 from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
 from edgeward_protocol.errors import BadInput, suggest
-from edgeward_protocol.wire import decode
 
 DONT_CARE = "dontcare"
 Numbers = tuple[float, float, float, float]
@@ -100,8 +100,12 @@ def _key(name: str) -> str:
 
 
 def _read_coco(path: Path, problems: list[str]) -> _Read:
-    coco = decode(read_text(path).encode(), _Coco, str(path))
-    names = {category.id: category.name for category in sorted(coco.categories, key=lambda category: category.id)}
+    try:
+        # Labelling tools write 1.0 or "1" for a number.
+        coco = msgspec.json.decode(read_text(path), type=_Coco, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not a COCO file of labels: {error}") from None
+    names = {one.id: one.name.strip() for one in sorted(coco.categories, key=lambda one: one.id)}
     ids = Counter(image.id for image in coco.images)
     problems += [f"{count} images have the id {number}" for number, count in ids.items() if count > 1]
     found = defaultdict(list)

@@ -21,6 +21,7 @@ from edgeward_inference.dtypes import Array
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.serving.worker import RingFrame
+from edgeward_system.memory_files import memory_file
 
 MAPPED_S = 2.0
 _FULL_RANGE = 2
@@ -31,7 +32,7 @@ class Slot:
     def __init__(self, size: int, folder: Path) -> None:
         self.size = size
         if sys.platform == "linux":
-            self._descriptor = os.memfd_create("edgeward-ring")
+            self._descriptor = memory_file("edgeward-ring")
             self._path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
         else:
             self._descriptor, self._path = tempfile.mkstemp(dir=folder)
