@@ -2,13 +2,14 @@
 
 import signal
 import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from msgspec import Struct
 
@@ -23,6 +24,18 @@ T = TypeVar("T")
 
 EXIT_GRACE_S = 2.0
 _SMALLEST_PIPE = 4096
+_WIDE_PIPE = 512 * 1024
+"""Linux gives one user 64 MB of pipes in all."""
+
+
+def _widen(pipe: IO[bytes]) -> int:
+    """Returns what it holds. A picture that fits goes in one write, with no turn-taking between the processes."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            return fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
+    return _SMALLEST_PIPE
 
 
 class WorkerLost(EdgewardError):
@@ -42,6 +55,8 @@ class Worker:
             )
         except OSError as error:
             raise EdgewardError(f"cannot start a worker with {python}: {error.strerror}") from None
+        assert self._process.stdin is not None
+        self._pipe_bytes = _widen(self._process.stdin)
         self.workload: str | None = None
         """Whose its log lines are."""
         self._turn = threading.Lock()
@@ -112,7 +127,7 @@ class Worker:
     def _send(self, frame: bytes) -> None:
         """A short frame cannot fill a pipe that all earlier requests have left, so it need not wait for a thread."""
         assert self._process.stdin is not None
-        if len(self._waiting) == 1 and len(frame) <= _SMALLEST_PIPE:
+        if len(self._waiting) == 1 and len(frame) <= self._pipe_bytes:
             with suppress(OSError, ValueError):  # the worker has ended, which the reading thread reports
                 self._process.stdin.write(frame)
                 self._process.stdin.flush()

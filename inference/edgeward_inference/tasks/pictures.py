@@ -1,6 +1,7 @@
 """Picture files, as a person sees them: upright, in 8-bit RGB."""
 
 import io
+import re
 import struct
 import warnings
 
@@ -13,6 +14,7 @@ MAX_PIXELS = 64_000_000
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 # Pillow knows dozens more, and hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "WEBP", "TIFF")
+_PLAIN_PPM = re.compile(rb"P6\s([1-9]\d{0,3})\s([1-9]\d{0,3})\s255\s")
 _ORIENTATION = 0x0112
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -28,6 +30,11 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def decode_picture(data: bytes, what: str = "the picture") -> Image.Image:
+    # A closed loop's frames come so, and Pillow's reader takes several times as long over them.
+    if plain := _PLAIN_PPM.match(data):
+        width, height, pixels = int(plain[1]), int(plain[2]), memoryview(data)[plain.end() :]
+        if 3 * width * height == len(pixels) <= 3 * MAX_PIXELS:
+            return Image.frombytes("RGB", (width, height), pixels)  # type: ignore[arg-type]
     too_large = TooLarge(f"{what} has more than {MAX_PIXELS // 10**6} million pixels: scale it down")
     try:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
