@@ -142,7 +142,7 @@ def test_fails(leased_device):
 def test_same_suite_on_a_controller_under_xdist(project, shared, monkeypatch):
     monkeypatch.setenv("EDGEWARD_HOME", str(shared.home))
     project.makepyfile(SUITE)
-    shared.client.import_devices(project.makefile(".csv", "name,site\nstill-in-its-box,lab\n"))
+    shared.client.import_devices(project.makefile(".csv", "name,serial\nstill-in-its-box,XFL1234\n"))
     result = project.runpytest_subprocess("--edgeward-on=all", "-n2", "--junitxml=junit.xml")
     shared.client.forget_devices("still-in-its-box")
     result.assert_outcomes(passed=3, skipped=2)
