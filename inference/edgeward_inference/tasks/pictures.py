@@ -34,7 +34,7 @@ def decode_picture(data: bytes, what: str = "the picture") -> Image.Image:
     if plain := _PLAIN_PPM.match(data):
         width, height, pixels = int(plain[1]), int(plain[2]), memoryview(data)[plain.end() :]
         if 3 * width * height == len(pixels) <= 3 * MAX_PIXELS:
-            return Image.frombytes("RGB", (width, height), pixels)  # type: ignore[arg-type]
+            return Image.frombytes("RGB", (width, height), bytes(pixels))
     too_large = TooLarge(f"{what} has more than {MAX_PIXELS // 10**6} million pixels: scale it down")
     try:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
