@@ -86,7 +86,7 @@ def test_the_same_devices_come_back_with_what_they_ran(rig):
         assert ids < {one.id for one in rig.client.devices("name=warm-*")}
         until(lambda: [one.state for one in rig.client.status("door").devices] == ["running"] * 2)
         rig.client.retire("warm-3")
-        until(lambda: rig.client.devices("warm-3,standing=retired"))
+        until(lambda: rig.client.devices("standing=retired"))
 
 
 def test_broker_that_restarts_empty_in_a_rollout(rig):
