@@ -1,8 +1,10 @@
 """One suite, through every back end."""
 
 import json
+import queue
 import shutil
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +23,7 @@ from edgeward_controller.upkeep.backups import restore
 from edgeward_controller.upkeep.collecting import collect
 from edgeward_protocol.addresses import MQTT_ALPN
 from edgeward_protocol.api.devices import DeviceChange
-from edgeward_protocol.errors import Conflict, Forbidden, NotFound, Unreachable
+from edgeward_protocol.errors import Conflict, Failure, Forbidden, NotFound, Unauthenticated, Unreachable
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.records import Batch, Event, Record
 from edgeward_protocol.mqtt.reported import Will
@@ -76,16 +78,36 @@ def test_deployment_reaches_a_device_and_its_update_comes_as_a_delta(stack, tmp_
     assert until(lambda: complaint(stack) is None)
 
 
-@on_each_store
+@everywhere
 def test_device_fetches_ranges_of_its_own_blobs_and_nothing_of_another_device(stack, tmp_path):
     owner, nosy = Scripted(stack, "owner").connect(), Scripted(stack, "stranger").connect()
     model = models.dense(tmp_path / "m.onnx", 32, seed=5)
     stack.deploy(model, "private", "1", to="owner", wait=False)
     blob, manifest = f"/v1/device/blobs/{digest_of_file(model)}", owner.answer("private").manifest
     assert owner.https.send("GET", blob, None, {"Range": "bytes=100-1099"}) == model.read_bytes()[100:1100]
-    for path in (blob, f"/v1/device/manifests/{manifest}"):
+    digest = digest_of_file(model)
+    for path in (blob, f"/v1/device/manifests/{manifest}", f"/v1/device/deltas/{digest}/{digest}/data"):
         with pytest.raises(Forbidden):
             nosy.https.send("GET", path)
+    for device, method in ((nosy, "GET"), (nosy, "PUT"), (owner, "PUT")):
+        with pytest.raises(Unauthenticated):
+            device.https.send(method, f"/v1/blobs/{digest}", b"forged" if method == "PUT" else None)
+
+
+@everywhere
+def test_device_neither_picks_up_nor_answers_the_call_of_another(stack):
+    asked, nosy = Scripted(stack, "asked"), Scripted(stack, "eavesdropper")
+    rings, hear = queue.Queue(), asked.received
+    asked.received = lambda topic, payload: rings.put(payload) if topic.endswith("/call") else hear(topic, payload)
+    asked.connect()
+    with ThreadPoolExecutor() as pool:
+        logs = pool.submit(stack.client.logs, "asked")
+        path = f"/v1/device/calls/{json.loads(rings.get(timeout=30))['id']}"
+        for request in (("GET", path), ("POST", f"{path}/answer", b"forged")):
+            with pytest.raises(NotFound):
+                nosy.https.send(*request)
+        asked.https.send("POST", f"{path}/failure", encode(Failure("failed", "its own word")))
+        assert str(logs.exception()) == "its own word"
 
 
 @everywhere
@@ -94,6 +116,9 @@ def test_device_neither_reads_nor_writes_the_topics_of_another(stack):
     ending, own = (topics.up(other.id, topics.Up.WILL), encode(Will(session=other.session))), topics.down(nosy.id)
     forged = topics.down(other.id, topics.Down.STORED), b'{"stream":"forged","sequence":1}'
     attempts = [(one, {}) for one in (topics.down(other.id), "#", topics.ALL_UP, f"{topics.PREFIX}/+/+/+/+")]
+    # RabbitMQ takes a dot for a slash, and Mosquitto strips the name of a shared subscription.
+    desired = topics.down(other.id, topics.Down.DESIRED)
+    attempts += [(one, {}) for one in (desired.replace("/", "."), f"$share/g/{desired}")]
     attempts += [(topics.down(other.id), {"client_id": name, "user": name}) for name in (other.id, topics.CONTROLLER)]
     # A broker may answer by hanging up, so each try has a connection of its own.
     for number, (wanted, options) in enumerate(attempts):
@@ -104,7 +129,7 @@ def test_device_neither_reads_nor_writes_the_topics_of_another(stack):
             stack.client.change_devices(DeviceChange(selector="nosy", heartbeat_s=70 + number))
             until(lambda: client.ended.is_set() or client.heard)
             assert client.heard <= {topics.down(nosy.id, topics.Down.DESIRED)}
-    for message in (ending, forged):
+    for message in (ending, forged, (ending[0].replace("/", "."), ending[1])):
         with stock(nosy) as client:
             client.paho.publish(*message, qos=1)
             client.subscribe(own)
@@ -173,6 +198,9 @@ def test_consumer_reads_only_its_workload_and_only_until_it_is_removed(stack, tm
     with StockClient(f"{access.host}:{access.port}", context, name) as client:
         # RabbitMQ hangs up on a filter that it refuses.
         client.subscribe(access.topic, *(() if stack.kind == "rabbitmq" else ("#", topics.results())))
+        with stock(forger := Scripted(stack, "forger")) as forging:
+            forging.paho.publish(topics.results("gate", forger.id), b"{}", qos=1)
+            forging.subscribe(topics.down(forger.id))
         frame = partial(FrameResults, source="s", frame=1, time=1, size=(1, 1), version="1", variant="v", latency_ms=1)
         frames = tuple(frame(workload=name, results=()) for name in ("yard", "gate"))
         device.say(topics.Up.RESULTS, ResultBatch(stream="run", first=1, frames=frames))
