@@ -14,6 +14,10 @@ from urllib.parse import quote, urlencode
 
 import pytest
 import schemathesis
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
 from hypothesis import Phase, given, seed, settings
 
 from edgeward import Client, Policy
@@ -21,6 +25,7 @@ from edgeward_controller.alerts import delivering, posting
 from edgeward_controller.back_ends import BackEnds
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.api.leases import Lease, LeaseRequest, Need
+from edgeward_protocol.tokens import parse_token
 from edgeward_system.digests import digest_of_file
 from tests import models
 from tests.backends.servers import Postgres
@@ -62,6 +67,7 @@ REAL = {
     "selector": "site=berlin",
     "source": "s",
     "serial": "XFL1",
+    "request": "A NEW SIGNING REQUEST",
     "url": "/videos/other.mp4",
 }
 ENDLESS = ("/channels", "/channels/{channel}")
@@ -86,6 +92,7 @@ def site(request, tmp_path, monkeypatch):
         site.client.sources.add("all", "gate", "/videos/gate.mp4", name="s")
         site.device.answer("gate")
         site.device.go_offline()
+        monkeypatch.setitem(REAL, "secret", parse_token(site.client.create_token(uses=10_000).token).secret)
         if "scope" in request.param:
             site.client = Client(token=site.client.create_token("admin", scope="site=berlin").token)
         lease = site.client.api.post(Lease, LeaseRequest(needs=(Need("site=berlin"),)), "leases")
@@ -122,7 +129,8 @@ def variants(document, schema, key=""):
         return schema["enum"]
     if properties := schema.get("properties"):
         inner = {name: variants(document, one, name) for name, one in properties.items()}
-        plain = {name: inner[name][0] for name in inner if name in schema.get("required", ()) or name in REAL}
+        given = {*schema.get("required", ()), *REAL} - ({"name"} if "host_name" in inner else set())
+        plain = {name: inner[name][0] for name in inner if name in given}
         return [plain, *(plain | {name: value} for name, values in inner.items() for value in values[1:])]
     if isinstance(inner := schema.get("additionalProperties"), dict):
         values = variants(document, inner)
@@ -153,6 +161,11 @@ def send(site, line, operation, parts):
     url = f"{operation.path.format(**text)}?{urlencode(query, errors='surrogatepass')}"
     own_url = {"url": f"http://127.0.0.1:{site.own_port}/"} if operation.path == "/v1/webhooks" else {}
     body = json.dumps(parts["body"] | own_url) if "body" in parts else None
+    if body and REAL["request"] in body:
+        # A key that has enrolled already gets its answer before anything else is looked at.
+        unsigned = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+        pem = unsigned.sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256()).public_bytes(Encoding.PEM)
+        body = body.replace(REAL["request"], json.dumps(pem.decode())[1:-1])
     line.request(operation.method.upper(), url, body, site.client.api.connection.headers)
     response = line.getresponse()
     return response.status, response.read(), f"{url[:300]} {(body or '')[:1000]}"
