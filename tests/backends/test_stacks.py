@@ -347,3 +347,8 @@ def test_backup_of_a_running_controller_restores_into_new_back_ends_after_a_cras
 def mosquitto_of(site):
     children = psutil.Process(site.controller.process.pid).children()
     return next((one for one in children if one.name() == "mosquitto" and one.status() != "zombie"), None)
+
+
+@at_scale
+def test_only_its_owner_can_read_the_access_rules_of_mosquitto(stack):
+    assert (stack.controller.home.controller.path / "mosquitto" / "access.acl").stat().st_mode & 0o077 == 0

@@ -59,7 +59,7 @@ class Mosquitto:
             log.warning("the broker ended with status %s, and starts again", self._process.returncode)
             self._process = None
         if admission != self._admission:
-            write_durably(self._folder / ACL_FILE, access_rules(admission).encode())
+            write_durably(self._folder / ACL_FILE, access_rules(admission).encode(), private=True)
             self._admission = admission
             if self._process and sys.platform != "win32":
                 self._process.send_signal(signal.SIGHUP)
