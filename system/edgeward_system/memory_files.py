@@ -8,7 +8,7 @@ _MFD_CLOEXEC = 1  # linux/memfd.h
 def memory_file(label: str) -> int:
     """Its descriptor. A Python that was built for an old C library, as conda's is, has no `os.memfd_create`."""
     if hasattr(os, "memfd_create"):
-        return os.memfd_create(label)
+        return int(os.memfd_create(label))
     import ctypes
 
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(label.encode(), _MFD_CLOEXEC)

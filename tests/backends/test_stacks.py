@@ -36,7 +36,7 @@ from tests import models
 from tests.backends.servers import PASSWORD
 from tests.backends.stock_client import StockClient
 from tests.fleet.scripted import Scripted
-from tests.fleet.site import ONES, run, until
+from tests.fleet.site import ONES, children_of, run, until
 
 # pytest gathers tests by a parameter's place in its list, so each stack starts once.
 everywhere = pytest.mark.parametrize("stack", ["mosquitto", "embedded", "rabbitmq"], indirect=True)
@@ -345,8 +345,7 @@ def test_backup_of_a_running_controller_restores_into_new_back_ends_after_a_cras
 
 
 def mosquitto_of(site):
-    children = psutil.Process(site.controller.process.pid).children()
-    return next((one for one in children if one.name() == "mosquitto" and one.status() != "zombie"), None)
+    return next(iter(children_of(site.controller.process.pid, "mosquitto.conf")), None)
 
 
 @at_scale

@@ -6,7 +6,6 @@ import stat
 import sys
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -15,12 +14,11 @@ from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.store.state import StateFile
 from tests.cameras.footage import colour_of, colours_bundle, write_video
 from tests.cameras.stage import source
-from tests.fleet.site import Site, run, until, workers
+from tests.fleet.site import Site, children_of, run, until, workers
 
 
 def pipelines(agent):
-    children = [one for one in psutil.Process(agent.pid).children() if one.status() != psutil.STATUS_ZOMBIE]
-    return [one for one in children if "edgeward_inference.pipeline" in one.cmdline()]
+    return children_of(agent.pid, "edgeward_inference.pipeline")
 
 
 def test_application_follows_results_with_no_controller_past_a_stalled_one_and_a_killed_pipeline(tmp_path):

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 
@@ -20,11 +20,18 @@ def until(condition, seconds=60):
     return wait_until(condition, f"the condition at line {condition.__code__.co_firstlineno}", seconds)
 
 
+def children_of(pid, running, recursive=False):
+    """Those with `running` in their command line, which a zombie has lost. Any may end while we look."""
+    found = []
+    for one in psutil.Process(pid).children(recursive):
+        with suppress(psutil.NoSuchProcess):
+            if running in " ".join(one.cmdline()):
+                found.append(one)
+    return found
+
+
 def workers(device):
-    children = psutil.Process(device.agent.pid).children()
-    return [
-        one for one in children if one.status() != psutil.STATUS_ZOMBIE and "edgeward_inference.worker" in one.cmdline()
-    ]
+    return children_of(device.agent.pid, "edgeward_inference.worker")
 
 
 def run(module, *arguments, home=None, status=0, given=None, cwd=None, **variables):

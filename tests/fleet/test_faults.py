@@ -7,7 +7,6 @@ from contextlib import closing
 from itertools import count
 
 import numpy as np
-import psutil
 import pytest
 from onnx.helper import make_node
 
@@ -29,7 +28,7 @@ from edgeward_system.mqtt import Dial, Link
 from edgeward_system.tls import client_context
 from tests import models
 from tests.fleet.bundles import wrong_bundle
-from tests.fleet.site import QUICK, Site, until
+from tests.fleet.site import QUICK, Site, children_of, until
 
 SIZE = 512
 MODEL_BYTES = 4 * SIZE**2
@@ -326,8 +325,7 @@ def test_damaged_model_beneath_a_rejected_version_is_fetched_again_and_the_rejec
 
 def test_broker_that_restarts_between_a_switch_and_its_report_loses_nothing(trial):
     switched = trial.switch_unheard()
-    children = psutil.Process(trial.site.controller.process.pid).children()
-    (broker,) = [one for one in children if "spawn_main" in " ".join(one.cmdline())]
+    (broker,) = children_of(trial.site.controller.process.pid, "spawn_main")
     broker.kill()
     trial.device.clear(Partition)
     trial.runs("2")

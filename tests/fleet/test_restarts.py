@@ -10,7 +10,7 @@ from edgeward_agent.store.state import read_state
 from edgeward_bundles.trust.keys import private_pem, read_tls_key
 from edgeward_controller.access.certificates import Authority, certificate_pem
 from tests import models
-from tests.fleet.site import run, until
+from tests.fleet.site import children_of, run, until
 
 
 def online(site):
@@ -44,8 +44,7 @@ def test_real_machine_enrols_and_after_a_restart_serves_with_no_controller(site,
 
 def test_fleet_recovers_when_the_broker_dies(site, tmp_path):
     site.fleet.add({"ryzen": 1})
-    children = psutil.Process(site.controller.process.pid).children()
-    (broker,) = [one for one in children if "spawn_main" in " ".join(one.cmdline())]
+    (broker,) = children_of(site.controller.process.pid, "spawn_main")
     broker.kill()
     site.deploy(models.affine(tmp_path / "m.onnx", 6), "gate")
     assert site.factor("ryzen-1", "gate") == 6

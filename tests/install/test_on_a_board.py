@@ -16,7 +16,7 @@ from edgeward_agent.store.folder import StateFolder
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.tokens import parse_token
 from edgeward_system.tls import client_context
-from tests.fleet.site import until
+from tests.fleet.site import children_of, until
 from tests.install.boards import BARE_PYTHON, Board, bare_environment, blank_root
 from tests.install.kits import make_kit
 from tests.models import affine
@@ -106,8 +106,7 @@ def test_board_keeps_to_the_proxy_of_its_line(board, proxy):
 
 
 def test_workers_run_from_the_kit(board):
-    family = psutil.Process(board.service.pid).children(recursive=True)
-    [worker] = [one for one in family if "edgeward_inference.worker" in one.cmdline()]
+    [worker] = children_of(board.service.pid, "edgeward_inference.worker", recursive=True)
     assert worker.cmdline()[0].startswith(str(board.layout.slot(board.switch.current)))
 
 

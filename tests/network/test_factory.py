@@ -4,6 +4,7 @@ import json
 import socket
 import stat
 import zipfile
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -58,7 +59,8 @@ def test_whole_life_of_a_device_passes_a_proxy_whose_password_shows_nowhere(site
     assert site.factor("line-1", "scale") == 3
     supervisor = psutil.Process(agent.pid)
     for process in (supervisor, *supervisor.children()):
-        assert PASSWORD not in str((process.cmdline(), process.environ()))
+        with suppress(psutil.NoSuchProcess):
+            assert PASSWORD not in str((process.cmdline(), process.environ()))
     assert {one.raddr.port for one in supervisor.net_connections("tcp") if one.raddr} == {proxy.server_address[1]}
     assert stat.S_IMODE(folder.proxy.stat().st_mode) == 0o600
     site.client.support("line-1", tmp_path / "support.zip")

@@ -28,7 +28,7 @@ def record_run(change: Change, run: BenchRun, by: str) -> list[BenchResult]:
 def list_results(db: Session, name: str | None, suite: str | None, limit: int) -> list[BenchResult]:
     query = select(BenchRow, BundleRow, DeviceRow.name).select_from(BenchRow).join(BundleRow).join(DeviceRow)
     query = query.where(*(column == it for column, it in ((BundleRow.name, name), (BenchRow.suite, suite)) if it))
-    return [_describe(*found) for found in db.execute(query.order_by(BenchRow.id.desc()).limit(limit)).tuples()]
+    return [_describe(*found) for found in db.execute(query.order_by(BenchRow.id.desc()).limit(limit))]
 
 
 def _record(change: Change, run: BenchRun, benched: Benched, by: str) -> BenchResult:
