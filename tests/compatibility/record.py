@@ -21,7 +21,7 @@ from edgeward_controller.fleet.link import ControllerPeer
 from edgeward_controller.running import run_controller
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_sim.fleet.fleet import Fleet
-from edgeward_system.mqtt import Link
+from edgeward_system.bulk_link import BulkLink
 from edgeward_system.privacy import silence_runtimes
 from tests import models
 from tests.compatibility.surface import surface
@@ -73,7 +73,7 @@ def live(work, stored, home, client, fleet):
 
 def record(output, commit, work):
     stored, messages = work / "stored", {}
-    publish, received = Link.publish, ControllerPeer.received
+    publish, received = BulkLink.publish, ControllerPeer.received
 
     def tapped(method):
         def tap(self, topic, payload):
@@ -88,7 +88,7 @@ def record(output, commit, work):
 
     home = stored / "home"
     with (
-        patch.object(Link, "publish", tapped(publish)),
+        patch.object(BulkLink, "publish", tapped(publish)),
         patch.object(ControllerPeer, "received", tapped(received)),
         run_controller(Home(home).controller, port=0, mqtt_port=0),
     ):

@@ -88,4 +88,7 @@ def test_released_agent_and_commands_work_with_this_controller(release, released
     until(lambda: any(one.inferences for one in site.client.metrics(name)[0].workloads))
     assert edgeward("metrics", name)[0]["workloads"][0]["inferences"] == 1
     assert edgeward("devices", name)[0]["agent_version"] == release.name
-    assert "lacks the feature" in site.edgeward("logs", name, status=1).stderr
+    if release.name == "0.1.0":
+        assert "lacks the feature" in site.edgeward("logs", name, status=1).stderr
+    else:
+        assert "serves" in site.edgeward("logs", name).stdout
