@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import socket
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPResponse
 from unittest.mock import patch
 
@@ -11,8 +13,10 @@ import pytest
 
 from edgeward import Client
 from edgeward.home import Home
+from edgeward_controller.api import server
 from edgeward_controller.api.limits import bodies, heads
 from edgeward_controller.api.limits.classes import FETCH, PUBLIC_BODY_BYTES, STRANGER, UPLOAD
+from edgeward_controller.door import accepting, lobby
 from edgeward_controller.fleet.topic_limits import LIMITS, TopicLimit
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.errors import BadInput, TooFast, TooLarge
@@ -22,10 +26,12 @@ from edgeward_protocol.mqtt.topics import Up
 from edgeward_protocol.wire import encode
 from edgeward_system import backoff
 from edgeward_system.digests import digest_of
+from edgeward_system.https import Connection
 from tests.fleet.scripted import Scripted
 from tests.fleet.site import until
 from tests.fleet.test_protocol_rules import heartbeat
 from tests.limits.site import controller_here
+from tests.network.test_door import hello
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +107,52 @@ def test_stalled_body_and_headers_and_endless_ones_are_cut_off(site, begin, monk
     monkeypatch.setattr(heads, "HEAD_S", 0.1)
     with suppress(ConnectionError):
         assert begin("GET /v1/health", end="").recv(1) == b""
+
+
+def test_silent_connections_give_way_to_newcomers_and_a_request_at_work_does_not(site, begin, monkeypatch):
+    working, idle = begin("POST /v1/enrolments", "Content-Length: 2", body=b"{"), begin("GET /v1/health")
+    assert answer(idle)[0] == 200
+    monkeypatch.setattr(lobby, "PLACES", 4)
+    monkeypatch.setattr(lobby, "GRACE_S", 0.2)
+    with ExitStack() as stack:
+        silent = [idle]
+        for said in (b"", hello()[:20], hello()) * 3:
+            silent.append(stack.enter_context(socket.create_connection(working.getpeername(), timeout=10)))
+            silent[-1].sendall(said)
+        for one in silent[:4]:
+            with suppress(ConnectionError):
+                while one.recv(65536):
+                    pass
+        monkeypatch.setattr(lobby, "GRACE_S", 60)
+        monkeypatch.setattr(lobby, "PLACES", 64)
+        assert answer(begin("GET /v1/health"))[0] == 200
+    working.sendall(b"}")
+    assert answer(working)[0] == 400
+
+
+def test_crowd_that_is_larger_than_the_lobby_waits_and_is_served_whole(site, monkeypatch):
+    def ask(_):
+        with closing(Connection([site.device.https.address], site.device.context)) as line:
+            return line.call("GET", "/v1/health", None, dict)["status"]
+
+    site.client.api.connection.close()
+    site.device.https.close()
+    monkeypatch.setattr(lobby, "PLACES", 4)
+    with ThreadPoolExecutor(40) as crowd:
+        assert set(crowd.map(ask, range(40))) == {"ok"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no limit of open files")
+def test_connections_past_the_cap_or_on_the_last_files_are_closed_with_a_warning(site, begin, monkeypatch, caplog):
+    monkeypatch.setattr(accepting, "OUT_OF_FILES_PAUSE_S", 0)
+    for limit, fix in (
+        ((server, "MAX_CONNECTIONS", 0), "add a replica"),
+        ((accepting, "KEPT_FILES", os.sysconf("SC_OPEN_MAX")), "ulimit -Hn"),
+    ):
+        with patch.object(*limit), pytest.raises(OSError, match=r"EOF|reset"):
+            begin("GET /v1/health")
+        until(lambda fix=fix: fix in caplog.text)
+    assert answer(begin("GET /v1/health"))[0] == 200
 
 
 def test_device_with_too_many_open_requests_is_told_when_to_come_back_and_another_is_served(site, begin):

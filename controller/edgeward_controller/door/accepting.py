@@ -1,13 +1,17 @@
 """Accepts connections, and looks at each one's first bytes without taking them."""
 
 import asyncio
+import errno
 import logging
+import os
 import socket
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 
 from edgeward_controller.door.hello import MAX_RECORD_BYTES, asks_for_mqtt
+from edgeward_controller.door.lobby import Lobby
 from edgeward_controller.door.relay import Relays
 
 log = logging.getLogger(__name__)
@@ -16,21 +20,30 @@ HELLO_TIMEOUT_S = 30.0
 BACKLOG = 2048
 ACCEPTS_AT_ONCE = 64
 OUT_OF_FILES_PAUSE_S = 1.0
+KEPT_FILES = 128
+"""For the database, the blobs and the broker's rules, however many connect."""
 
 Serve = Callable[[socket.socket], Awaitable[object]]
 
 
-async def keep_door(listener: socket.socket, brokers: Sequence[str], serve_https: Serve) -> None:
+async def keep_door(
+    listener: socket.socket, brokers: Sequence[str], serve_https: Serve, lobby: Lobby | None = None
+) -> None:
     """Until it is cancelled. It needs a loop that watches sockets, which the default one on Windows does not."""
+    lobby = lobby or Lobby()
     listener.setblocking(False)
     listener.listen(BACKLOG)
     with closing(Relays(brokers)) as relays:
         async with asyncio.TaskGroup() as arrivals:
             while True:
                 await _readable(listener)
+                await lobby.make_room(ACCEPTS_AT_ONCE)
                 try:
                     for _ in range(ACCEPTS_AT_ONCE):
-                        arrivals.create_task(_show_in(listener.accept()[0], relays.join, serve_https))
+                        if lobby.is_full:
+                            break
+                        lobby.enter(line := _accept(listener))
+                        arrivals.create_task(_show_in(line, lobby, relays.join, serve_https))
                 except (BlockingIOError, ConnectionError):
                     pass
                 except OSError as error:
@@ -38,12 +51,21 @@ async def keep_door(listener: socket.socket, brokers: Sequence[str], serve_https
                     await asyncio.sleep(OUT_OF_FILES_PAUSE_S)
 
 
-async def _show_in(line: socket.socket, serve_mqtt: Serve, serve_https: Serve) -> None:
+def _accept(listener: socket.socket) -> socket.socket:
+    line = listener.accept()[0]
+    # A new file gets the lowest free number, so all below it are in use.
+    if sys.platform != "win32" and 0 < os.sysconf("SC_OPEN_MAX") <= line.fileno() + KEPT_FILES:
+        line.close()
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    return line
+
+
+async def _show_in(line: socket.socket, lobby: Lobby, serve_mqtt: Serve, serve_https: Serve) -> None:
     try:
         line.setblocking(False)
         line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         async with asyncio.timeout(HELLO_TIMEOUT_S):
-            is_mqtt = await _peek(line)
+            is_mqtt = await _peek(line, lobby)
         await (serve_mqtt if is_mqtt else serve_https)(line)
     except asyncio.CancelledError:
         line.close()
@@ -52,9 +74,11 @@ async def _show_in(line: socket.socket, serve_mqtt: Serve, serve_https: Serve) -
         line.close()
         if not isinstance(error, OSError):
             log.exception("dropped a connection that could not be handled")
+    finally:
+        lobby.leave(line)
 
 
-async def _peek(line: socket.socket) -> bool:
+async def _peek(line: socket.socket, lobby: Lobby) -> bool:
     started = time.monotonic()
     while True:
         try:
@@ -63,7 +87,7 @@ async def _peek(line: socket.socket) -> bool:
             await _readable(line)
             started = time.monotonic()
             continue
-        if not seen:
+        if not seen or line not in lobby:
             raise ConnectionResetError
         if (is_mqtt := asks_for_mqtt(seen)) is not None:
             return is_mqtt
