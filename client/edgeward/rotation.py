@@ -44,8 +44,12 @@ def drop_ca(api: Api, root_key: Path, *, force: bool) -> None:
 def rotate_key(api: Api, root_key: Path, new_key: Path, old: str | None) -> list[PushedBundle]:
     """Adds the new key, signs the old one's releases with it, and only then removes the old one."""
     trust = verified_trust(api, root_key)
-    known = public_bytes(read_signing_key(new_key)) if new_key.exists() else None
+    known = check_bundle_key(new_key, trust) if new_key.exists() else None
     others = [key for key in trust.bundle_keys if key != known]
+    if known in trust.bundle_keys and not others:
+        raise BadInput(
+            f"{new_key} is the only bundle key already: to replace it, give a new file, and one is made there"
+        )
     if old is None and len(others) != 1:
         raise BadInput(
             f"the fleet has {len(others)} other bundle keys: name the one to replace, from `edgeward trust show`"
@@ -65,6 +69,14 @@ def rotate_key(api: Api, root_key: Path, new_key: Path, old: str | None) -> list
             signed.append(api.post(PushedBundle, replace(envelope, signatures=fresh + kept), "trust", "signatures"))
     extend_trust(api, root_key, lambda document: without_key(document, leaving))
     return signed
+
+
+def check_bundle_key(path: Path, trust: TrustDocument) -> bytes:
+    """Its public half. Bundle keys go to CI jobs, so none may also sign kits or trust documents."""
+    key = public_bytes(read_signing_key(path))
+    if key in (*trust.root_keys, *trust.agent_keys):
+        raise BadInput(f"{path} is the root key or the agent key: give a new file, and a key is made there")
+    return key
 
 
 def find_key(keys: Iterable[bytes], identifier: str) -> bytes:

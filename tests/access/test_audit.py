@@ -41,7 +41,10 @@ def test_changes_failures_and_refusals_are_logged_without_secrets(site, closed_p
     everything = encode(site.client.audit(limit=10_000)).decode()
     assert "hunter2" not in everything
     assert "ew1." not in everything
-    assert "needs admin" in site.edgeward("audit", "--by", "audited", "--since", "1h").stdout
+    page = site.edgeward("audit", "--by", "audited", "--since", "1h", "--after", entries[2].id, "--limit", 1)
+    assert "needs admin" in page.stdout
+    assert page.stdout.splitlines()[1].startswith(f"{entries[3].id} ")
+    assert f"go on with --after {entries[3].id}" in page.stderr
 
 
 def test_flood_of_refusals_is_counted_in_few_rows_and_pushes_out_no_change(tmp_path, monkeypatch):

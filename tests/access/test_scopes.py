@@ -161,3 +161,13 @@ def test_revoked_token_ends_at_once_and_nobody_revokes_their_own(site):
         leaver.devices()
     with pytest.raises(Conflict, match="token of this request"):
         site.client.revoke_token("owner")
+
+
+def test_admin_whose_token_expires_cannot_revoke_the_last_that_does_not(site):
+    passing = Client(token=site.client.create_token("admin", expires_s=3600).token)
+    for other in site.client.tokens():
+        if other.role == "admin" and other.name != "owner" and not (other.scope or other.expires):
+            passing.revoke_token(other.id)
+    assert passing.revoke_token(site.client.create_token("admin").id).state == "revoked"
+    with pytest.raises(Conflict, match="last admin token with no scope and no end"):
+        passing.revoke_token("owner")

@@ -21,15 +21,19 @@ def audit(
 ) -> None:
     """Show who changed what, from where, and who was refused."""
     entries = Client().audit(caller=caller, outcome=outcome, seconds=seconds, after=after, limit=limit)
+    if len(entries) == limit:
+        rest = "raise --limit, or page with --after 0" if after is None else f"go on with --after {entries[-1].id}"
+        say(f"There may be more than these {limit:,}: {rest}.", aside=True)
     if as_json:
         print_json(entries)
     elif not entries:
         say("The audit log has no such entry.")
     else:
         print_table(
-            ("time", "by", "from", "outcome", "request", "details", "reason"),
+            ("id", "time", "by", "from", "outcome", "request", "details", "reason"),
             [
                 (
+                    one.id,
                     f"{one.time.astimezone():%Y-%m-%d %H:%M:%S}",
                     one.caller,
                     one.address,

@@ -17,7 +17,7 @@ _dismissal_options = together(
     click.argument("selector"),
     click.option("--reason", default="", help="Stands in the events."),
     click.option("--dry-run", is_flag=True, help="Only list the devices."),
-    click.option("--yes", is_flag=True, help="Do not ask. Without a terminal, more than one device needs it."),
+    click.option("-y", "--yes", is_flag=True, help="Do not ask. Without a terminal, more than one device needs it."),
     json_option,
 )
 

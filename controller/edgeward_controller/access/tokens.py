@@ -78,7 +78,7 @@ def all_tokens(db: Session) -> list[TokenRow]:
 
 
 def revoke_token(change: Change, wanted: str, caller: Caller) -> TokenRow:
-    """By id or name. Nobody revokes their own, so an admin's token is always left."""
+    """By id or name. Nothing but an admin makes tokens, so one that lasts is always left."""
     rows = all_tokens(change.db)
     found = [row for row in rows if wanted in (token_id(row), row.name)]
     if not found:
@@ -89,10 +89,19 @@ def revoke_token(change: Change, wanted: str, caller: Caller) -> TokenRow:
         raise Conflict(f'{len(more) + 1} tokens are called "{wanted}": give one id of {ids}')
     if token_id(row) == caller.id:
         raise Conflict(f'"{wanted}" is the token of this request: make another for an admin, and revoke it with that')
+    if [one for one in rows if _keeps_the_fleet(one)] == [row]:
+        raise Conflict(
+            f'"{wanted}" is the last admin token with no scope and no end, and nobody could make tokens once the '
+            "others have expired: first make another with `edgeward token create --role admin`"
+        )
     if row.revoked_at is None:
         row.revoked_at = change.now
         change.record("token", f"{caller.name}: revoked the {row.role} token {row.name}")
     return row
+
+
+def _keeps_the_fleet(row: TokenRow) -> bool:
+    return row.role == "admin" and row.scope is None and row.expires is None and row.revoked_at is None
 
 
 def describe_token(row: TokenRow, now: float) -> KnownToken:
