@@ -5,16 +5,20 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgeward.api import Api
-from edgeward_protocol.api.access import Caller, Dismissal, IssuedToken, KnownToken, Rotation, TokenRequest
+from edgeward_protocol.api.access import TEN_YEARS_S, Caller, Dismissal, IssuedToken, KnownToken, Rotation, TokenRequest
 from edgeward_protocol.api.audit import AuditEntry, Outcome
 from edgeward_protocol.api.bundles import PushedBundle
 from edgeward_protocol.api.deployments import Selection
 from edgeward_protocol.api.devices import Device
 from edgeward_protocol.api.lifecycle import DeviceImport, Imported, ListedDevice, Replacement
-from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.names import check_word
-from edgeward_protocol.tokens import TOKEN_ID_DIGITS, TOKEN_PATTERN, Role, parse_token
+from edgeward_protocol.tokens import TOKEN_ID_DIGITS, TOKEN_PATTERN, Role, Token, parse_token
 from edgeward_system.digests import digest_of, hexadecimal
+
+
+def id_of(token: Token) -> str:
+    return hexadecimal(digest_of(token.secret.encode()))[:TOKEN_ID_DIGITS]
 
 
 class AccessCalls:
@@ -35,6 +39,8 @@ class AccessCalls:
     ) -> IssuedToken:
         if name is not None:
             check_word(name, "token name")
+        if expires_s is not None and not 0 < expires_s <= TEN_YEARS_S:
+            raise BadInput(f"--expires is {expires_s:.0f}s: give more than 0, and at most {TEN_YEARS_S // 86400}d")
         # An older controller would ignore the limit, and make a token without it.
         if (scope is not None or listed_only) and not self.whoami().id:
             raise EdgewardError("the controller is too old for tokens with --scope or --listed: update it")
@@ -48,7 +54,7 @@ class AccessCalls:
 
     def revoke_token(self, name_or_id: str) -> KnownToken:
         if TOKEN_PATTERN.search(name_or_id):
-            name_or_id = hexadecimal(digest_of(parse_token(name_or_id).secret.encode()))[:TOKEN_ID_DIGITS]
+            name_or_id = id_of(parse_token(name_or_id))
         return self.api.post(KnownToken, {}, "tokens", check_word(name_or_id, "token name"), "revocation")
 
     def audit(

@@ -10,13 +10,17 @@ from msgspec.structs import replace
 
 from edgeward.api import Api
 from edgeward.bundles import upload_blob
+from edgeward_protocol.addresses import split_address
 from edgeward_protocol.api.access import IssuedToken
 from edgeward_protocol.api.agents import AgentStatus, AgentUpdate, KitPush, PushedKit
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES, Policy, Steering
-from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.errors import BadInput, EdgewardError, Forbidden
+from edgeward_protocol.kits import KIT_TYPE
 from edgeward_protocol.names import check_device_name, check_labels
 from edgeward_protocol.tokens import parse_token
 from edgeward_protocol.trust import Envelope, TrustChain, TrustDocument
+from edgeward_system.digests import digest_of
+from edgeward_system.network.proxies import Proxies
 
 KEY_VARIABLE = "EDGEWARD_AGENT_KEY"
 POLL_S = 0.5
@@ -41,6 +45,49 @@ class Agents:
             )
         return key
 
+    def trusted_key(self, given: Path | None = None) -> Path:
+        """As `key`, but refuses one whose kits the fleet would refuse."""
+        from edgeward.trust import current_trust
+        from edgeward_bundles.trust.keys import public_bytes, read_signing_key
+
+        if public_bytes(read_signing_key(key := self.key(given))) not in current_trust(self._api).agent_keys:
+            raise BadInput(
+                f"{key} is not this fleet's agent key: give --key with agent-update.pem, "
+                "or with the file of the last `edgeward trust rotate-agent-key`"
+            )
+        return key
+
+    def envelope_of(self, name: str) -> Envelope:
+        """By its whole name only: for a version, the controller would choose."""
+        from edgeward.kits.pushed import name_of_kit
+
+        envelope = self._api.get(Envelope, "kits", "envelope", kit=name)
+        if (found := name_of_kit(envelope)) != name:
+            raise BadInput(f'"{name}" may stand for several kits: give a whole name, such as {found}')
+        return envelope
+
+    def sign_again(self, name: str, key: Path | None = None) -> PushedKit:
+        """Has the present agent key sign a pushed kit of an earlier one. No folder is needed."""
+        from edgeward_bundles.trust.chain import read_document
+        from edgeward_bundles.trust.envelopes import sign
+        from edgeward_bundles.trust.keys import read_signing_key
+        from edgeward_bundles.trust.kits import verify_kit
+
+        key, envelope, (chain, trust) = self.trusted_key(key), self.envelope_of(name), self._pinned_chain()
+        # Checked here, so that a stolen controller gets nothing signed that no agent key had.
+        ever = tuple(one for document in chain.documents for one in read_document(document).agent_keys)
+        verify_kit(envelope, replace(trust, agent_keys=ever))
+        if kit := self._api.post(KitPush, sign(KIT_TYPE, envelope.payload, read_signing_key(key)), "kits").kit:
+            return kit
+        raise EdgewardError(f"the controller has lost files of {name}: push its folder, or make another kit")
+
+    def _pinned_chain(self) -> tuple[TrustChain, TrustDocument]:
+        """With its last document, checked from this login's own pin."""
+        from edgeward_bundles.trust.chain import anchor
+
+        chain = self._api.get(TrustChain, "trust")
+        return chain, anchor(parse_token(self._api.connection.headers["Authorization"].removeprefix("Bearer ")), chain)
+
     def push(self, folder: str | os.PathLike[str], key: Path | None = None) -> PushedKit:
         """Signs it first, unless it is signed and no key is given."""
         from edgeward.kits.folder import KitFolder
@@ -60,7 +107,7 @@ class Agents:
         return self._api.post(PushedKit, {}, "kits", name, "removal")
 
     def rotate_key(self, root_key: Path, new_key: Path) -> None:
-        """`new_key`, which is made if need be, becomes the only agent key. Kits must be pushed again with it."""
+        """`new_key`, which is made if need be, becomes the only agent key. Older kits then need `sign_again`."""
         from edgeward.trust import extend_trust
         from edgeward_bundles.trust.keys import create_signing_key, public_bytes, read_signing_key
 
@@ -68,6 +115,8 @@ class Agents:
             key = public_bytes(read_signing_key(new_key) if new_key.exists() else create_signing_key(new_key))
             if key in (*document.bundle_keys, *document.root_keys):
                 raise BadInput(f"{new_key} is a bundle key or the root key: give a new file, and a key is made there")
+            if document.agent_keys == (key,):
+                raise BadInput(f"{new_key} is the agent key already: give a new file, and a key is made there")
             return replace(document, agent_keys=(key,))
 
         extend_trust(self._api, root_key, change)
@@ -88,38 +137,56 @@ class Agents:
     ) -> str:
         """For a shell on the board. Unless given a join token it makes one, which for an image takes listed devices."""
         from edgeward.kits.install_line import install_line
+        from edgeward.kits.pushed import verify_pushed_kit
         from edgeward_bundles.trust.chain import anchor
-        from edgeward_bundles.trust.kits import verify_kit
-        from edgeward_system.digests import digest_of
 
         if image and (name or labels):
             raise BadInput("an image's copies take their names and labels from `edgeward device import`: give none")
-        if token and (uses or expires_s):
+        if token is not None and (uses is not None or expires_s is not None):
             raise BadInput("--uses and --expires are for a new token: leave them out, or --token")
+        if name and (uses or 1) > 1:
+            raise BadInput(f'only one of {uses} boards could be called "{name}": leave out --name, or --uses')
+        if run_arguments and not run_arguments[0].startswith("-"):
+            raise BadInput(
+                f'"{run_arguments[0][:80]}" is no flag of `edgeward-agent run`: a device\'s name goes after --name'
+            )
+        # All is checked before a token is made, since nobody would know to revoke that of a failed command.
+        Proxies.of(proxy)
+        if address is not None:
+            split_address(address)
         more = [
             *(["--image"] if image else []),
-            *([f"--name={check_device_name(name)}"] if name else []),
+            *([f"--name={check_device_name(name)}"] if name is not None else []),
             *(f"--label={key}={value}" for key, value in check_labels(labels or {}).items()),
             *(f"--run={argument}" for argument in run_arguments),
         ]
         envelope = self._api.get(Envelope, "kits", "envelope", kit=kit)
-        expires_s = expires_s or (IMAGE_TOKEN_S if image else None)
-        joining = parse_token(token or self._create_token(uses=uses, expires_s=expires_s, listed_only=image).token)
+        chain, trust = self._pinned_chain()
+        verified = verify_pushed_kit(envelope, trust)
+        if token is None:
+            token = self._join_token(uses, IMAGE_TOKEN_S if image and expires_s is None else expires_s, listed=image)
+        joining = parse_token(token)
         if joining.role != "join":
             raise BadInput(f"the token's role is {joining.role}: a device needs one from plain `edgeward token create`")
-        # From this login's own pin too, since the new token's is only the controller's word.
-        chain = self._api.get(TrustChain, "trust")
-        anchor(parse_token(self._api.connection.headers["Authorization"].removeprefix("Bearer ")), chain)
-        trust = anchor(joining, chain)
+        anchor(joining, chain)
         return install_line(
             trust,
-            verify_kit(envelope, trust),
+            verified,
             digest_of(envelope.payload),
             address=address or joining.api[0],
             token=joining.text(),
             proxy=proxy,
             more=more,
         )
+
+    def _join_token(self, uses: int | None, expires_s: float | None, *, listed: bool) -> str:
+        try:
+            return self._create_token(uses=uses, expires_s=expires_s, listed_only=listed).token
+        except Forbidden:
+            raise Forbidden(
+                "only an admin with no scope makes the line's join token: "
+                f"ask one for `edgeward token create{' --listed' if listed else ''}`, and give that as --token"
+            ) from None
 
     def update(
         self,

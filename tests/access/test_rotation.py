@@ -11,7 +11,7 @@ from edgeward.home import Home
 from edgeward.releases import BuildOptions
 from edgeward_controller.back_ends import BackEnds
 from edgeward_controller.upkeep.backups import back_up, restore
-from edgeward_protocol.errors import Conflict, Forbidden, Unauthenticated, Untrusted
+from edgeward_protocol.errors import BadInput, Conflict, Forbidden, Unauthenticated, Untrusted
 from tests import models
 from tests.access.boards import enrolled, renew
 from tests.fleet.scripted import Scripted
@@ -80,6 +80,11 @@ def test_signing_moves_off_the_controller_and_old_releases_stay_deployable(site,
 
     signed = {(one.name, one.version) for one in client.rotate_key(site.root, key)}
     assert {one for one in signed if one[0] == "signed"} == {("signed", "2"), ("signed", "4")}
+    assert "no longer trusts" in site.edgeward("trust", "rotate-key", "--root-key", site.root, status=2).stderr
+    assert "is the root key" in site.edgeward("trust", "add-key", site.root, "--root-key", site.root, status=2).stderr
+    for taken, complaint in ((key, "only bundle key already"), (site.keys.key("agent-update"), "the agent key")):
+        with pytest.raises(BadInput, match=complaint):
+            client.rotate_key(site.root, taken)
     site.keys.key("bundle").unlink()
     site.deploy("signed:2", None, to=site.present.name)
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from edgeward.trust import current_trust
+from edgeward_agent.install import slots
 from edgeward_agent.install.bootstrap import install
 from edgeward_agent.install.layout import InstallError, Layout
 from edgeward_agent.store.folder import StateFolder
@@ -125,7 +126,35 @@ def test_line_runs_nothing_but_the_installer_that_it_names(site, first, tmp_path
 def test_line_sends_its_token_to_no_other_fleet(site, first, tmp_path):
     words = shlex.split(site.client.agents.install_line(image=True, kit=first.name))
     words[6] = f"another-{words[6]}"
-    assert "certificate verify failed" in paste(shlex.join(words), blank_root(tmp_path), status=1)
+    said = paste(shlex.join(words), blank_root(tmp_path), status=1)
+    assert "certificate verify failed" in said
+    assert f"cannot install from {words[4]}:{words[5]}" in said
+
+
+def test_line_says_what_to_do_about_an_old_python_and_about_its_revoked_token(site, first, tmp_path):
+    made, root = site.edgeward("agent", "install", "--image", "--kit", first.name, "--json"), blank_root(tmp_path)
+    assert "which no other machine can reach" in made.stderr
+    words = shlex.split(made.json["line"])
+    words[3] = f"import sys;sys.version_info=(3,8);{words[3]}"
+    assert "needs Python 3.10 or later" in paste(shlex.join(words), root, status=1)
+    name = site.client.revoke_token(made.json["token_id"]).name
+    said = paste(made.json["line"], root, status=1)
+    assert said == f"error: the token {name} was revoked: get a new line from `edgeward agent install`\n"
+
+
+def test_proxy_none_is_no_host_name(site, first, tmp_path):
+    line = site.client.agents.install_line(image=True, kit=first.name, proxy="none")
+    assert "set_tunnel" not in line
+    paste(line, blank_root(tmp_path))
+    assert Layout(tmp_path).proxy.read_text() == "none\n"
+
+
+def test_what_a_slot_holds_counts_as_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: Namespace(free=1000))
+    with pytest.raises(InstallError, match="make room"):
+        slots.check_room(tmp_path, 1000)
+    (tmp_path / "built").write_bytes(bytes(4000))
+    slots.check_room(tmp_path, 1000)
 
 
 def test_kit_for_another_platform_names_the_one_that_is_needed(site, tmp_path):
@@ -180,7 +209,7 @@ def test_retired_board_ends_its_service_with_success(site, board):
     ]
 
 
-def test_install_checks_its_flags_before_it_enrols_and_mends_a_damaged_kit(site, first, tmp_path):
+def test_install_checks_its_flags_before_it_enrols_and_mends_a_damaged_kit(site, first, tmp_path, capsys):
     """Called directly, since the line itself would install into this machine."""
     layout, token, trust = (
         Layout(blank_root(tmp_path)),
@@ -194,6 +223,9 @@ def test_install_checks_its_flags_before_it_enrols_and_mends_a_damaged_kit(site,
     assert not layout.unit.exists()
     next(layout.slots.glob("*/venv/bin/edgeward-agent")).write_bytes(b"\0")
     install(layout, line, token, Namespace(**options, run=["--max-rate", "1MB"]))
+    assert "enrolled before" not in capsys.readouterr().out
+    install(layout, line, site.client.create_token().token, Namespace(**options | {"name": "other"}, run=None))
+    assert "enrolled before, and keeps its key, name and labels" in capsys.readouterr().out
     line.close()
     [device] = site.client.devices("gate-2")
     assert (device.id, device.labels) == (StateFolder(layout.state).membership().id, {"site": "paris"})

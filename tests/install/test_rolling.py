@@ -1,14 +1,18 @@
 """Kits and their rollouts at a real controller, with devices whose answers the test writes."""
 
+import time
+from contextlib import closing
 from itertools import count
 
 import pytest
 from msgspec.structs import replace
 
-from edgeward import Policy
+from edgeward import Client, Policy
 from edgeward_agent.errands.__main__ import carry_out
 from edgeward_agent.errands.requests import VerifyKit
-from edgeward_protocol.errors import Conflict, Forbidden, NotFound, Untrusted
+from edgeward_controller.agents.status import agent_status
+from edgeward_controller.inventory.database import Inventory
+from edgeward_protocol.errors import BadInput, Conflict, Forbidden, NotFound, Untrusted
 from edgeward_protocol.kits import Installation
 from edgeward_system.https import Connection
 from edgeward_system.tls import client_context
@@ -86,6 +90,52 @@ def test_device_that_was_offline_gets_its_order_after_the_rollout_is_done(site, 
     assert until(lambda: order_of(late)).kit == new.digest
 
 
+def test_device_that_never_comes_back_is_not_waited_for_and_once_revoked_holds_no_kit(site, group, old, new):
+    one = device(site, group, old)
+    site.client.agents.update(one.name, connect_s=60)
+    answer(one, "proving", new)
+    until(lambda: order_of(one).heard)
+    one.go_offline()
+    with closing(Inventory(site.controller.home.controller.inventory)) as inventory, inventory.read() as db:
+        soon, late = (agent_status(db, one.name, time.time() + ahead_s).devices[0] for ahead_s in (60, 200))
+    assert (soon.under_way, soon.reason) == (True, "offline, as it is while its agent changes")
+    assert (late.under_way, "check its power" in late.reason) == (False, True)
+    site.client.revoke(one.name)
+    with pytest.raises(Conflict, match="kits have the version"):
+        site.client.agents.remove_kit(new.version)
+    assert site.edgeward("agent", "remove", new.name, "--json").json["digest"] == new.digest
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"proxy": "socks5://127.0.0.1:1"}, "must start with http://"),
+        ({"address": "a b"}, "not a controller's address"),
+        ({"name": "gate", "uses": 2}, "only one of 2 boards"),
+        ({"run_arguments": ["gate-7"]}, "goes after --name"),
+        ({"expires_s": 0, "image": True}, "--expires is 0s"),
+    ],
+)
+def test_line_that_is_refused_leaves_no_token_behind(site, old, options, complaint):
+    before = site.client.tokens()
+    with pytest.raises(BadInput, match=complaint):
+        site.client.agents.install_line(**options)
+    assert site.client.tokens() == before
+
+
+def test_operator_gets_a_line_with_a_join_token_from_an_admin(site, old):
+    operator, joining = Client(token=site.client.create_token("operator").token), site.client.create_token().token
+    with pytest.raises(Forbidden, match="give that as --token"):
+        operator.agents.install_line(kit=old.name)
+    assert joining in operator.agents.install_line(kit=old.name, token=joining)
+
+
+def test_kit_is_withdrawn_by_its_name(site, new):
+    assert new.digest in site.edgeward("trust", "withdraw", new.name, "--json").json["withdrawn"]
+    with pytest.raises(Untrusted, match="was withdrawn"):
+        site.client.agents.sign_again(new.name, next(site.home.rglob("agent-update.pem")))
+
+
 def test_devices_that_cannot_take_a_kit_say_why(site, group, old, new):
     fit, by_pip, other = (device(site, group, *rest) for rest in ([old], [None], [old, "armv7l-3.10"]))
     reasons = {one.name: one.reason for one in site.client.agents.update(f"group={group}").devices}
@@ -127,8 +177,17 @@ def test_rotation_bars_the_kits_of_the_old_agent_key(site, group, old, new, tmp_
     one, keys = device(site, group, old), next(site.home.rglob("bundle.pem")).parent
     try:
         site.edgeward("trust", "rotate-agent-key", tmp_path / "next.pem")
-        with pytest.raises(Untrusted):
+        with pytest.raises(Untrusted, match=f"sign-again {new.name}"):
             site.client.agents.update(one.name)
+        with pytest.raises(BadInput, match="agent key already"):
+            site.client.agents.rotate_key(keys / "root.pem", tmp_path / "next.pem")
+        with pytest.raises(BadInput, match="not this fleet's agent key"):
+            site.client.agents.trusted_key(keys / "agent-update.pem")
+        with pytest.raises(BadInput, match="give a whole name"):
+            site.client.agents.sign_again(old.version, tmp_path / "next.pem")
+        site.edgeward("agent", "sign-again", old.name, "--key", tmp_path / "next.pem")
+        assert site.client.agents.kits()[-1].digest == new.digest
+        assert old.digest in site.client.agents.install_line(kit=old.name)
         assert site.client.agents.push(tmp_path, tmp_path / "next.pem").digest == new.digest
         site.client.agents.update(one.name)
         assert until(lambda: order_of(one)).kit == new.digest

@@ -98,7 +98,13 @@ def _bring_up(layout: Layout, token: str, options: argparse.Namespace, settings:
     slots.run_step([program, "run", *settings.arguments, "--dry-run"], "start the agent", environment)
     if not options.image:
         naming = [*([f"--name={options.name}"] if options.name else []), *(f"--label={one}" for one in options.label)]
+        was_enrolled = layout.is_enrolled
         print(slots.run_step([program, "join", *naming], "enrol", environment | {"EDGEWARD_JOIN": token}), end="")
+        if was_enrolled:
+            print(
+                "It had enrolled before, and keeps its key, name and labels. To enrol it afresh, as after "
+                "`edgeward revoke`, run `edgeward-agent uninstall --purge` and then this line again."
+            )
 
 
 def _switch(layout: Layout, platform: str, kit: str) -> Switch:

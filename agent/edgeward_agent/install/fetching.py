@@ -45,7 +45,8 @@ def _rest(line: HTTPSConnection, token: str, digest: str, partial: Path) -> None
             with suppress(ValueError, KeyError, TypeError):
                 refusal = json.loads(answer.read(4096))["message"]
             if answer.status in (401, 403, 404):
-                raise InstallError(refusal)
+                # Its own fix would be a new token, which is of no use without its line.
+                raise InstallError(f"{refusal.partition(': ')[0]}: get a new line from `edgeward agent install`")
             if answer.status != 416:
                 raise HTTPException(refusal)
         while chunk := answer.read1(CHUNK_BYTES):

@@ -44,6 +44,11 @@ class Layout:
         return self.root / "var/lib/edgeward"
 
     @property
+    def is_enrolled(self) -> bool:
+        """As `StateFolder` tells, whose module needs msgspec."""
+        return (self.state / "device.json").exists()
+
+    @property
     def proxy(self) -> Path:
         """Where `edgeward-agent run --proxy` would remember it, so that retiring wipes its password."""
         return self.state / "proxy"

@@ -41,9 +41,13 @@ def works(slot: Path) -> bool:
 
 
 def check_room(slot: Path, kit_bytes: int) -> None:
+    """What the slot holds counts as room, so that a kit which has fitted can be resumed and mended."""
     make_folder(slot)
-    if (free := shutil.disk_usage(slot).free) < (needed := ROOM_PER_BYTE * kit_bytes):
-        raise InstallError(f"the kit needs {needed / 1e6:.0f} MB in {slot.parent}, and {free / 1e6:.0f} MB are free")
+    held = sum(Path(at, name).lstat().st_size for at, _, names in os.walk(slot) for name in names)
+    if (free := shutil.disk_usage(slot).free) < (needed := ROOM_PER_BYTE * kit_bytes - held):
+        raise InstallError(
+            f"the kit needs {needed / 1e6:.0f} MB in {slot.parent}, and {free / 1e6:.0f} MB are free: make room there"
+        )
 
 
 def borrow(path: Path, digest: str) -> bool:

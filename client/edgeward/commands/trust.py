@@ -14,7 +14,7 @@ from edgeward.commands.confirming import count_devices
 from edgeward.commands.options import PATH, F
 from edgeward.home import Home
 from edgeward.releases import BuildOptions
-from edgeward.rotation import find_key, without_key
+from edgeward.rotation import check_bundle_key, find_key, without_key
 from edgeward.trust import current_trust, extend_trust
 from edgeward_bundles.trust.keys import create_signing_key, key_id, public_bytes, read_signing_key
 from edgeward_protocol.api.access import Rotation
@@ -22,6 +22,7 @@ from edgeward_protocol.errors import BadInput, Forbidden, NotFound
 from edgeward_protocol.names import check_digest
 from edgeward_protocol.trust import TrustDocument
 from edgeward_system.commandline import json_option, print_json, say
+from edgeward_system.digests import digest_of
 from edgeward_system.durable import move_durably
 
 
@@ -55,7 +56,10 @@ def add_key(file: Path, root_key: Path | None, as_json: bool) -> None:
     """Let the key in FILE sign bundles. If there is no such file, a new key is made there."""
 
     def add(document: TrustDocument) -> TrustDocument:
-        key = public_bytes(read_signing_key(file) if file.exists() else create_signing_key(file))
+        if not file.exists():
+            create_signing_key(file)
+            say(f"Made a new key in {file}.", aside=True)
+        key = check_bundle_key(file, document)
         return replace(document, bundle_keys=tuple(dict.fromkeys((*document.bundle_keys, key))))
 
     _extend(root_key, add, as_json)
@@ -87,7 +91,12 @@ def rotate_key(file: Path | None, old: str | None, root_key: Path | None, as_jso
         raise BadInput("give FILE, where the new key is or is to be made")
     root_key, new_key = _root(root_key), file or folder.key("bundle-next")
     signed = []
-    if file or held in _key_ids(client) or not new_key.exists():
+    if not (file or held in _key_ids(client) or new_key.exists()):
+        raise BadInput(
+            f"the fleet no longer trusts {folder.key('bundle')}: delete it. "
+            "For the controller to sign again, then give that path to `edgeward trust add-key`"
+        )
+    if file or held in _key_ids(client):
         signed = client.rotate_key(root_key, new_key, old=old if file else held)
     if file is None:
         move_durably(new_key, folder.key("bundle"))
@@ -106,6 +115,11 @@ def rotate_agent_key(file: Path, root_key: Path | None, as_json: bool) -> None:
     client = Client()
     client.agents.rotate_key(_root(root_key), file)
     say(f"Installed agents go on. Make the next kit with `edgeward agent kit --key {file}`.", aside=True)
+    if client.agents.kits():
+        say(
+            f"No device can take or go back to an older kit until `edgeward agent sign-again KIT --key {file}`.",
+            aside=True,
+        )
     _show(current_trust(client.api), as_json)
 
 
@@ -131,13 +145,20 @@ def drop_ca(force: bool, root_key: Path | None, as_json: bool) -> None:
 
 
 @trust.command()
-@click.argument("what", metavar="NAME:VERSION|DIGEST")
+@click.argument("what", metavar="NAME:VERSION|KIT|DIGEST")
 @_root_option
 @json_option
 def withdraw(what: str, root_key: Path | None, as_json: bool) -> None:
-    """Bar a release or a file for good. Devices that serve it go on until you roll them back."""
-    if what.startswith("sha256:") or not split_reference(what):
+    """Bar a release, a kit of the agent or a file for good. Devices that serve it go on until you roll them back."""
+    if ":" not in what and what in [kit.name for kit in Client().agents.kits()]:
+        digest = digest_of(Client().agents.envelope_of(what).payload)
+    elif what.startswith("sha256:"):
         digest = check_digest(what)
+    elif not split_reference(what):
+        raise BadInput(
+            f'"{what[:80]}" names no release, kit or file: write NAME:VERSION from `edgeward bundle list`, '
+            'a name from `edgeward agent kits`, or "sha256:" and 64 hexadecimal digits'
+        )
     else:
         with Client().bundles.open(what, BuildOptions()) as release:
             digest = release.digest

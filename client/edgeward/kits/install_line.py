@@ -5,20 +5,22 @@ the results: the CAs that the controller's certificate must come from, and the d
 """
 
 import base64
+import json
 import shlex
 import ssl
 from collections.abc import Sequence
 
-from edgeward_protocol.addresses import split_address
+from edgeward_protocol.addresses import join_address, split_address
 from edgeward_protocol.kits import Kit
 from edgeward_protocol.trust import TrustDocument
-from edgeward_system.network.proxies import parse_proxy
+from edgeward_system.network.proxies import Proxies, Proxy
 
 # It checks the fleet's name, as agents do, and no dates: a board with no battery boots into the past.
 # curl could do neither that nor stop before running a file with the wrong digest.
 _PROGRAM = (
-    "import sys,ssl,base64,hashlib,tempfile,http.client as H",
-    'sys.excepthook=lambda t,e,b:print("error: cannot install:",e,file=sys.stderr)',
+    "import sys,ssl,json,base64,hashlib,tempfile,http.client as H",
+    'sys.version_info<(3,10) and sys.exit("error: the agent needs Python 3.10 or later, not "+sys.version.split()[0])',
+    'sys.excepthook=lambda t,e,b:print("error: cannot install from",{where},"(%s):"%e,{fix},file=sys.stderr)',
     "h,p,n,a,t,d=sys.argv[1:7]",
     "c=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)",
     "c.load_verify_locations(cadata=base64.b64decode(a))",
@@ -29,6 +31,8 @@ _PROGRAM = (
     'k.request("GET","/v1/install/"+d,None,dict(Authorization="Bearer "+t))',
     "r=k.getresponse()",
     "w=r.read(1<<25)",
+    # The controller's own fix would be a new token, which is of no use without its line.
+    'r.status in(401,404) and sys.exit("error: %s: {anew}"%json.loads(w)["message"].split(": ")[0])',
     'd[7:]==hashlib.sha256(w).hexdigest() or sys.exit("error: not the installer: %r"%w[:300*(r.status>200)])',
     "f=tempfile.NamedTemporaryFile(buffering=0)",
     "f.write(w)",
@@ -36,6 +40,7 @@ _PROGRAM = (
     "from edgeward_agent.install.bootstrap import main",
     "main(k,t,sys.argv[7:])",
 )
+_ANEW = "get a new line from `edgeward agent install`"
 
 
 def install_line(
@@ -44,15 +49,17 @@ def install_line(
     host, port = split_address(address)
     cas = base64.b64encode(b"".join(map(ssl.PEM_cert_to_DER_cert, trust.cas))).decode()
     installer = next(file.digest for file in kit.files.values() if file.name.startswith("edgeward_agent-"))
-    program = ";".join(_PROGRAM).format(connect=_connect(proxy))
+    via = Proxies.of(proxy).chosen
+    where = join_address(host, port) + (f" through {via}" if via else "")
+    fix = f"check the way there, or {_ANEW}"
+    program = ";".join(_PROGRAM).format(connect=_connect(via), where=json.dumps(where), fix=json.dumps(fix), anew=_ANEW)
     through = [f"--proxy={proxy}"] if proxy else []
     given = [host, str(port), trust.fleet, cas, token, installer, "--kit", digest, *through, *more]
     return shlex.join(["sudo", "python3", "-Ic", program, *given])
 
 
-def _connect(proxy: str | None) -> str:
-    if proxy is None:
+def _connect(via: Proxy | None) -> str:
+    if via is None:
         return "k=H.HTTPSConnection(h,int(p),timeout=60,context=c)"
-    via = parse_proxy(proxy)
     headers = {"Proxy-Authorization": f"Basic {base64.b64encode(via.login.encode()).decode()}"} if via.login else {}
     return f"k=H.HTTPSConnection({via.host!r},{via.port},timeout=60,context=c);k.set_tunnel(h,int(p),{headers!r})"

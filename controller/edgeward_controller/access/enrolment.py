@@ -67,8 +67,10 @@ def _place_of(change: Change, token: TokenRow, enrolment: Enrolment) -> tuple[st
             "is not awaited: add it with `edgeward device import`"
         )
     if enrolment.name is not None and name_is_taken(change.db, enrolment.name):
-        state = "awaited as other hardware" if change.db.get(AwaitedRow, enrolment.name) else "enrolled already"
-        raise Conflict(f'a device called "{enrolment.name}" is {state}: choose another --name')
+        state, fix = "enrolled already", "take its place afterwards with `edgeward device replace`"
+        if change.db.get(AwaitedRow, enrolment.name):
+            state, fix = "awaited as other hardware", "correct the imported list"
+        raise Conflict(f'a device called "{enrolment.name}" is {state}: choose another --name, and if need be {fix}')
     name = free_name(change.db, enrolment.host_name) if enrolment.name is None else enrolment.name
     return check_device_name(name), check_labels(enrolment.labels)
 

@@ -48,6 +48,11 @@ def advance_agents(change: Change) -> None:
         _undo(change, row, device)
 
 
+def may_return(last_seen: float | None, request: AgentUpdate, now: float) -> bool:
+    """An agent that changes is offline by design, but only until its trial must have ended."""
+    return now - (last_seen or 0) < request.connect_s + RETURN_S
+
+
 def set_state(change: Change, rollout: AgentRolloutRow, state: RolloutState, reason: str) -> None:
     rollout.state, rollout.reason = state.value, reason
     change.record("rollout", f"agent rollout {rollout.id} is {state.value}: {reason}".removesuffix(": "))
@@ -87,8 +92,7 @@ def _member(change: Change, row: Any, request: AgentUpdate) -> Member:
     else:
         phase = Phase.STALLED if row.held else _PHASES.get(row.state, Phase.STALLED)
     if phase in (Phase.DOWNLOADING, Phase.PROVING):
-        # An agent that changes is offline by design, and its wave must wait for the verdict.
-        online = online or change.now - (row.last_seen or 0) < request.connect_s + RETURN_S
+        online = online or may_return(row.last_seen, request, change.now)
         if change.now - row.progressed > STUCK_S + request.connect_s + request.settle_s:
             phase = Phase.STALLED
     expected = change.expected.get(row.device_id, 0) > change.now

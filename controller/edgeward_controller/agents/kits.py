@@ -9,6 +9,8 @@ from edgeward_controller.agents.tables import AgentRolloutRow, AgentUpdateRow, K
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.database import moment
+from edgeward_controller.inventory.devices import IN_SERVICE
+from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_protocol.api.agents import KitPush, PushedKit
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 from edgeward_protocol.errors import Conflict, NotFound, suggest
@@ -31,8 +33,11 @@ def push_kit(controller: Controller, envelope: Envelope, by: str) -> KitPush:
         # Blobs are collected under this lock, so one that is here now stays.
         if missing := tuple(blob for blob in kit.files if not controller.blobs.has(blob)):
             return KitPush(missing=missing)
+        # An old kit with a new signature must not become the newest, which updates take by default.
+        earlier = next((one for one in all_kits(change.db) if one.digest == digest), None)
+        when = earlier.pushed_at if earlier and earlier.envelope != envelope else change.now
         row = change.db.merge(
-            KitRow(digest=digest, version=kit.version, envelope=envelope, pushed_by=by, pushed_at=change.now)
+            KitRow(digest=digest, version=kit.version, envelope=envelope, pushed_by=by, pushed_at=when)
         )
         change.db.execute(delete(KitBlobRow).filter_by(kit=digest))
         change.db.add_all(KitBlobRow(kit=digest, blob=blob) for blob in {digest, *kit.files})
@@ -42,12 +47,18 @@ def push_kit(controller: Controller, envelope: Envelope, by: str) -> KitPush:
 
 def remove_kit(change: Change, name: str, by: str) -> PushedKit:
     row, update, rollout = find_kit(change.db, name), AgentUpdateRow, AgentRolloutRow
+    if len(alike := [name_of(one) for one in all_kits(change.db) if one.version == name]) > 1:
+        raise Conflict(f"{len(alike)} kits have the version {name}: give one name of {', '.join(alike[-10:])}")
     under_way = rollout.state.in_([state.value for state in UNDER_WAY_STATES])
     unfinished = update.stage.in_([Stage.WAITING, Stage.ORDERED]) & update.state.not_in([s.value for s in ENDED_STATES])
     awaited = (rollout.kit == row.digest) & (under_way | unfinished)
-    query = select(rollout.id).join(update).where(awaited | (under_way & (update.fallback == row.digest)))
+    needed = awaited | (under_way & (update.fallback == row.digest))
+    query = select(rollout.id).join(update).join(DeviceRow).where(IN_SERVICE, needed)
     if number := change.db.scalar(query.limit(1)):
-        raise Conflict(f"agent rollout {number} still needs {name_of(row)}: see `edgeward agent status`")
+        raise Conflict(
+            f"agent rollout {number} still needs {name_of(row)}: see `edgeward agent status`, "
+            "and update its devices to another kit"
+        )
     change.db.execute(delete(KitBlobRow).filter_by(kit=row.digest))
     change.record("gc", f"{by}: removed the agent kit {name_of(row)}")
     return describe_kit(row)

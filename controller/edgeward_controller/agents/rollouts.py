@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from edgeward_bundles.trust.kits import verify_kit
+from edgeward.kits.pushed import verify_pushed_kit
 from edgeward_controller.access.trust import current_trust
 from edgeward_controller.agents.engine import advance_agents, set_state
 from edgeward_controller.agents.fitting import obstacle
@@ -27,7 +27,7 @@ _STEERED = {"pause": RolloutState.PAUSED, "resume": RolloutState.ROLLING, "abort
 def start_rollout(change: Change, request: AgentUpdate, by: str) -> None:
     """Its devices are those that match now: one that enrols later has the kit that it was installed from."""
     db, kit = change.db, find_kit(change.db, request.kit)
-    platforms = verify_kit(kit.envelope, current_trust(db)).platforms
+    platforms = verify_pushed_kit(kit.envelope, current_trust(db)).platforms
     if request.policy.window:
         parse_window(request.policy.window)
     devices = require_devices(db, request.selector)

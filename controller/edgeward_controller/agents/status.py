@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from edgeward_controller.agents.engine import may_return
 from edgeward_controller.agents.fitting import obstacle
 from edgeward_controller.agents.tables import AgentRolloutRow, AgentUpdateRow, KitRow, Stage
 from edgeward_controller.inventory.devices import require_devices, select_devices
@@ -14,7 +15,7 @@ from edgeward_protocol.kits import kit_name
 from edgeward_protocol.mqtt.reported import ENDED_STATES, FAILED_STATES, State
 
 
-def agent_status(db: Session, selector: str) -> AgentStatus:
+def agent_status(db: Session, selector: str, now: float) -> AgentStatus:
     devices = (select_devices if selector == "all" else require_devices)(db, selector)
     updates = {update.device_id: update for update in db.scalars(select(AgentUpdateRow))}
     numbers = {updates[device.id].rollout_id for device in devices if device.id in updates}
@@ -24,7 +25,8 @@ def agent_status(db: Session, selector: str) -> AgentStatus:
     for device in devices:
         update, identity = updates.get(device.id), device.identity
         rollout = rollouts[update.rollout_id] if update else None
-        state, reason = _state(device, update, rollout) if update and rollout else _untouched(device)
+        is_gone = not (device.online or (rollout and may_return(device.last_seen, rollout.request, now)))
+        state, reason = _state(device, update, rollout, is_gone=is_gone) if update and rollout else _untouched(device)
         installation = identity.installation if identity else None
         kit = names.get(installation.kit, installation.kit) if installation else None
         standings.append(
@@ -38,7 +40,7 @@ def agent_status(db: Session, selector: str) -> AgentStatus:
                 target=names[rollout.kit] if rollout else None,
                 rollout=rollout.id if rollout else None,
                 wave=update.wave if update else None,
-                under_way=bool(update and _is_under_way(device, update, state)),
+                under_way=bool(update and not is_gone and _is_under_way(device, update, state)),
             )
         )
     return AgentStatus(
@@ -71,12 +73,15 @@ def _untouched(device: DeviceRow) -> tuple[str, str]:
     return (State.RUNNING if device.identity else State.PENDING).value, obstacle(device.identity)
 
 
-def _state(device: DeviceRow, update: AgentUpdateRow, rollout: AgentRolloutRow) -> tuple[str, str]:
+def _state(device: DeviceRow, update: AgentUpdateRow, rollout: AgentRolloutRow, *, is_gone: bool) -> tuple[str, str]:
     if update.stage == Stage.UNDONE and update.state not in FAILED_STATES:
         return _undone(device, rollout)
     if update.stage != Stage.WAITING:
-        silent = not device.online and update.state not in ENDED_STATES
-        return update.state, "offline, as it is while its agent changes" if silent else update.reason
+        if device.online or update.state in ENDED_STATES:
+            return update.state, update.reason
+        if is_gone:
+            return update.state, "offline for longer than a change of its agent takes: check its power and link"
+        return update.state, "offline, as it is while its agent changes"
     reasons = (
         device.set_aside,
         "" if device.online else "offline",

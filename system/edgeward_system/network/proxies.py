@@ -15,6 +15,7 @@ PROXY_VARIABLE = "EDGEWARD_PROXY"
 NO_PROXY = "none"
 """In place of a URL."""
 MAX_URL_CHARACTERS = 2048
+LOOPBACK = "localhost,127.0.0.0/8,::1"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Proxies:
         url, exempt = (
             self.environment.get(name) or self.environment.get(name.upper(), "") for name in ("https_proxy", "no_proxy")
         )
-        if url and not is_exempt(host, f"localhost,127.0.0.0/8,::1,{exempt}"):
+        if url and not is_exempt(host, f"{LOOPBACK},{exempt}"):
             # It may be one for other programs, such as SOCKS.
             with suppress(BadInput):
                 return parse_proxy(url)

@@ -4,10 +4,14 @@ from typing import Any
 
 import click
 
+from edgeward.access import id_of
 from edgeward.client import Client
 from edgeward.commands.options import duration_option
+from edgeward_protocol.addresses import split_address
 from edgeward_protocol.names import parse_labels
+from edgeward_protocol.tokens import TOKEN_PATTERN, parse_token
 from edgeward_system.commandline import json_option, print_json, say
+from edgeward_system.network.proxies import LOOPBACK, is_exempt
 
 
 @click.command()
@@ -18,7 +22,7 @@ from edgeward_system.commandline import json_option, print_json, say
 @click.option("--uses", type=click.IntRange(1, 10_000_000), help="On how many boards the line works (1).")
 @duration_option("--expires", "expires_s", "Its token's life: 24h, or 365d for an image.")
 @click.option("--token", help="Use this join token, and make none.")
-@click.option("--address", metavar="HOST:PORT", help="Where the installer finds the controller, if not as tokens say.")
+@click.option("--address", metavar="HOST:PORT", help="Fetch the kit from here. The agent keeps to the token's address.")
 @click.option("--proxy", metavar="URL", help="The HTTP proxy of the board's network.")
 @click.argument("run_arguments", nargs=-1, metavar="[-- FLAGS]")
 @json_option
@@ -28,9 +32,17 @@ def install(labels: tuple[str, ...], as_json: bool, **options: Any) -> None:
     FLAGS are for the service's `edgeward-agent run`.
     """
     line = Client().agents.install_line(labels=parse_labels(labels), **options)
+    token = parse_token(TOKEN_PATTERN.findall(line)[0])
+    if all(is_exempt(split_address(one)[0], LOOPBACK) for one in token.api):
+        say(
+            f"warning: the agent will look for its controller at {token.api[0]}, which no other machine can reach: "
+            "for a board, run `edgeward serve --host 0.0.0.0 --advertise HOST`, and get a new line",
+            aside=True,
+        )
     if as_json:
-        print_json({"line": line})
+        print_json({"line": line, "token_id": id_of(token)})
         return
     where = "the board to be imaged, or anywhere with `--root MOUNTED_ROOT` added" if options["image"] else "the board"
-    say(f"Run this on {where}. It holds a join token, so keep it to yourself.", aside=True)
+    say(f"Run this on {where}.", aside=True)
+    say(f"It holds a join token, so keep it to yourself. `edgeward token revoke {id_of(token)}` ends that.", aside=True)
     say(line)

@@ -1,4 +1,4 @@
-"""`edgeward agent kit`, `sign`, `push`, `kits` and `remove`."""
+"""`edgeward agent kit`, `sign`, `sign-again`, `push`, `kits` and `remove`."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -41,8 +41,11 @@ def kit(
     from edgeward_bundles.trust.keys import read_signing_key
 
     platforms = list(dict.fromkeys(map(Platform.parse, names or _fleet_platforms())))
+    # Before the downloads, which take minutes.
     if output is None:
-        read_signing_key(key := Client().agents.key(key))
+        key = Client().agents.trusted_key(key)
+    elif key:
+        read_signing_key(key)
     with ExitStack() as stack:
         folder = KitFolder(output or Path(stack.enter_context(TemporaryDirectory())))
         made = folder.build(
@@ -62,12 +65,29 @@ def kit(
 @click.command()
 @click.argument("folder", type=PATH)
 @click.option("--key", type=PATH, required=True, envvar=KEY_VARIABLE, metavar="FILE", help="The agent key.")
-def sign(folder: Path, key: Path) -> None:
+@json_option
+def sign(folder: Path, key: Path, as_json: bool) -> None:
     """Sign the kit in FOLDER. This needs no controller and no network."""
     from edgeward.kits.folder import KitFolder
 
     KitFolder(folder).sign(key)
-    say(f"Signed. Next: `edgeward agent push {folder}`.")
+    if as_json:
+        print_json(KitFolder(folder).read())
+    else:
+        say(f"Signed. Next: `edgeward agent push {folder}`.")
+
+
+@click.command("sign-again")
+@click.argument("name", metavar="KIT")
+@_key_option
+@json_option
+def sign_again(name: str, key: Path | None, as_json: bool) -> None:
+    """Sign a pushed kit with the new key, after `edgeward trust rotate-agent-key`."""
+    signed = Client().agents.sign_again(name, key)
+    if as_json:
+        print_json(signed)
+    else:
+        say(f"Signed {signed.name}: devices take it again.")
 
 
 @click.command()
@@ -95,9 +115,14 @@ def list_kits(as_json: bool) -> None:
 
 @click.command()
 @click.argument("name", metavar="KIT")
-def remove(name: str) -> None:
+@json_option
+def remove(name: str, as_json: bool) -> None:
     """Take a kit off the controller. Devices keep it, and `edgeward gc` frees its files."""
-    say(f"Removed {Client().agents.remove_kit(name).name}.")
+    removed = Client().agents.remove_kit(name)
+    if as_json:
+        print_json(removed)
+    else:
+        say(f"Removed {removed.name}.")
 
 
 def _fleet_platforms() -> Sequence[str]:

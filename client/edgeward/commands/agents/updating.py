@@ -81,7 +81,7 @@ def _steering(action: Literal["pause", "resume", "abort"], summary: str) -> clic
 
 pause = _steering("pause", "Start no more updates. Those that have started finish.")
 resume = _steering("resume", "Go on after a pause.")
-abort = _steering("abort", "End the rollout, and return its devices to their agents of before.")
+abort = _steering("abort", "End all agent rollouts, and return their devices to the agents of before.")
 
 
 def _counts(found: AgentStatus) -> str:

@@ -1,5 +1,7 @@
 """Routes for kits, for installing from them, and for agent rollouts."""
 
+import time
+
 from litestar import Response, get, post
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -83,7 +85,7 @@ def get_ordered_file(controller: TheController, request: AnyRequest, kit: str, d
 @get("/agents", opt=SCOPED_VIEWER, sync_to_thread=True)
 def get_status(controller: TheController, selector: str = "all") -> AgentStatus:
     with controller.inventory.read() as db:
-        return agent_status(db, selector)
+        return agent_status(db, selector, time.time())
 
 
 @post("/agents/rollouts", opt=SCOPED_OPERATOR, sync_to_thread=True)
@@ -91,7 +93,7 @@ def start_rollout(controller: TheController, request: AnyRequest, data: AgentUpd
     refuse_under_lease("updating agents")
     with controller.change() as change:
         rollouts.start_rollout(change, data, caller_name(request))
-        return agent_status(change.db, data.selector)
+        return agent_status(change.db, data.selector, change.now)
 
 
 @post("/agents/steering", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
@@ -100,7 +102,7 @@ def steer(controller: TheController, request: AnyRequest, data: Steering) -> Age
     with controller.change() as change:
         rollouts.steer(change, data.action, caller_name(request))
     with controller.inventory.read() as db:
-        return agent_status(db, "all")
+        return agent_status(db, "all", time.time())
 
 
 def _require_order(db: Session, request: AnyRequest, kit: str) -> None:
