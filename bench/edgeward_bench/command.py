@@ -58,7 +58,8 @@ def bench(
         raise BadInput(f'--tolerance: "{tolerance[:80]}" is not a percentage: write it as 10% or 2.5%')
     if lacking := [module for module in ("pytest", "jinja2", "pycocotools") if find_spec(module) is None]:
         raise EdgewardError(f"`edgeward bench` needs {', '.join(lacking)}: run `pip install 'edgeward[bench]'`")
-    from edgeward_bench.suite.running import Plan, run_suite
+    from edgeward_bench.suite.preparing import Plan
+    from edgeward_bench.suite.running import run_suite
 
     plan = Plan(
         suite=suite,

@@ -5,10 +5,13 @@ import re
 import shlex
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from edgeward import BadInput
+from edgeward_bench.suite.preparing import Plan, prepare
 from tests import models
 from tests.fleet.site import QUICK, Site, run, until
 from tests.replay import recordings
@@ -153,11 +156,43 @@ def test_a_release_is_deployed_only_while_each_variant_has_a_pass_on_real_hardwa
         assert '" failed on' in deploy(dry_run=True).refusal
 
 
+def test_a_file_that_pytest_was_told_to_ignore_makes_the_run_a_part_of_the_suite(tmp_path):
+    for name in "ab":
+        (tmp_path / f"test_{name}.py").write_text("def test_it(): ...")
+    report = bench(tmp_path, ".", "--sim=ryzen", "--json", status=1, PYTEST_ADDOPTS="--ignore=test_b.py").json
+    assert (report["summary"], report["whole"]) == ("1 of 1 tests passed", False)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"baseline": Path("b.json")}, r"no figures of ryzen \(simulated\), and is of ryzen:"),
+        ({"save_baseline": Path("out")}, "out is a folder"),
+        ({"save_baseline": Path("out/report.json")}, "a report would replace"),
+        ({"output": Path("b.json/out")}, "b.json is a file"),
+        ({"suite": Path("test_a.py::test_it")}, "-k NAME"),
+    ],
+)
+def test_a_run_that_could_only_end_badly_is_refused_and_leaves_the_last_report(tmp_path, monkeypatch, changed, message):
+    monkeypatch.chdir(tmp_path)
+    key = {"test": "t", "hardware": {"kind": "ryzen", "simulated": False}, "variant": None, "name": "n", "unit": ""}
+    entries = [{"key": key, "manifests": [], "runs": [[1]]}]
+    Path("b.json").write_text(json.dumps({"edgeward_baseline": 1, "suite": "s", "entries": entries}))
+    Path("out").mkdir()
+    Path("out/report.html").touch()
+    options = {"on": None, "sim": "ryzen", "variant": None, "lab": None}
+    plan = {"suite": tmp_path, "baseline": None, "save_baseline": None, "output": Path("out")} | changed
+    with pytest.raises(BadInput, match=message):
+        prepare(Plan(**plan, options=options, tolerance=0.1, reruns=0, pytest_arguments=()), "s")
+    assert Path("out/report.html").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["."], "give either --on SELECTOR"),
         (["absent", "--sim=ryzen"], "there is no suite absent"),
+        ([".", "--sim=ryzn"], 'did you mean "ryzen"'),
         ([".", "--sim=ryzen", "--tolerance=0.1"], "write it as 10%"),
         ([".", "--sim=ryzen", "--baseline=b.json"], "make it with `--save-baseline b.json`"),
     ],

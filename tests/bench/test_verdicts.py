@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from edgeward_bench.plugin.evidence import Evidence, Tried
 from edgeward_bench.suite.results import Case, Run
-from edgeward_bench.suite.verdicts import benched_in, problems_of
+from edgeward_bench.suite.verdicts import benched_in, left_out, problems_of
 from edgeward_protocol.capabilities import Capabilities
 
 
@@ -34,6 +34,13 @@ def test_what_was_skipped_rejected_or_left_out_earns_no_pass():
     assert speaks_for(Case(id="a", outcome="passed")) == (False, set())
     assert speaks_for(case("a", "dpu", served=False)) == (True, set())
     assert speaks_for(case("a", "dpu"), whole=False) == (True, set())
+
+
+def test_only_a_test_that_pytest_would_have_run_by_itself_is_left_out():
+    every = [Case(id=name, outcome="not run") for name in ("a.py::x[day]", "a.py::y", "b.py", "c.py")]
+    ran = [Case(id=name, outcome="passed") for name in ("a.py::x[night]", "b.py::z")]
+    assert left_out(every, ran, exactly=False) == ["a.py::y", "c.py"]
+    assert left_out(every, ran, exactly=True) == ["a.py::x[day]", "a.py::y", "c.py"]
 
 
 def test_a_failure_stands_against_all_that_was_deployed_even_in_part_of_a_suite():

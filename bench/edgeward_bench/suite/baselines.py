@@ -40,8 +40,16 @@ class Baseline(Struct, frozen=True, kw_only=True):
     suite: str
     entries: tuple[Entry, ...] = ()
 
+    @property
+    def subjects(self) -> str:
+        keys = [entry.key for entry in self.entries]
+        held = {f"{key.hardware}{f' with --variant {key.variant}' if key.variant else ''}" for key in keys}
+        return ", ".join(sorted(held)) or "nothing"
+
 
 def read_baseline(path: Path, suite: str) -> Baseline:
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder, and a baseline is a file: name one, such as {suite}.json")
     if not path.is_file():
         raise BadInput(f"there is no baseline {path}: make it with `--save-baseline {path}`")
     if path.stat().st_size > MAX_BYTES:

@@ -8,10 +8,9 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 
 import msgspec
 import pytest
@@ -21,43 +20,36 @@ from edgeward import Client, EdgewardError
 from edgeward.benches import suite_name
 from edgeward_bench.report.junit import junit_of
 from edgeward_bench.report.page import page_of
-from edgeward_bench.suite.baselines import Baseline, compare, confirmed, read_baseline, save_baseline
+from edgeward_bench.suite.baselines import Baseline, compare, confirmed, save_baseline
 from edgeward_bench.suite.journal import Journal
-from edgeward_bench.suite.results import Comparison, Run
-from edgeward_bench.suite.verdicts import benched_in, problems_of, speaks_against, summary_of
+from edgeward_bench.suite.preparing import FILES, Plan, prepare
+from edgeward_bench.suite.results import Case, Comparison, Run
+from edgeward_bench.suite.verdicts import benched_in, left_out, problems_of, speaks_against, summary_of
 from edgeward_protocol import __version__
 from edgeward_protocol.api.benches import BenchRun
 from edgeward_protocol.errors import BadInput, suggest
 from edgeward_system.commandline import say
-from edgeward_system.durable import make_folder, write_durably
+from edgeward_system.deadline import run_with_deadline
+from edgeward_system.durable import write_durably
 from edgeward_system.redaction import printable, redact
 
-FILES = {"html": "report.html", "json": "report.json", "junit": "junit.xml"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    suite: Path
-    options: dict[str, str | None]
-    """The plugin's, without `--edgeward-`."""
-    baseline: Path | None
-    save_baseline: Path | None
-    tolerance: float
-    reruns: int
-    output: Path
-    pytest_arguments: Sequence[str]
+COLLECTING_S = 1800
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def run_suite(plan: Plan) -> tuple[Run, bool]:
     """Also says whether it was interrupted."""
     name, variant = suite_name(plan.suite), plan.options["variant"]
-    baseline = _prepare(plan, name)
+    baseline = prepare(plan, name)
+    every = _unasked(plan)
     started, clock = datetime.now(UTC), time.monotonic()
     with TemporaryDirectory(prefix="edgeward-bench-") as scratch:
         journal = Journal(Path(scratch))
         status, interrupted = _pytest(plan, journal)
         tests = journal.cases()
         if not tests and not interrupted and status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            if journal.has_deselected:
+                raise BadInput(f"every test of {plan.suite} was deselected: see the arguments for pytest")
             raise BadInput(
                 f"{plan.suite} holds no test to run: pytest looks for test_*.py, and functions called test_*"
             )
@@ -87,7 +79,7 @@ def run_suite(plan: Plan) -> tuple[Run, bool]:
             seconds=time.monotonic() - clock,
             edgeward_version=__version__,
             variant=variant,
-            whole=not (plan.pytest_arguments and journal.has_deselected),
+            whole=_is_whole(every, tests, has_deselected=journal.has_deselected),
             tests=tuple(tests),
             baseline=printable(str(plan.baseline)) if plan.baseline else None,
             tolerance=plan.tolerance,
@@ -103,33 +95,34 @@ def run_suite(plan: Plan) -> tuple[Run, bool]:
     return run, interrupted
 
 
-def _prepare(plan: Plan, name: str) -> Baseline | None:
-    """All that can be refused is, before hours are spent."""
-    if not (plan.suite.is_dir() or (plan.suite.is_file() and plan.suite.suffix == ".py")):
-        raise BadInput(f"there is no suite {plan.suite}: give a folder of pytest files, or one of them")
-    baseline = read_baseline(plan.baseline, name) if plan.baseline else None
-    if plan.save_baseline and plan.save_baseline.exists():
-        read_baseline(plan.save_baseline, name)
-    if selector := plan.options["on"]:
-        with closing(Client()) as client:
-            client.benches(limit=1)
-            if not client.devices(selector):
-                raise BadInput(f'--on: selector "{selector}" matches no device: see `edgeward devices`')
-    for folder in (plan.output, *([plan.save_baseline.parent] if plan.save_baseline else [])):
-        make_folder(folder)
-        TemporaryFile(dir=folder).close()
-    # A run that is killed must not leave an earlier one's pass to be read.
-    for file in FILES.values():
-        (plan.output / file).unlink(missing_ok=True)
-    return baseline
+def _command(plan: Plan, journal: Journal) -> list[str]:
+    suite = Path(os.path.abspath(plan.suite))  # noqa: PTH100 - as pytest does, it leaves links alone
+    command = [sys.executable, "-m", "pytest", str(suite), "-p", "edgeward_bench.suite.recording"]
+    command += [f"--edgeward-journal={journal.folder}", f"--edgeward-suite={suite if suite.is_dir() else suite.parent}"]
+    return command + [f"--edgeward-{name}={value}" for name, value in plan.options.items() if value is not None]
+
+
+def _unasked(plan: Plan) -> list[Case] | None:
+    """What pytest would run without its arguments. It has many ways to leave a test out, and tells of few."""
+    environment = dict(os.environ)
+    if not (environment.pop("PYTEST_ADDOPTS", "") or plan.pytest_arguments):
+        return None
+    with TemporaryDirectory(prefix="edgeward-bench-") as scratch:
+        journal = Journal(Path(scratch))
+        run_with_deadline([*_command(plan, journal), "--collect-only"], seconds=COLLECTING_S, environment=environment)
+        return journal.cases()
+
+
+def _is_whole(every: Sequence[Case] | None, tests: Sequence[Case], *, has_deselected: bool) -> bool:
+    if every is None:
+        return True
+    # A suite may not start at all without an option of its own.
+    return not (left_out(every, tests, exactly=has_deselected) if every else has_deselected)
 
 
 def _pytest(plan: Plan, journal: Journal) -> tuple[int, bool]:
     """Its output goes to standard error."""
-    suite = Path(os.path.abspath(plan.suite))  # noqa: PTH100 - as pytest does, it leaves links alone
-    command = [sys.executable, "-m", "pytest", str(suite), "-p", "edgeward_bench.suite.recording"]
-    command += [f"--edgeward-journal={journal.folder}", f"--edgeward-suite={suite if suite.is_dir() else suite.parent}"]
-    command += [f"--edgeward-{name}={value}" for name, value in plan.options.items() if value is not None]
+    command = _command(plan, journal)
     interrupted = False
     # In a session of its own it hears of Ctrl-C once, from here, and has the time to give its devices back.
     with subprocess.Popen([*command, *plan.pytest_arguments], stdout=2, start_new_session=True) as child:
@@ -140,7 +133,9 @@ def _pytest(plan: Plan, journal: Journal) -> tuple[int, bool]:
             with suppress(ValueError):
                 child.send_signal(signal.SIGINT)
 
-        before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+        # Under nohup, a terminal that closes is to change nothing.
+        heeded = [one for one in _STOPS if one.name != "SIGHUP" or signal.getsignal(one) != signal.SIG_IGN]
+        before = {number: signal.signal(number, interrupt) for number in heeded}
         status = child.wait()
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -24,10 +24,8 @@ def problems_of(tests: Sequence[Case], comparisons: Sequence[Comparison], baseli
     if not problems and not any(test.outcome == "passed" and test.devices for test in tests):
         problems.append("no test passed on a device: a test takes one through the fixture `leased_device`")
     if not problems and baseline and all(one.change in ("new", "missing") for one in comparisons):
-        keys = [entry.key for entry in baseline.entries]
-        held = sorted({f"{key.hardware}{f' with --variant {key.variant}' if key.variant else ''}" for key in keys})
         problems.append(
-            f"the baseline has none of this run's figures, and is of {', '.join(held) or 'nothing'}: "
+            f"the baseline has none of this run's figures, and is of {baseline.subjects}: "
             "add this run to it with --save-baseline"
         )
     return problems
@@ -41,6 +39,15 @@ def summary_of(tests: Sequence[Case], comparisons: Sequence[Comparison]) -> str:
     figures = [f"{changes['regressed']} of {compared} figures regressed"] if compared else []
     figures += [f"{changes[change]} {words}" for change, words in _ODD.items() if changes[change]]
     return "; ".join(", ".join(some) for some in (parts, figures) if some)
+
+
+def left_out(every: Sequence[Case], tests: Sequence[Case], *, exactly: bool) -> list[str]:
+    """A suite's own options may change a test's parameters, so these count only `exactly`.
+
+    A file that could not be loaded without such options stands for its tests.
+    """
+    ran = {name for test in tests for name in (test.id, test.id.partition("[")[0], test.id.partition("::")[0])}
+    return [test.id for test in every if (test.id if exactly else test.id.partition("[")[0]) not in ran]
 
 
 def speaks_against(run: Run) -> bool:
