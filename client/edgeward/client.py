@@ -204,11 +204,15 @@ class Client(AccessCalls):
         key: Location | None = None,
         wait: bool | Waiting = False,
         review: Callable[[Applied], object] = lambda _: None,
+        on_made: Callable[[Applied], object] = lambda _: None,
     ) -> Applied:
-        """Makes the fleet what the file describes. `review` sees the diff before any change, and may raise."""
+        """Makes the fleet what the file describes.
+
+        `review` sees the diff before any change, and may raise. `on_made` sees the outcome before any wait.
+        """
         from edgeward.applying.carrying import Options, apply
 
-        return apply(self, Path(file), Options(dry_run, prune, secrets, _path(key), wait), review)
+        return apply(self, Path(file), Options(dry_run, prune, secrets, _path(key), wait), review, on_made)
 
     def describe(self) -> str:
         """The fleet as a file for `apply`, with a variable in place of each secret."""

@@ -1,5 +1,6 @@
 """Against a real controller. Each test first prunes the fleet to a bare file, and nothing is sent to a camera."""
 
+import json
 import os
 import pty
 import random
@@ -103,6 +104,7 @@ def test_a_dry_run_changes_nothing_and_a_second_run_finds_nothing(site, monkeypa
         "add alert warm",
         "add webhook pager",
     ]
+    assert planned.changes[4].details == ('+ serial = "X9"', '+ labels.site = "berlin"')
     assert "hunter2" not in repr(planned)
     applied = site.apply(everything("first"))
     assert (applied.changes, applied.done, list(applied.webhook_secrets)) == (planned.changes, 10, ["pager"])
@@ -254,6 +256,22 @@ def test_the_commands_wait_find_drift_and_ask_before_a_loss(site):
     os.close(terminal)
     assert (asked.returncode, "destructive, on 1 device (ryzen-1)" in asked.stderr) == (1, True)
     assert targets(site, "served") == {"ryzen-1": "2"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_webhooks_secret_outlives_a_wait_that_is_broken_off(site, flags):
+    site.file.write_text(deployment("slow", 1, "pole-3") + '[[webhook]]\nname = "pager"\nurl = "http://127.0.0.1:9/"')
+    command = [sys.executable, "-m", "edgeward", "apply", site.file, "--wait", *flags]
+    environment = os.environ | {"EDGEWARD_HOME": str(site.home)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, text=True, **pipes) as waiting:
+        try:
+            progress = waiting.stderr.readline()
+        finally:
+            waiting.terminate()
+        told = waiting.communicate()[0]
+    assert "pending" in progress
+    assert "whsec_" in (json.loads(told)["webhook_secrets"]["pager"] if flags else told)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EDGEWARD_APPLY_SEEDS", "2"))))

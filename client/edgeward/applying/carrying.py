@@ -31,6 +31,8 @@ from edgeward_protocol.errors import BadInput, EdgewardError, Forbidden
 if TYPE_CHECKING:
     from edgeward.client import Client
 
+Listener = Callable[[Applied], object]
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -41,7 +43,7 @@ class Options:
     wait: bool | Waiting
 
 
-def apply(client: "Client", path: Path, options: Options, review: Callable[[Applied], object]) -> Applied:
+def apply(client: "Client", path: Path, options: Options, review: Listener, on_made: Listener) -> Applied:
     if not (options.secrets or options.dry_run):
         raise BadInput("--no-secrets only compares: add --dry-run or --check")
     if options.dry_run and options.wait:
@@ -61,6 +63,7 @@ def apply(client: "Client", path: Path, options: Options, review: Callable[[Appl
         if options.dry_run:
             return applied
         applied = _carry_out(client, plan, applied, releases, options.key)
+    on_made(applied)
     if options.wait is False:
         return applied
     return _wait(client, plan, applied, Waiting() if options.wait is True else options.wait)

@@ -11,6 +11,7 @@ from edgeward.applying.planning.members import Member, Members, covers, plain_na
 from edgeward.applying.spelling import (
     Table,
     duration,
+    hardware_keys,
     interval_keys,
     policy_keys,
     rule_keys,
@@ -27,8 +28,6 @@ from edgeward_protocol.selectors import MAX_SELECTOR_CHARACTERS, selector_of_ids
 from edgeward_protocol.source_urls import HIDDEN
 
 Entry = tuple[str, Table]
-
-_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 
 class _Variables:
@@ -48,8 +47,7 @@ def describe(live: Live) -> str:
     variables = _Variables()
     entries: list[Entry] = []
     for device in present:
-        numbers = device.hardware_ids if device.standing == "awaited" else ()
-        hardware = {"mac" if _MAC.fullmatch(number) else "serial": number for number in numbers}
+        hardware = hardware_keys(device.hardware_ids if device.standing == "awaited" else ())
         entries.append(("device", table_of(name=device.name, **hardware, labels=device.labels or None)))
     entries += _intervals(members)
     for name, workload in live.workloads.items():

@@ -1,7 +1,8 @@
 """The protocol's values as a fleet file has them, for a diff and for writing a file."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from edgeward_protocol.api.alerts import Rule
@@ -13,6 +14,7 @@ Table = dict[str, Any]
 """Keys with a value of None are left out."""
 
 _SHOWN_CHARACTERS = 200
+_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 
 def table_of(**values: Any) -> Table:
@@ -25,6 +27,10 @@ def duration(seconds: float | None) -> str | float | None:
     units = (("d", 86400), ("h", 3600), ("m", 60))
     unit, size = next((one for one in units if seconds and seconds % one[1] == 0), ("s", 1))
     return f"{int(seconds) // size}{unit}"
+
+
+def hardware_keys(numbers: Iterable[str]) -> Table:
+    return {"mac" if _MAC.fullmatch(number) else "serial": number for number in numbers}
 
 
 def interval_keys(intervals: Intervals) -> Table:

@@ -9,7 +9,7 @@ from edgeward.applying.outcomes import Change
 from edgeward.applying.planning.live import Answers, Live
 from edgeward.applying.planning.members import Member, Members
 from edgeward.applying.plans import Plan, Removal, Step
-from edgeward.applying.spelling import differences, interval_keys, table_of
+from edgeward.applying.spelling import differences, hardware_keys, interval_keys, table_of
 from edgeward.applying.wanted import Wanted
 from edgeward.commands.confirming import count_devices
 from edgeward_protocol.api.devices import Device, DeviceChange, offline_after
@@ -75,10 +75,8 @@ def _plan_unlisted(plan: Plan, unlisted: dict[str, Device], listed_hardware: set
 
 def _change(listed: ListedDevice, imported: Imported, before: Device | None) -> Change:
     def keys(name: str, labels: dict[str, str], hardware: tuple[str, ...]) -> dict[str, object]:
-        awaited = hardware if imported.outcome == "awaited" else None
-        return table_of(
-            name=name if before else None, hardware=awaited, **{f"labels.{k}": v for k, v in labels.items()}
-        )
+        awaited = hardware_keys(hardware if imported.outcome == "awaited" else ())
+        return table_of(name=name if before else None, **awaited, **{f"labels.{k}": v for k, v in labels.items()})
 
     old = keys(before.name, before.labels, before.hardware_ids) if before else {}
     details = differences(old, keys(listed.name, imported.labels, imported.hardware_ids))

@@ -1,10 +1,13 @@
 """`edgeward apply` and `edgeward describe`."""
 
+import signal
 import sys
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from edgeward.applying.outcomes import Applied, ApplyFailed, Change
 from edgeward.applying.plans import on_devices
@@ -53,23 +56,25 @@ def apply(
     dry_run, waits = dry_run or check, wait or timeout_s is not None or min_ready is not None
     waiting = waits and Waiting(timeout_s=timeout_s, min_ready=min_ready or "100%", progress=Progress().show)
 
-    def review(planned: Applied) -> None:
-        asks = not (dry_run or yes) and sys.stdin.isatty() and any(one.loss for one in planned.changes)
-        if asks or not as_json:
-            _show_diff(planned, aside=as_json)
-        if asks and not click.confirm(f"{_losses(planned)} Go on?", err=True):
-            raise EdgewardError("nothing was changed")
-
+    screen = _Screen(dry_run=dry_run, yes=yes, as_json=as_json)
     try:
         applied = Client().apply(
-            file, dry_run=dry_run, prune=prune, secrets=not no_secrets, key=key, wait=waiting, review=review
+            file,
+            dry_run=dry_run,
+            prune=prune,
+            secrets=not no_secrets,
+            key=key,
+            wait=waiting,
+            review=screen.review,
+            on_made=screen.on_made,
         )
     except ApplyFailed as failure:
         applied = failure.applied
-    if as_json:
-        print_json(applied)
-    else:
-        _show_outcome(applied, dry_run)
+    except KeyboardInterrupt:
+        if screen.made:
+            screen.end(replace(screen.made, error="the wait was interrupted, and the rollouts go on"))
+        raise
+    screen.end(applied)
     for line in f"error: {redact(applied.error)}".split("\n") if applied.error else ():
         say(line, aside=True)
     if applied.error or (check and applied.drifted):
@@ -92,6 +97,37 @@ def describe(file: Path | None, as_json: bool) -> None:
         say(f"Wrote {file}. Compare it with `edgeward apply {file} --dry-run --no-secrets`.")
     else:
         click.echo(text.encode(), nl=False)
+
+
+@dataclass(kw_only=True)
+class _Screen:
+    dry_run: bool
+    yes: bool
+    as_json: bool
+    made: Applied | None = None
+
+    def review(self, planned: Applied) -> None:
+        asks = not (self.dry_run or self.yes) and sys.stdin.isatty() and any(one.loss for one in planned.changes)
+        if asks or not self.as_json:
+            _show_diff(planned, aside=self.as_json)
+        if asks and not click.confirm(f"{_losses(planned)} Go on?", err=True):
+            raise EdgewardError("nothing was changed")
+
+    def on_made(self, applied: Applied) -> None:
+        """A webhook's secret is told once, so it must outlive a wait that is broken off."""
+        self.made = applied
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if not self.as_json:
+            _show_outcome(applied, self.dry_run)
+
+    def end(self, applied: Applied) -> None:
+        if self.as_json:
+            print_json(applied)
+            return
+        if not self.made:
+            _show_outcome(applied, self.dry_run)
+        for status in applied.deployments:
+            say(headline(status))
 
 
 def _title(change: Change) -> str:
@@ -133,5 +169,3 @@ def _show_outcome(applied: Applied, dry_run: bool) -> None:
             say(f"{'done    ' if place < applied.done else 'not done'}  {_title(change)}")
     for name, secret in applied.webhook_secrets.items():
         say(f"This secret signs the requests of {name}, and is not shown again: {secret}")
-    for status in applied.deployments:
-        say(headline(status))
