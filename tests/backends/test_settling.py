@@ -75,7 +75,7 @@ def test_of_several_first_starts_at_once_one_founds_the_fleet_and_the_rest_are_t
 
 
 def test_writers_of_several_replicas_take_turns_and_ids_have_64_bits(postgres, folder, opened):
-    move(folder, BackEnds(database=postgres.new_url()))
+    assert move(folder, BackEnds(database=postgres.new_url())).unused == [str(folder.inventory)]
     replicas = [opened(folder) for _ in range(3)]
 
     def count_up(controller):
@@ -105,7 +105,11 @@ def test_move_keeps_every_row_and_blob_and_leaves_the_old_files(postgres, seawee
         check_belonging(opened(folder, urls), urls)
     with exclusive(folder.path, ""), pytest.raises(Conflict, match="stop it first"):
         move(folder, urls)
+    with pytest.raises(Unreachable, match="does not exist"):
+        move(folder, replace(urls, database=f"{urls.database}x"))
+    assert not urls.blobs(folder).has(digest_of(data))
     before, moved = rows_of(old.inventory), move(folder, urls)
+    assert moved.unused == [str(folder.blobs), str(folder.inventory)]
     new = opened(folder)
     assert new.inventory.is_shared
     assert (moved.rows["devices"], moved.rows["events"], moved.objects) == (3, len(before["events"]), 1)

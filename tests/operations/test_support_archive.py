@@ -3,10 +3,10 @@ import zipfile
 
 import pytest
 
-from edgeward.operations.support import with_files
+from edgeward.operations.support import save_support, with_files
 from edgeward_agent.doctor import archive
 from edgeward_agent.store.folder import StateFolder
-from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.errors import Conflict, EdgewardError
 
 
 def test_part_that_fails_leaves_a_note_on_a_board_whose_clock_says_1970(tmp_path, monkeypatch):
@@ -19,6 +19,12 @@ def test_part_that_fails_leaves_a_note_on_a_board_whose_clock_says_1970(tmp_path
     made = zipfile.ZipFile(io.BytesIO(archive.support_archive(StateFolder(tmp_path), tmp_path)))
     assert made.read("doctor-failed.txt") == b"OSError: cannot open rtsp://a:***@cam/\n"
     assert {"state.json", "logs.txt"} < set(made.namelist())
+
+
+def test_a_file_of_another_kind_is_refused_before_the_device_is_asked(tmp_path):
+    (tmp_path / "fleet.toml").write_text("device = []")
+    with pytest.raises(Conflict, match="is not a support archive"):
+        save_support(None, "cam", tmp_path / "fleet.toml")
 
 
 @pytest.mark.parametrize("name", ["../x", "/x", "a\\b", ".profile"])

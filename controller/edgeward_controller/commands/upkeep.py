@@ -1,27 +1,38 @@
 """`edgeward backup`, `restore`, `migrate` and `gc`. They run where the controller does."""
 
+import signal
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from edgeward.home import Home
 from edgeward_controller.commands.options import back_end_options, done
+from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.quantities import format_bytes, parse_duration
 from edgeward_system.commandline import json_option, say
+
+if TYPE_CHECKING:
+    from edgeward_controller.upkeep.backups import Outcome
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @json_option
 def backup(file: Path, as_json: bool) -> None:
-    """Save the controller's home, while it runs, to one file."""
+    """Save the controller's home, while it runs, to one file.
+
+    It exits 1 if a blob is lost or damaged, having saved all the rest.
+    """
     from edgeward_controller.upkeep.backups import back_up
 
-    missing = back_up(Home.from_environment().controller, file)
-    for digest in missing:
-        say(f"The store lacks the blob {digest}, so the backup does too: push its bundle again.", aside=True)
-    message = f"Saved {file}. It holds the fleet's keys: keep it as secret as they are."
-    done(as_json, {"file": str(file), "missing": missing}, message)
+    _tidy_up_when_stopped()
+    saved = back_up(Home.from_environment().controller, file)
+    done(as_json, saved, f"Saved {file}. It holds the fleet's keys: keep it as secret as they are.")
+    _name_losses(saved, "in the store, and so in the backup")
+    if saved.missing:
+        sys.exit(EdgewardError.exit_status)
 
 
 @click.command()
@@ -36,8 +47,11 @@ def restore(file: Path, database: str | None, store: str | None, as_json: bool) 
     from edgeward_controller.back_ends import BackEnds
     from edgeward_controller.upkeep import backups
 
-    backups.restore(file, Home.from_environment().controller, BackEnds(database=database, store=store))
-    done(as_json, {"file": str(file)}, f"Restored {file}. Start the controller with `edgeward serve`.")
+    _tidy_up_when_stopped()
+    restored = backups.restore(file, Home.from_environment().controller, BackEnds(database=database, store=store))
+    places = f"Restored {file} into {restored.database} and {restored.store}."
+    done(as_json, restored, places, "Start the controller with `edgeward serve`.")
+    _name_losses(restored, "in the backup")
 
 
 @click.command()
@@ -51,12 +65,14 @@ def migrate(database: str | None, store: str | None, as_json: bool) -> None:
     from edgeward_controller.back_ends import BackEnds
     from edgeward_controller.upkeep.moving import move
 
+    _tidy_up_when_stopped()
     moved = move(Home.from_environment().controller, BackEnds(database=database, store=store))
     lines = []
     if moved.store:
-        lines.append(f"Copied {moved.objects} files to {moved.store}.")
+        lines.append(f"Copied {_counted(moved.objects, 'file')} to {moved.store}.")
     if moved.database:
         lines.append(f"Copied {sum(moved.rows.values())} rows of {len(moved.rows)} tables to {moved.database}.")
+    lines += [f"No longer used, and yours to delete: {place}" for place in moved.unused]
     done(as_json, moved, *lines, "The counts agree, and the old data is left. Next: `edgeward serve`.")
 
 
@@ -76,9 +92,29 @@ def gc(bundles: tuple[str, ...], keep: int | None, older_than: str, dry_run: boo
     """
     from edgeward_controller.upkeep.collecting import collect
 
-    found = collect(Home.from_environment().controller, bundles, keep, parse_duration(older_than), dry_run=dry_run)
+    try:
+        age_s = parse_duration(older_than)
+    except BadInput as error:
+        raise BadInput(f"--older-than: {error}") from None
+    found = collect(Home.from_environment().controller, bundles, keep, age_s, dry_run=dry_run)
     verb = "Would delete" if dry_run else "Deleted"
     lines = [f"Kept {name}: {reason}." for name, reason in found.kept.items()]
     lines += [f"{verb} {name}." for name in found.bundles]
-    lines.append(f"{verb} {found.blobs} blobs and {found.deltas} deltas: {format_bytes(found.bytes)}.")
-    done(as_json, found, *lines)
+    files = f"{_counted(found.blobs, 'blob')} and {_counted(found.deltas, 'delta')}"
+    done(as_json, found, *lines, f"{verb} {files}: {format_bytes(found.bytes)}.")
+
+
+def _tidy_up_when_stopped() -> None:
+    """A scheduler's timeout must not leave half-written copies of the keys and the inventory behind."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _name_losses(outcome: "Outcome", where: str) -> None:
+    for bundle in outcome.bundles:
+        say(f"A file of {bundle} is lost or damaged {where}: push that bundle again.", aside=True)
+    if outcome.agent_kits:
+        say(f"A file of an agent's kit is lost or damaged {where}: run `edgeward agent kit` again.", aside=True)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

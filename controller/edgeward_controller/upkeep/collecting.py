@@ -7,19 +7,21 @@ lock, so it never ends as a bundle with one missing.
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from msgspec import Struct
 from sqlalchemy import delete, select
+from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
 from edgeward.bundles import split_reference
 from edgeward.home import ControllerFolder
-from edgeward_controller.back_ends import require_founded
+from edgeward_controller.back_ends import BackEnds, require_founded
 from edgeward_controller.blobs.holdings import HAS_FILES, kit_blobs, referenced_blobs
 from edgeward_controller.blobs.objects import Entry
 from edgeward_controller.controller import Controller
 from edgeward_controller.inventory.bundles import find_bundle
+from edgeward_controller.inventory.schema import REVISIONS, revision_of
 from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow, DeploymentRow, DeviceRow, WorkloadRow
 from edgeward_protocol.api.deployments import UNDONE_STATES
 from edgeward_protocol.errors import BadInput, Conflict
@@ -41,6 +43,7 @@ def collect(
     folder: ControllerFolder, named: Sequence[str], keep: int | None, age_s: float, *, dry_run: bool
 ) -> Collected:
     require_founded(folder)
+    _require_this_release(folder)
     controller, found = Controller(folder, lambda *_: None), Collected(dry_run=dry_run)
     with closing(controller.inventory):
         blobs, notes = controller.blobs.contents()
@@ -65,6 +68,14 @@ def collect(
     found.deltas = len(set(deltas.values()).intersection(strays))
     found.blobs, found.bytes = len(strays) - found.deltas, sum(blobs[digest].size for digest in strays)
     return found
+
+
+def _require_this_release(folder: ControllerFolder) -> None:
+    """Opening it would migrate it for good, in a dry run too, and under an older controller that may be running."""
+    # An inventory that cannot be read is reported when it is opened.
+    with closing(BackEnds.of(folder).inventory(folder)) as inventory, suppress(DatabaseError), inventory.read() as db:
+        if revision_of(db.connection()) in [str(older) for older in REVISIONS[:-1]]:
+            raise Conflict(f"{inventory.name} is of an older release: back it up, and restart `edgeward serve` first")
 
 
 def _delete(controller: Controller, strays: dict[str, Entry]) -> list[str]:

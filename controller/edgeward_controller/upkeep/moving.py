@@ -9,7 +9,7 @@ from msgspec import Struct
 from edgeward.home import ControllerFolder
 from edgeward_controller.back_ends import BackEnds, require_founded
 from edgeward_controller.blobs.store import BlobStore
-from edgeward_controller.inventory.copying import copy_inventory
+from edgeward_controller.inventory.copying import copy_inventory, require_empty
 from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.replicas.membership import living
 from edgeward_protocol.errors import BadInput, Conflict, EdgewardError
@@ -22,6 +22,8 @@ class Moved(Struct, kw_only=True):
     """By table."""
     store: str | None = None
     objects: int = 0
+    unused: list[str] = []
+    """The old places that may now be deleted."""
 
 
 def move(folder: ControllerFolder, given: BackEnds) -> Moved:
@@ -32,14 +34,22 @@ def move(folder: ControllerFolder, given: BackEnds) -> Moved:
         raise BadInput("there is nothing to move: give a new --database, a new --store, or both")
     running = f"a controller is running on {folder.path}: stop it first. Devices go on serving meanwhile"
     with exclusive(folder.path, running), closing(old.inventory(folder)) as source:
+        # A mistyped URL must show before the old inventory is migrated, and before hours of copying blobs.
+        new.blobs(folder).objects.check()
+        if new.database != old.database:
+            with closing(new.inventory(folder)) as target:
+                require_empty(target)
         source.migrate()
         _require_stopped(source)
         if new.store != old.store:
             store = new.blobs(folder)
             moved.store, moved.objects = store.objects.name, _copy_blobs(old.blobs(folder), store, folder.path)
+            # Another key or address may lead to the very same bucket.
+            moved.unused += [] if old.store else [str(folder.blobs)]
         if new.database != old.database:
             with closing(new.inventory(folder)) as target:
                 moved.database, moved.rows = target.name, copy_inventory(source, target)
+            moved.unused.append(source.name)
         new.remember(folder)
     return moved
 
@@ -53,7 +63,6 @@ def _require_stopped(inventory: Inventory) -> None:
 
 def _copy_blobs(source: BlobStore, target: BlobStore, scratch_in: Path) -> int:
     """Goes on where an earlier try stopped."""
-    target.objects.check()
     entries = [entry for kind in source.contents() for entry in kind.values()]
     for entry in entries:
         if target.objects.size(entry.key) != entry.size:
