@@ -12,6 +12,7 @@ from http.client import HTTPSConnection
 from random import Random
 from urllib.parse import quote, urlencode
 
+import msgspec
 import pytest
 import schemathesis
 from cryptography import x509
@@ -19,16 +20,27 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from hypothesis import Phase, given, seed, settings
+from msgspec.structs import replace
 
 from edgeward import Client, Policy
+from edgeward.home import Home
+from edgeward.trust import current_trust
+from edgeward_bundles.trust.envelopes import sign
+from edgeward_bundles.trust.keys import read_signing_key
 from edgeward_controller.alerts import delivering, posting
 from edgeward_controller.back_ends import BackEnds
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.api.leases import Lease, LeaseRequest, Need
+from edgeward_protocol.api.lifecycle import ListedDevice
+from edgeward_protocol.kits import Installation
 from edgeward_protocol.tokens import parse_token
-from edgeward_system.digests import digest_of_file
+from edgeward_protocol.trust import TRUST_TYPE
+from edgeward_protocol.wire import encode
+from edgeward_system.digests import digest_of, digest_of_file
 from tests import models
 from tests.backends.servers import Postgres
+from tests.fleet.scripted import Scripted
+from tests.install.kits import toy_kit
 from tests.limits.site import controller_here
 
 LONG = "EDGEWARD_EXAMPLES" in os.environ
@@ -86,13 +98,17 @@ def site(request, tmp_path, monkeypatch):
             database = None
         site = stack.enter_context(controller_here(tmp_path, BackEnds(database=database)))
         site.own_port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        kit = site.client.agents.push(toy_kit(tmp_path / "kit").path)
+        installed = Installation(platform="aarch64-3.10", kit=kit.digest)
+        site.device.identity = replace(site.device.identity, installation=installed)
         site.device.connect()
         model = models.affine(tmp_path / "m.onnx")
         site.client.deploy(model, to="all", name="gate", version="1", policy=Policy(autotune=False), wait=False)
         site.client.sources.add("all", "gate", "/videos/gate.mp4", name="s")
-        site.device.answer("gate")
+        order = site.device.answer("gate")
         site.device.go_offline()
         monkeypatch.setitem(REAL, "secret", parse_token(site.client.create_token(uses=10_000).token).secret)
+        site.examples = examples(site, kit, order.manifest, digest_of_file(model))
         if "scope" in request.param:
             site.client = Client(token=site.client.create_token("admin", scope="site=berlin").token)
         lease = site.client.api.post(Lease, LeaseRequest(needs=(Need("site=berlin"),)), "leases")
@@ -100,6 +116,43 @@ def site(request, tmp_path, monkeypatch):
         for key, value in {"lease_id": lease.id, "manifest": manifest, "digest": digest_of_file(model)}.items():
             monkeypatch.setitem(REAL, key, value)
         yield site
+
+
+def examples(site, kit, manifest, blob):
+    """For the routes that `REAL` does not get through: the values that do, and what those name."""
+    client = site.client
+    Scripted(site, "spare", labels={"site": "berlin"})
+    client.import_devices([ListedDevice(name="awaited", serial="XFL2")])
+    client.create_token("viewer", name="leaving")
+    unused = client.agents.push(toy_kit(site.folder / "unused").path)
+    release, trust = client.api.get(dict, "bundles", "gate", version="1"), current_trust(client.api)
+    root_key = read_signing_key(Home(site.folder).controller.key("root"))
+    next_trust = sign(TRUST_TYPE, encode(replace(trust, version=trust.version + 1)), root_key)
+    silence = client.api.post(dict, {"selector": "spare", "seconds": 600}, "alerts", "silences")
+    return {
+        "/v1/agents/rollouts": {"kit": kit.name},
+        "/v1/alerts/rules": {"kind": "offline", "workload": None},
+        "/v1/alerts/silences/removals": {"name": silence["id"]},
+        "/v1/benches": {"device": site.device.id, "manifest": manifest, "variant": "portable"},
+        "/v1/blobs/{digest}": {"digest": digest_of(b"")},
+        "/v1/bundles": release,
+        "/v1/device/deltas/{base}/{target}": {"base": digest_of(b""), "target": blob},
+        "/v1/device/manifests/{digest}": {"digest": manifest},
+        "/v1/devices/imports/removals": {"selector": "awaited"},
+        "/v1/devices/replacements": {"old": "device", "spare": "spare"},
+        "/v1/farewells": {"id": site.device.id, "signature": "AAAA"},
+        "/v1/install/{digest}": {"digest": kit.digest},
+        "/v1/kits": client.api.get(dict, "kits", "envelope", kit=kit.name),
+        "/v1/kits/{name}/removal": {"name": unused.name},
+        "/v1/renewals": {
+            "id": site.device.id,
+            "signature": "AAAA",
+            **client.api.post(dict, {}, "renewals", "challenges"),
+        },
+        "/v1/tokens/{name}/revocation": {"name": "leaving"},
+        "/v1/trust": msgspec.to_builtins(next_trust),
+        "/v1/trust/signatures": release,
+    }
 
 
 def generated(operation):
@@ -119,29 +172,30 @@ def generated(operation):
         yield {key: {name: REAL.get(name, value) for name, value in part.items()} for key, part in parts.items()}
 
 
-def variants(document, schema, key=""):
+def variants(document, schema, own, key=""):
     """First a plain value that fits the schema, and then that with each odd value in each place."""
     if "$ref" in schema:
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
     if choices := schema.get("oneOf"):
-        return [value for one in choices if one.get("type") != "null" for value in variants(document, one, key)]
+        return [value for one in choices if one.get("type") != "null" for value in variants(document, one, own, key)]
     if "enum" in schema:
         return schema["enum"]
     if properties := schema.get("properties"):
-        inner = {name: variants(document, one, name) for name, one in properties.items()}
-        given = {*schema.get("required", ()), *REAL} - ({"name"} if "host_name" in inner else set())
+        inner = {name: variants(document, one, own, name) for name, one in properties.items()}
+        inner |= {name: [own[name], *values] for name, values in inner.items() if name in own}
+        given = {*schema.get("required", ()), *REAL, *own} - ({"name"} if "host_name" in inner else set())
         plain = {name: inner[name][0] for name in inner if name in given}
         return [plain, *(plain | {name: value} for name, values in inner.items() for value in values[1:])]
     if isinstance(inner := schema.get("additionalProperties"), dict):
-        values = variants(document, inner)
+        values = variants(document, inner, own)
         return [{}, *({"key": value} for value in values), *({name: values[0]} for name in ODD["string"])]
     if inner := schema.get("items") or next(iter(schema.get("prefixItems", ())), None):
-        return [[value] * len(schema.get("prefixItems", "1")) for value in variants(document, inner, key)] + [[]]
+        return [[value] * len(schema.get("prefixItems", "1")) for value in variants(document, inner, own, key)] + [[]]
     odd = ODD.get(schema.get("type"), ODD["string"])
     return [REAL.get(key, odd[0]), *odd]
 
 
-def swept(document, operation, random):
+def swept(document, operation, own, random):
     """Generated requests seldom get past the first check with just one thing wrong. These do."""
     described = document["paths"][operation.path][operation.method]
     parts = {}
@@ -151,7 +205,7 @@ def swept(document, operation, random):
             parts[place] = {"properties": {one["name"]: one["schema"] for one in given}, "required": required}
     for content in described.get("requestBody", {}).get("content", {}).values():
         parts["body"] = content["schema"]
-    found = variants(document, {"properties": parts, "required": list(parts)}) if parts else []
+    found = variants(document, {"properties": parts, "required": list(parts)}, own) if parts else []
     return found if LONG else found[:1] + random.sample(found, min(len(found), 4))
 
 
@@ -181,7 +235,10 @@ def test_no_generated_request_fails_inside_and_every_error_has_the_one_shape(sit
     site.callback(line.close)
     random, statuses, faults, reached = Random(EXAMPLES), Counter(), {}, set()
     for operation in operations:
-        for parts in (*swept(document, operation, random), *generated(operation)):
+        for parts in (
+            *swept(document, operation, site.examples.get(operation.path, {}), random),
+            *generated(operation),
+        ):
             status, answer, request = send(site, line, operation, parts)
             statuses[status] += 1
             reached |= {operation.label} if status < 300 else set()
@@ -191,4 +248,5 @@ def test_no_generated_request_fails_inside_and_every_error_has_the_one_shape(sit
     print("Refused throughout:", sorted({one.label for one in operations} - reached))
     assert faults == {}
     assert [one.getMessage() for one in caplog.records if one.levelname == "ERROR"] == []
-    assert len(reached) > len(operations) / 3
+    # Most of the rest need a device that answers a call. A scope bars many more.
+    assert len(reached) > len(operations) * (1 / 3 if site.client.whoami().scope else 3 / 4)
