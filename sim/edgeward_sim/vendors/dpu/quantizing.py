@@ -86,6 +86,7 @@ def _quantized(model: onnx.ModelProto, samples: Sequence[Tensors]) -> bytes:
     ):
         return bytes(model.SerializeToString())
     opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    _copy_shared_weights(model.graph)
     # The quantizer gives its advice through the root logger.
     logging.disable(logging.WARNING)
     try:
@@ -105,3 +106,14 @@ def _quantized(model: onnx.ModelProto, samples: Sequence[Tensors]) -> bytes:
             return target.read_bytes()
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _copy_shared_weights(graph: onnx.GraphProto) -> None:
+    """`Core` has ONNX Runtime convert each node's weights on a processor without VNNI, which fails for shared ones."""
+    weights, used = {one.name: one for one in graph.initializer}, set()
+    for number, node in enumerate(graph.node):
+        for place, name in enumerate(node.input if node.op_type in _IN_8_BITS else ()):
+            if name in weights and name in used:
+                (copy := graph.initializer.add()).CopyFrom(weights[name])
+                copy.name = node.input[place] = f"{name}.{number}.{place}"
+            used.add(name)
