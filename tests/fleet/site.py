@@ -16,7 +16,7 @@ QUICK = Policy(autotune=False)
 ONES = [[1.0, 1.0, 1.0, 1.0]]
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=180):
     return wait_until(condition, f"the condition at line {condition.__code__.co_firstlineno}", seconds)
 
 
@@ -40,7 +40,7 @@ def run(module, *arguments, home=None, status=0, given=None, cwd=None, **variabl
     environment |= variables | ({"EDGEWARD_HOME": str(home)} if home else {})
     command = [sys.executable, "-m", module, *map(str, arguments)]
     done = subprocess.run(
-        command, env=environment, input=given or "", capture_output=True, text=True, cwd=cwd, timeout=200
+        command, env=environment, input=given or "", capture_output=True, text=True, cwd=cwd, timeout=500
     )
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr

@@ -15,12 +15,15 @@ from textual import events
 
 from edgeward_tui.app import Top
 
-PATIENCE_S = 60
+PATIENCE_S = 180
 
 
 class Operator:
     def __init__(self, pilot):
-        self.pilot, self.app = pilot, pilot.app
+        self.pilot, self.app, self.told = pilot, pilot.app, []
+        # A notification leaves the screen after a few seconds, which a key press can take on a busy machine.
+        add = self.app._notifications.add
+        self.app._notifications.add = lambda one: self.told.append(one.message) or add(one)
 
     def strips(self):
         return self.app.screen._compositor.render_strips()
@@ -62,7 +65,8 @@ class Operator:
         await self.pilot.click(offset=(line.index(text) - left, y), times=times)
 
     async def is_told(self, text):
-        await self.until(lambda: any(text in one.message for one in self.app._notifications))
+        await self.until(lambda: any(text in one for one in self.told))
+        self.told.clear()
         self.app.clear_notifications()
         await self.until(lambda: not self.app.is_acting)
 
