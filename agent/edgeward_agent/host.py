@@ -23,6 +23,7 @@ from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.kits import Installation
 from edgeward_protocol.mqtt.records import Event
 from edgeward_protocol.mqtt.reported import MAX_REASON_CHARACTERS
+from edgeward_protocol.trust import Envelope
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class Host:
         self.identity = software_identity(self.capabilities)
         self.installation: Installation | None = None
         """Set by the updater, if the agent runs from a kit."""
+        self.enclosed: tuple[Envelope, ...] = ()
+        """The manifests that came with the latest desired state."""
         self._probing = threading.Lock()
 
     def probe_again(self) -> None:

@@ -1,5 +1,6 @@
 """The parts of a controller, and the one way to change its inventory."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from edgeward_controller.health import Health
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.replicas.membership import Membership
 from edgeward_protocol.wire import encode
+
+MANY_DEVICES = 50
 
 
 class Controller:
@@ -35,6 +38,8 @@ class Controller:
         self.tend_brokers: Callable[[], None] = lambda: None
         self.lag_s: Callable[[], float] = lambda: 0.0
         """How long the oldest message from a device has been waiting to be stored."""
+        self.told_many_at = -math.inf
+        """When a change last told many devices, as in a large rollout or a storm. Their answers are on the way."""
         self.expected: dict[str, float] = {}
         self.rollouts_moved = threading.Event()
 
@@ -56,6 +61,8 @@ class Controller:
             messages = [*desired_messages(change), *change.messages]
         for topic, message in messages:
             self.publish(topic, encode(message))
+        if len(change.told) >= MANY_DEVICES:
+            self.told_many_at = time.monotonic()
         if change.moves_rollouts:
             self.rollouts_moved.set()
 

@@ -20,6 +20,7 @@ SUPPORT = "support.v1"
 REPLAY = "replay.v1"
 SELF_UPDATE = "agent.update.v1"
 METERING = "metering.v1"
+ENCLOSED_MANIFESTS = "manifest.enclosed"
 
 FEATURES = frozenset(
     {
@@ -36,6 +37,7 @@ FEATURES = frozenset(
         REPLAY,
         SELF_UPDATE,
         METERING,
+        ENCLOSED_MANIFESTS,
         MANIFEST_V1,
         CLASSIFY,
         DETECT,

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import translate
 from functools import lru_cache
 
@@ -41,6 +41,13 @@ class Term(Struct, frozen=True):
         if compare := _ORDERINGS.get(self.relation):
             return any(_NUMBER.fullmatch(fact) and compare(float(fact), float(self.values[0])) for fact in found)
         return any(map(_pattern(self.values).match, found)) == (self.relation == "=")
+
+    def holds_for_each(self, facts: Iterable[str]) -> Iterable[object]:
+        """Whether it holds for devices that each have one of these as their only value of the key."""
+        if self.relation in _ORDERINGS:
+            return (self.holds({self.key: [fact]}) for fact in facts)
+        found = map(_pattern(self.values).match if self.listed is None else self.listed.__contains__, facts)
+        return found if self.relation == "=" else map(operator.not_, found)
 
 
 @lru_cache(maxsize=1024)

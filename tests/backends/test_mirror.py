@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 from sqlalchemy import delete, insert, select, text, update
 from sqlalchemy.exc import InvalidRequestError
-from sqlalchemy.orm.exc import DetachedInstanceError
 
 from edgeward_controller.access.tables import AwaitedRow
 from edgeward_controller.inventory.database import Inventory
@@ -100,8 +99,10 @@ def test_heartbeat_reads_nothing_again_and_still_shows_in_the_list(replicas):
         rows = db.scalars(select(DeviceRow).order_by(DeviceRow.name)).all()
         assert list_inventory(db, "all", 0) == [describe_device(row, 0) for row in rows]
         assert rows[0].readings.power_w == 3
-    with pytest.raises((DetachedInstanceError, InvalidRequestError)):
+    with pytest.raises(InvalidRequestError):
         _ = before.entries["00"].row.last_seen
+    with pytest.raises(AttributeError):
+        before.entries["00"].row.name = "other"
 
 
 def test_scoped_caller_that_looks_first_hides_nothing_from_the_next(replicas):
@@ -113,6 +114,7 @@ def test_scoped_caller_that_looks_first_hides_nothing_from_the_next(replicas):
 
 def test_selectors_choose_as_they_do_on_the_plain_facts(replicas):
     selectors = ["cam-1,cam-3", "cam-*,site!=1", "c*2,cam-5,kind=kv260|ry*", "cpu.cores>2", "memory_bytes=x|3", '"c*"']
+    selectors += ["name!=cam-1|cam-2", "name!=*3", "name=*2|*4", "name=cam-5", "name>1"]
     with replicas[0].read() as db:
         rows = db.scalars(select(DeviceRow).order_by(DeviceRow.name)).all()
         facts = {row.name: device_facts(row.id, row.name, row.online, row.labels, row.capabilities) for row in rows}

@@ -30,16 +30,20 @@ def fetch_manifest(attempt: Attempt) -> Manifest:
         envelope = _verified(attempt, decode(folder.envelope_path.read_bytes(), Envelope, "the stored manifest"))
         host.releases.manifest(attempt.digest)
     except (OSError, BadInput, Untrusted):
-        route, limit = f"/v1/device/manifests/{attempt.digest}", 2 * MAX_MANIFEST_BYTES
-        envelope = _verified(
-            attempt, attempt.persist(lambda: host.access.https().call("GET", route, None, Envelope, limit=limit))
-        )
+        envelope = _verified(attempt, fetch_envelope(attempt))
         write_durably(folder.envelope_path, encode(envelope))
         write_durably(folder.manifest_path, envelope.payload)
     manifest = parse_manifest(envelope.payload)
     if manifest.name != attempt.wanted.name:
         raise Untrusted(f'the manifest was signed for "{manifest.name}", not for "{attempt.wanted.name}"')
     return manifest
+
+
+def fetch_envelope(attempt: Attempt) -> Envelope:
+    """Not verified yet."""
+    host, route, limit = attempt.host, f"/v1/device/manifests/{attempt.digest}", 2 * MAX_MANIFEST_BYTES
+    enclosed = next((one for one in host.enclosed if digest_of(one.payload) == attempt.digest), None)
+    return enclosed or attempt.persist(lambda: host.access.https().call("GET", route, None, Envelope, limit=limit))
 
 
 def fetch_files(attempt: Attempt, manifest: Manifest, files: Sequence[File]) -> None:

@@ -107,6 +107,7 @@ class DevicePeer:
             elif desired.renew:
                 host.access.renew_soon()
         if is_news(before, self.nonce, desired):
+            host.enclosed = desired.manifests
             host.state.change(lambda state: accept(state, desired, self.link.address))
             if desired.position.epoch != before.epoch:
                 self.nonce = secrets.token_hex(8)

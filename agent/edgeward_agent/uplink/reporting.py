@@ -10,12 +10,14 @@ from edgeward_agent.uplink.repeating import patience_s
 from edgeward_protocol import __version__
 from edgeward_protocol.features import FEATURES
 from edgeward_protocol.mqtt.records import Batch
-from edgeward_protocol.mqtt.reported import Heartbeat, Identity, Report, WorkloadReport
+from edgeward_protocol.mqtt.reported import ENDED_STATES, Heartbeat, Identity, Report, State, WorkloadReport
 from edgeward_protocol.mqtt.sources import SourceReport
 from edgeward_protocol.mqtt.topics import MAX_MESSAGE_BYTES, Up
 from edgeward_protocol.wire import encode
 
 RESEND_S = 10.0
+GATHERING_S = 0.5
+"""A step of an update waits this long for the next, since each report is a write to the inventory."""
 METERED_PROGRESS_S = 15.0
 """Between two reports that differ only in how far a download is."""
 
@@ -29,9 +31,10 @@ class Reporter:
         self._identity: Identity | None = None
         self._last_word = self._resend_at = 0.0
         self._repeats = 0
+        self._news_since: float | None = None
 
     def speak(self, workloads: tuple[WorkloadReport, ...], sources: tuple[SourceReport, ...]) -> float:
-        """Returns the seconds until a heartbeat is due."""
+        """Returns the seconds until a heartbeat or a report is due."""
         host, peer, now = self._host, self._peer, time.monotonic()
         state = host.state.now
         if not peer.link.is_connected:
@@ -47,8 +50,12 @@ class Reporter:
         is_news = workloads != self._workloads
         if is_news and state.intervals.metered and now < self._last_word + METERED_PROGRESS_S:
             is_news = _without_progress(workloads) != _without_progress(self._workloads)
+        self._news_since = (self._news_since or now) if is_news else None
+        if self._news_since and now < self._news_since + GATHERING_S:
+            is_news = not are_steps(self._workloads, workloads)
         if whole or is_news or sources != self._sources:
             peer.wants_report.clear()
+            self._news_since = None
             self._revision += 1
             self._workloads, self._sources, self._identity, self._last_word = workloads, sources, identity, now
             report = Report(
@@ -68,7 +75,8 @@ class Reporter:
                 Heartbeat(session=peer.session, position=state.position, nonce=peer.nonce, revision=self._revision),
             )
         self._send_records(now, again=whole)
-        return self._last_word + state.intervals.heartbeat_s - now
+        heartbeat_at = self._last_word + state.intervals.heartbeat_s
+        return min(heartbeat_at, self._news_since + GATHERING_S if self._news_since else heartbeat_at) - now
 
     def _send_records(self, now: float, *, again: bool) -> None:
         """One batch is under way at a time, which keeps the order."""
@@ -82,6 +90,18 @@ class Reporter:
                 self._peer.say(
                     Up.RECORDS, Batch(session=self._peer.session, stream=oldest[0], uptime_s=now, records=oldest[1])
                 )
+
+
+def are_steps(said: tuple[WorkloadReport, ...], workloads: tuple[WorkloadReport, ...]) -> bool:
+    """Whether all that is new is how far updates have got. An outcome, a hold or a change in what serves is more."""
+    before = {one.name: one for one in said}
+    for one in workloads:
+        old = before.pop(one.name, None) or WorkloadReport(name=one.name, state=State.PENDING.value)
+        had_ended = (old.manifest, old.attempt) == (one.manifest, one.attempt) and old.state in ENDED_STATES
+        is_step = one.state not in ENDED_STATES and not had_ended
+        if one != old and not (is_step and (one.serving, one.down, one.held) == (old.serving, old.down, old.held)):
+            return False
+    return not before
 
 
 def _without_progress(workloads: tuple[WorkloadReport, ...]) -> list[WorkloadReport]:

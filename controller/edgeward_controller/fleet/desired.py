@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow
+from edgeward_protocol.features import ENCLOSED_MANIFESTS
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.desired import Desired, Position
+from edgeward_protocol.trust import Envelope
+from edgeward_protocol.wire import encode
 
 RENEW_BEFORE_S = 120 * 86400
 # A TLS handshake costs the broker about 4.5 ms, so a fleet that reconnects over this span takes half a core.
 JITTER_S_PER_DEVICE = 0.01
+ENCLOSED_BYTES = 16 * 1024
+"""Of manifests in one message."""
+ENCLOSED_AT_ONCE_BYTES = 8 * 1024 * 1024
+"""In all messages of one change, which must fit the queue to the broker."""
 
 
 def needs_renewal(device: DeviceRow, now: float) -> bool:
@@ -23,23 +31,37 @@ def desired_messages(change: Change) -> Iterator[tuple[str, Desired]]:
     if not change.told:
         return
     size = change.db.scalar(select(func.count(DeviceRow.id))) or 0
+    room = min(ENCLOSED_BYTES, ENCLOSED_AT_ONCE_BYTES // len(change.told))
     for device, report in change.told.items():
         if device.restored_generation is None:
-            yield (
-                topics.down(device.id, topics.Down.DESIRED),
-                Desired(
-                    position=Position(change.fleet.epoch, device.generation),
-                    nonce=device.nonce,
-                    workloads=tuple(row.desired for row in device.workloads if row.desired and not row.withheld),
-                    intervals=device.intervals,
-                    endpoints=change.fleet.endpoints,
-                    trust_version=change.fleet.trust_version,
-                    reconnect_jitter_s=max(0.5, size * JITTER_S_PER_DEVICE),
-                    renew=needs_renewal(device, change.now),
-                    retire=device.retired_at is not None,
-                    report=report,
-                    restarts=device.restarts or {},
-                    agent=device.agent_order,
-                    sources=None if device.sources_withheld else device.sources,
-                ),
+            desired = Desired(
+                position=Position(change.fleet.epoch, device.generation),
+                nonce=device.nonce,
+                workloads=tuple(row.desired for row in device.workloads if row.desired and not row.withheld),
+                intervals=device.intervals,
+                endpoints=change.fleet.endpoints,
+                trust_version=change.fleet.trust_version,
+                reconnect_jitter_s=max(0.5, size * JITTER_S_PER_DEVICE),
+                renew=needs_renewal(device, change.now),
+                retire=device.retired_at is not None,
+                report=report,
+                restarts=device.restarts or {},
+                agent=device.agent_order,
+                sources=None if device.sources_withheld else device.sources,
+                manifests=tuple(_enclosed(change, device, room)),
             )
+            if desired.manifests and len(encode(desired)) > topics.MAX_MESSAGE_BYTES:
+                desired = replace(desired, manifests=())
+            yield topics.down(device.id, topics.Down.DESIRED), desired
+
+
+def _enclosed(change: Change, device: DeviceRow, room: int) -> Iterator[Envelope]:
+    """Those that it is about to fetch. A device that holds the files then needs no HTTPS connection at all."""
+    if not (device.identity and ENCLOSED_MANIFESTS in device.identity.features):
+        return
+    for row in device.workloads:
+        wanted = row.desired.manifest if row.desired and not (row.withheld or row.answer) else None
+        bundle = change.bundle(wanted) if wanted and wanted != row.serving else None
+        if bundle and (size := len(bundle.envelope.payload)) <= room:
+            room -= size
+            yield bundle.envelope

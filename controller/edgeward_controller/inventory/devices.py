@@ -10,7 +10,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 
 from edgeward_controller.access.tables import AwaitedRow
 from edgeward_controller.inventory.database import moment
-from edgeward_controller.inventory.mirror import IDS_AT_ONCE, Entry, view_of
+from edgeward_controller.inventory.mirror import IDS_AT_ONCE, Entry, matching, view_of
 from edgeward_controller.inventory.scopes import SCOPE, entries_in_scope, facts_in_scope, ids_in_scope, in_scope
 from edgeward_controller.inventory.tables import DeviceRow, WorkloadRow
 from edgeward_controller.sources.listing import describe_sources
@@ -35,17 +35,18 @@ def all_devices(db: Session, *, dismissed: bool = False) -> Sequence[DeviceRow]:
 def select_entries(db: Session, text: str, *, dismissed: bool = False) -> list[Entry]:
     """Those in the caller's scope, in the order of names. For callers that only read."""
     selector = parse_selector(text)
-    found = entries_in_scope(one for one in view_of(db).entries.values() if dismissed or one.in_service)
+    view = view_of(db)
+    found = entries_in_scope(view.entries.values() if dismissed else view.in_service)
     for term in selector.terms:
         # Deployments and sources store their selectors, and know nothing of `standing`.
         if dismissed and term.key == "standing":
             found = [one for one in found if term.holds({"standing": [standing_of(one.row)], **one.facts})]
         else:
-            found = [one for one in found if term.holds(one.facts)]
+            found = matching(term, found)
     if selector.names:
         plain = {name for term in selector.names for name in term.listed or ()}
         patterns = [term for term in selector.names if term.listed is None]
-        plain.update(one.name for term in patterns for one in found if term.holds(one.facts))
+        plain.update(one.name for term in patterns for one in matching(term, found))
         found = [one for one in found if one.name in plain]
     return found
 
@@ -153,13 +154,15 @@ def name_is_taken(db: Session, name: str) -> bool:
 
 
 def free_name(db: Session, wanted: str) -> str:
+    if not name_is_taken(db, wanted):
+        return wanted
     stem = wanted[: MAX_NAME_CHARACTERS - 8]
     taken = {
         name
         for table in (DeviceRow, AwaitedRow)
         for name in db.scalars(select(table.name).where(table.name.startswith(stem, autoescape=True)))
     }
-    return wanted if wanted not in taken else next(name for n in count(2) if (name := f"{stem}-{n}") not in taken)
+    return next(name for n in count(2) if (name := f"{stem}-{n}") not in taken)
 
 
 def describe_device(device: DeviceRow, now: float) -> Device:

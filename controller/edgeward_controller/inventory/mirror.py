@@ -4,20 +4,19 @@ A view is exactly what its session would read from the tables, its own uncommitt
 """
 
 import threading
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from sqlalchemy import event, func, select
-from sqlalchemy.orm import Session, defer, selectinload
+from sqlalchemy.orm import Session
 
+from edgeward_controller.inventory.loose_rows import loose_devices
 from edgeward_controller.inventory.tables import DeviceChangeRow, DeviceRow
-from edgeward_controller.inventory.triggers import UNNUMBERED
-from edgeward_protocol.selectors import Facts
+from edgeward_protocol.selectors import Facts, Term
 
 T = TypeVar("T")
 
@@ -27,8 +26,7 @@ _NEWEST = select(func.coalesce(func.max(DeviceChangeRow.number), 0))
 
 
 class Entry:
-    """One device at one moment. Its rows belong to no session and are only to be read. They lack the columns of
-    `UNNUMBERED` and each workload's `deployment`: reading those raises."""
+    """One device at one moment. Its rows are as `loose_rows` makes them, and only to be read."""
 
     __slots__ = ("_derived", "awaits", "facts", "id", "in_service", "members", "name", "number", "row", "workloads")
 
@@ -60,6 +58,10 @@ class View:
         self.number = number
         self.entries = entries
         """By id, in the order of names."""
+
+    @cached_property
+    def in_service(self) -> Sequence[Entry]:
+        return [entry for entry in self.entries.values() if entry.in_service]
 
     @cached_property
     def members(self) -> Mapping[int, Sequence[Entry]]:
@@ -113,6 +115,13 @@ class Mirror:
             self._view = view
 
 
+def matching(term: Term, entries: Sequence[Entry]) -> list[Entry]:
+    """Names are asked for most, and need no look at the facts."""
+    if term.key == "name":
+        return list(compress(entries, term.holds_for_each(map(attrgetter("name"), entries))))
+    return [one for one in entries if term.holds(one.facts)]
+
+
 def view_of(db: Session) -> View:
     mirror: Mirror = db.info["mirror"]
     return mirror.view(db)
@@ -149,14 +158,7 @@ def _by_name(entries: Iterable[Entry]) -> dict[str, Entry]:
 
 def _read(db: Session, ids: Collection[str], numbers: Mapping[str, int], known: Mapping[str, Entry]) -> list[Entry]:
     wanted, entries = list(ids), []
-    query = select(DeviceRow).execution_options(unscoped=True)
-    query = query.options(*(defer(column, raiseload=True) for column in UNNUMBERED), selectinload(DeviceRow.workloads))
     for start in range(0, len(wanted), IDS_AT_ONCE):
-        # A session of its own, so that the rows are not those that the caller may change.
-        with Session(db.connection()) as own:
-            for row in own.scalars(query.where(DeviceRow.id.in_(wanted[start : start + IDS_AT_ONCE]))):
-                for workload in row.workloads:
-                    # With a cycle, replaced entries would pile up until the collector's rare full pass.
-                    vars(workload)["device"] = weakref.proxy(row)
-                entries.append(Entry(row, numbers.get(row.id, 0), known.get(row.id)))
+        rows = loose_devices(db.connection(), wanted[start : start + IDS_AT_ONCE])
+        entries += [Entry(row, numbers.get(row.id, 0), known.get(row.id)) for row in rows]
     return entries

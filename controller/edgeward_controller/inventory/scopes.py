@@ -12,7 +12,7 @@ from functools import lru_cache
 from sqlalchemy import BindParameter, bindparam, event
 from sqlalchemy.orm import ORMExecuteState, Session, with_loader_criteria
 
-from edgeward_controller.inventory.mirror import Entry, view_of
+from edgeward_controller.inventory.mirror import Entry, matching, view_of
 from edgeward_controller.inventory.tables import DeviceRow, Row
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.selectors import Facts, parse_selector
@@ -64,7 +64,7 @@ def facts_in_scope(facts: Facts) -> bool:
 def entries_in_scope(entries: Iterable[Entry]) -> list[Entry]:
     scope, found = SCOPE.get(), list(entries)
     for term in _parse(scope).terms if scope else ():
-        found = [one for one in found if term.holds(one.facts)]
+        found = matching(term, found)
     return found
 
 

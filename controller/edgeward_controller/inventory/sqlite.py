@@ -5,8 +5,9 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
-_FOR_WRITING = ("cache_size=-65536", "wal_autocheckpoint=8192")
-"""64 MB holds the pages that 10,000 devices keep changing, and each is copied from the log once for many changes."""
+_FOR_WRITING = ("cache_size=-65536", "wal_autocheckpoint=8192", "temp_store=MEMORY")
+"""64 MB holds the pages that 10,000 devices keep changing, and each is copied from the log once for many changes.
+A statement on many rows keeps a journal of its own, which need not be a file."""
 
 
 def open_sqlite_writer(path: Path) -> Engine:

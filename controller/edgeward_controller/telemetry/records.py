@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from msgspec import Struct, structs
-from sqlalchemy import BindParameter, bindparam, insert, select, update
+from sqlalchemy import BindParameter, bindparam, insert, select
 
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.outlines import outline_of
@@ -16,7 +16,7 @@ from edgeward_controller.prometheus.totals import add_to_totals
 from edgeward_controller.rollouts.health import Health
 from edgeward_controller.telemetry.admission import AHEAD_S, Cause, age_s, is_of_this_run, is_plausible, pace
 from edgeward_controller.telemetry.figures import NO_FIGURES, figures_of
-from edgeward_controller.telemetry.statements import for_each, plain_rows, upsert
+from edgeward_controller.telemetry.statements import insert_all, plain_rows, set_each, upsert
 from edgeward_controller.telemetry.tables import FiguresRow
 from edgeward_protocol.api.deployments import UNDER_WAY_STATES
 from edgeward_protocol.api.telemetry import Figures, Refused
@@ -36,8 +36,6 @@ _SENDERS = (
     .where(DeviceRow.id.in_(_IDS), DeviceRow.revoked_at.is_(None))
 )
 _STREAMS = select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence).where(StreamRow.device_id.in_(_IDS))
-_ADD_SAMPLE = insert(SampleRow).values({name: bindparam(name) for name in ("device_id", "time", "sample")}).inline()
-_SET_READINGS = update(DeviceRow).where(DeviceRow.id == bindparam("who")).values(readings=bindparam("readings"))
 _WATCHED = (
     select(WorkloadRow.device_id, WorkloadRow.name, WorkloadRow.deployment_id)
     .add_columns(WorkloadRow.desired, WorkloadRow.report, WorkloadRow.health)
@@ -45,11 +43,6 @@ _WATCHED = (
     # The sum keeps the database from using the index on deployments, which finds the whole fleet.
     .where((WorkloadRow.deployment_id + 0).in_(bindparam("started", expanding=True)))
     .where(WorkloadRow.desired.is_not(None), WorkloadRow.report.is_not(None))
-)
-_SET_HEALTH = (
-    update(WorkloadRow)
-    .where(WorkloadRow.device_id == bindparam("who"), WorkloadRow.name == bindparam("which"))
-    .values(health=bindparam("health"))
 )
 
 
@@ -172,7 +165,7 @@ def _read_body(record: Record) -> Sample | Event | None:
 
 def _write(change: Change, senders: Mapping[str, _Sender]) -> None:
     samples = ((who, at, encode(one).decode()) for who, sender in senders.items() for at, one in sender.samples)
-    for_each(change.db, _ADD_SAMPLE, samples)
+    insert_all(change.db, SampleRow, ("device_id", "time", "sample"), samples)
     events = [
         {"device_id": who, "time": at, "workload": one.workload, "kind": one.kind, "message": _message(one)}
         for who in senders
@@ -181,7 +174,7 @@ def _write(change: Change, senders: Mapping[str, _Sender]) -> None:
     if events:
         change.db.connection().execute(insert(EventRow), events)
     readings = ((encode(one.latest[1].readings).decode(), who) for who, one in senders.items() if one.latest)
-    for_each(change.db, _SET_READINGS, readings)
+    set_each(change.db, DeviceRow.readings, readings)
     figures = ((who, change.now, encode(one.figures_after()).decode(), one.paced_until) for who, one in senders.items())
     upsert(change.db, FiguresRow, figures)
 
@@ -213,5 +206,5 @@ def _add_health(change: Change, senders: Mapping[str, _Sender]) -> None:
                     health = health.after(one, sample.readings)
         if health is not before:
             changed.append((encode(health).decode(), device_id, name))
-    for_each(change.db, _SET_HEALTH, changed)
+    set_each(change.db, WorkloadRow.health, changed)
     change.moves_rollouts |= bool(changed)

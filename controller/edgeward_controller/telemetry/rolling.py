@@ -13,8 +13,10 @@ log = logging.getLogger(__name__)
 STINT_S = 10.0
 """Then the next round starts another, so a replica that no longer leads soon stops."""
 BUSY_S = 0.5
+ANSWERING_S = 10.0
 LONGEST_DELAY_S = 300.0
-"""While messages from devices wait for `BUSY_S`, they go first, and samples are rolled up this much later."""
+"""While messages from devices wait for `BUSY_S`, or many devices were told something within `ANSWERING_S`, that goes
+first, and samples are rolled up this much later."""
 
 _THREADS: WeakKeyDictionary[Controller, threading.Thread] = WeakKeyDictionary()
 
@@ -31,7 +33,7 @@ def start_rolling_up(controller: Controller) -> None:
 
 
 def _is_busy(controller: Controller) -> bool:
-    return controller.lag_s() > BUSY_S
+    return controller.lag_s() > BUSY_S or time.monotonic() < controller.told_many_at + ANSWERING_S
 
 
 def _roll_up_all(controller: Controller, overdue: bool) -> None:

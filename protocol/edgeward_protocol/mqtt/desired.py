@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from edgeward_protocol.kits import AgentOrder
 from edgeward_protocol.mqtt.sources import MAX_SOURCES, Source
 from edgeward_protocol.names import Count, Digest, Word
+from edgeward_protocol.trust import Envelope
 
 Seconds = Annotated[float, Meta(ge=0.1, le=7 * 86400)]
 KeepAlive = Annotated[int, Meta(ge=2, le=65535)]
@@ -101,6 +102,8 @@ class Desired(Struct, frozen=True, kw_only=True):
     """By workload. The device restarts one whose number is higher than any that it has seen."""
     agent: AgentOrder | None = None
     """None withdraws an order that is under way, and leaves an agent that has passed its trial."""
+    manifests: tuple[Envelope, ...] = ()
+    """Some of those that `workloads` name, which saves fetching them. They are verified like any other."""
 
 
 class Stored(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from edgeward_agent.reconcile.downloads import READ_TIMEOUT_S
+from edgeward_agent.reconcile.fetching import fetch_envelope
 from edgeward_agent.reconcile.tuning import Entry
 from edgeward_agent.reconcile.update import Update
 from edgeward_agent.reconcile.workload import Workload
@@ -12,7 +13,6 @@ from edgeward_agent.supervision.server import Server
 from edgeward_bundles.manifest import File, Manifest
 from edgeward_bundles.trust.envelopes import verify_manifest
 from edgeward_protocol.errors import Untrusted
-from edgeward_protocol.trust import Envelope
 from edgeward_sim.swarm.host import LightHost
 from edgeward_system.digests import Hasher, digest_of
 
@@ -30,11 +30,10 @@ class LightUpdate(Update):
     def _fetch_manifest(self) -> Manifest:
         attempt, access, held = self._attempt, self._host.access, self._host.releases.manifests
         attempt.persist(access.refresh_trust)
+        # An agent leaves its connection open, but here that would double the open files.
+        self._held.enter_context(closing(access.https()))
         if attempt.digest not in held:
-            route = f"/v1/device/manifests/{attempt.digest}"
-            envelope = attempt.persist(lambda: access.https().call("GET", route, None, Envelope))
-            # An agent leaves its connection open, but here that would double the open files.
-            self._held.enter_context(closing(access.https()))
+            envelope = fetch_envelope(attempt)
             if digest_of(envelope.payload) != attempt.digest:
                 raise Untrusted(f"the manifest does not have the digest {attempt.digest} that the device was told")
             held[attempt.digest] = verify_manifest(envelope, access.membership.trust)
