@@ -58,7 +58,10 @@ class Server:
         """Sees each call and its answer, with the raw tensors."""
         self.frame_judge: Callable[[Shadow], bool | None] | None = None
         """Whether a shadowed candidate agrees on a frame; None if it passed the frame over."""
-        threading.Thread(target=self._supervise, name=f"serve {name}", daemon=True).start()
+        self._begin()
+
+    def _begin(self) -> None:
+        threading.Thread(target=self._supervise, name=f"serve {self._name}", daemon=True).start()
 
     @property
     def keeps_failing(self) -> bool:

@@ -66,6 +66,10 @@ class LightAccess(Access):
             vars(self._made[1])["set_alpn_protocols"] = lambda _: None
         return self._made[1]
 
+    def hang_up(self) -> None:
+        if self._connection:
+            self._connection[1].close()
+
     def _refresh(self, *, renew: bool) -> None:
         if not self.is_retired:
             refresh(self._folder, Refresh(addresses=self._state.now.endpoints.api, renew=renew, check_dates=True))
@@ -100,6 +104,7 @@ class IdleWorker(Worker):
 class LightHost(Host):
     """One run of a device."""
 
+    access: LightAccess
     releases: HeldReleases
 
     def __init__(

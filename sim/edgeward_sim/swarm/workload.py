@@ -1,7 +1,6 @@
 """The agent's own workload and update, with downloads that are checked and thrown away."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 
 from edgeward_agent.reconcile.downloads import READ_TIMEOUT_S
@@ -18,6 +17,10 @@ from edgeward_system.digests import Hasher, digest_of
 
 
 class LightServer(Server):
+    def _begin(self) -> None:
+        if self._recorded():
+            super()._begin()
+
     def _supervise(self) -> None:
         """A worker with no model never fails, so it is only brought up."""
         if release := self._recorded():
@@ -31,7 +34,7 @@ class LightUpdate(Update):
         attempt, access, held = self._attempt, self._host.access, self._host.releases.manifests
         attempt.persist(access.refresh_trust)
         # An agent leaves its connection open, but here that would double the open files.
-        self._held.enter_context(closing(access.https()))
+        self._held.callback(access.hang_up)
         if attempt.digest not in held:
             envelope = fetch_envelope(attempt)
             if digest_of(envelope.payload) != attempt.digest:
