@@ -7,6 +7,7 @@ from edgeward.operations.support import save_support, with_files
 from edgeward_agent.doctor import archive
 from edgeward_agent.store.folder import StateFolder
 from edgeward_protocol.errors import Conflict, EdgewardError
+from tests.fleet.site import run
 
 
 def test_part_that_fails_leaves_a_note_on_a_board_whose_clock_says_1970(tmp_path, monkeypatch):
@@ -25,6 +26,9 @@ def test_a_file_of_another_kind_is_refused_before_the_device_is_asked(tmp_path):
     (tmp_path / "fleet.toml").write_text("device = []")
     with pytest.raises(Conflict, match="is not a support archive"):
         save_support(None, "cam", tmp_path / "fleet.toml")
+    refused = run("edgeward_agent", "support", tmp_path / "fleet.toml", "--state", tmp_path, status=2)
+    assert "is not a support archive" in refused.stderr
+    assert (tmp_path / "fleet.toml").read_text() == "device = []"
 
 
 @pytest.mark.parametrize("name", ["../x", "/x", "a\\b", ".profile"])

@@ -10,6 +10,7 @@ from edgeward_agent.doctor.archive import support_archive
 from edgeward_agent.store.folder import StateFolder
 from edgeward_system.commandline import say
 from edgeward_system.durable import write_durably
+from edgeward_system.support_files import check_replaceable
 
 
 @click.command()
@@ -22,5 +23,6 @@ def support(file: Path, folder: StateFolder, root: Path) -> None:
     if file == Path("-"):
         sys.stdout.buffer.write(archive)
     else:
+        check_replaceable(file)
         write_durably(file, archive, private=True)
         say(f"Saved {file}.")

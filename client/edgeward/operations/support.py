@@ -4,38 +4,28 @@ import io
 import re
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from edgeward.api import Api, route
 from edgeward.inference import TIMEOUT_S
-from edgeward_protocol.errors import BadInput, Conflict, EdgewardError
+from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_system.durable import write_durably
+from edgeward_system.support_files import EVENTS, check_replaceable
 
 MAX_UNPACKED_BYTES = 64 * 1024 * 1024
-_EVENTS = "controller-events.json"
 
 
 def save_support(api: Api, device: str, path: Path) -> list[str]:
     if path.is_dir():
         raise BadInput(f"{path} is a folder: name a file, such as {path / 'support.zip'}")
-    if path.exists() and not _may_replace(path):
-        raise Conflict(f"{path} exists and is not a support archive, so it is not replaced: choose another name")
+    check_replaceable(path)
     archive = api.connection.send("POST", route("support", device=device), timeout_s=TIMEOUT_S)
-    known = {_EVENTS: api.get(msgspec.Raw, "events", device=device, limit=1000)}
+    known = {EVENTS: api.get(msgspec.Raw, "events", device=device, limit=1000)}
     whole, names = with_files(archive, known, device)
     write_durably(path, whole, private=True)
     return names
-
-
-def _may_replace(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as earlier:
-        return not {_EVENTS, "logs.txt"}.isdisjoint(earlier.namelist())
-    return path.stat().st_size == 0
 
 
 def with_files(archive: bytes, added: Mapping[str, msgspec.Raw], device: str) -> tuple[bytes, list[str]]:

@@ -28,7 +28,7 @@ MAX_TEXT_CHARACTERS = 500
 _SHOWN = {
     *("action", "count", "device", "dry_run", "expires_s", "host_name", "id", "labels", "listed_only", "name", "old"),
     *("pinned", "readmit", "reason", "role", "scope", "selector", "spare", "uses", "version", "workload"),
-    *("passed", "suite", "variant"),
+    *("kit", "passed", "suite", "variant"),
 }
 _LISTS = ("devices", "sources")
 _FREQUENT = ("/calls", "/snapshots", "/renewals", "/farewells")
