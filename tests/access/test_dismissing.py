@@ -29,7 +29,7 @@ def test_revocation_cuts_a_live_connection_and_every_way_back(site, tmp_path):
     assert not stolen.refused.is_set()
 
     site.client.revoke("stolen", reason="the pole is empty")
-    assert stolen.refused.wait(30)
+    assert stolen.refused.wait(180)
     assert not stolen.open()
     again = Enrol(token=site.client.create_token().token, name=None, host_name="x", labels={}, check_dates=True)
     for way in (

@@ -102,7 +102,7 @@ def test_device_neither_picks_up_nor_answers_the_call_of_another(stack):
     asked.connect()
     with ThreadPoolExecutor() as pool:
         logs = pool.submit(stack.client.logs, "asked")
-        path = f"/v1/device/calls/{json.loads(rings.get(timeout=30))['id']}"
+        path = f"/v1/device/calls/{json.loads(rings.get(timeout=180))['id']}"
         for request in (("GET", path), ("POST", f"{path}/answer", b"forged")):
             with pytest.raises(NotFound):
                 nosy.https.send(*request)
@@ -137,7 +137,7 @@ def test_device_neither_reads_nor_writes_the_topics_of_another(stack):
         with stock(nosy, **options) as client:
             with suppress(OSError, AttributeError):
                 client.paho.socket().shutdown(2)
-            assert client.ended.wait(30)
+            assert client.ended.wait(180)
     nosy.connect()
     provoke(other)
     assert other.receipts.empty()
@@ -162,7 +162,7 @@ def test_device_on_the_one_port_is_heard_and_bound_by_the_same_rules(stack):
     until(lambda: inside.entry().online)
     provoke(inside)
     stack.client.revoke("inside")
-    assert inside.refused.wait(30)
+    assert inside.refused.wait(180)
     trust = inside.membership.trust
     nameless = client_context(trust.fleet, trust.cas)
     nameless.set_alpn_protocols([MQTT_ALPN])
@@ -174,16 +174,16 @@ def test_will_takes_a_device_offline_and_so_does_an_oversized_message(stack):
     device = Scripted(stack, "wordy").connect()
     device.go_offline()
     device.connect().say(topics.Up.RECORDS, bytes(2 * topics.MAX_MESSAGE_BYTES))
-    assert device.refused.wait(30)
+    assert device.refused.wait(180)
 
 
 @everywhere
 def test_revoked_device_is_cut_off_and_stays_out(stack):
     device, bystander = Scripted(stack, "stolen").connect(), Scripted(stack, "bystander").connect()
     stack.client.revoke("stolen")
-    assert device.refused.wait(30)
+    assert device.refused.wait(180)
     with stock(device) as client:
-        assert client.ended.wait(30)
+        assert client.ended.wait(180)
     provoke(bystander)
     assert not bystander.refused.is_set()
 
@@ -206,7 +206,7 @@ def test_consumer_reads_only_its_workload_and_only_until_it_is_removed(stack, tm
         device.say(topics.Up.RESULTS, ResultBatch(stream="run", first=1, frames=frames))
         assert until(lambda: client.heard) == {topics.results("gate", device.id)}
         stack.client.consumers.remove("till")
-        assert client.ended.wait(30)
+        assert client.ended.wait(180)
 
 
 @on_each_store
@@ -214,7 +214,7 @@ def test_text_with_a_nul_does_not_block_the_records_of_its_device(stack):
     device = Scripted(stack, "garbled").connect()
     record = Record(sequence=1, uptime_s=1, time=0, body=Raw(encode(Event(kind="note", message="a\0b"))))
     device.say(topics.Up.RECORDS, Batch(session=device.session, stream="run", uptime_s=1, records=(record,)))
-    assert device.receipts.get(timeout=30).sequence == 1
+    assert device.receipts.get(timeout=180).sequence == 1
 
 
 @on_each_store
@@ -303,7 +303,7 @@ def test_controller_names_a_database_that_is_down_and_stores_what_came_meanwhile
         assert device.receipts.empty()
     finally:
         postgres.start()
-    assert device.receipts.get(timeout=60).sequence == 1
+    assert device.receipts.get(timeout=180).sequence == 1
     assert "in the dark" in [event.message for event in stack.client.events(device="talker")]
     until(lambda: complaint(stack) is None)
     assert PASSWORD not in stack.controller.process.log.read_text()

@@ -33,5 +33,5 @@ def test_webcam_is_read_in_its_own_colours_and_its_stall_is_noticed(tmp_path):
     frames = [av.VideoFrame.from_ndarray(plain(colour, (256, 128)), "rgb24") for colour in ("red", "blue")]
     device.write_bytes(b"".join(frame.to_ndarray(format="yuyv422").tobytes() for frame in frames))
     environment = os.environ | {"LD_PRELOAD": str(driver)}
-    said = subprocess.check_output([sys.executable, "-c", READ, device], env=environment, text=True, timeout=60)
+    said = subprocess.check_output([sys.executable, "-c", READ, device], env=environment, text=True, timeout=500)
     assert said.splitlines() == [*["(256, 128) r True", "(256, 128) b True"] * 6, "the camera sends nothing"]

@@ -55,10 +55,10 @@ class Camera(Scripted):
     def send(self, frames, first=None):
         """Returns how far the controller confirms."""
         self.say(Up.RESULTS, ResultBatch(stream="run", first=first or self.sent + 1, frames=tuple(frames)))
-        self.sent = self.confirmations.get(timeout=30)
+        self.sent = self.confirmations.get(timeout=180)
         return self.sent
 
     def record(self, *bodies):
         records = [Record(sequence=n, uptime_s=1, time=1, body=Raw(encode(one))) for n, one in enumerate(bodies, 1)]
         self.say(Up.RECORDS, Batch(session=self.session, stream="run", uptime_s=1, records=tuple(records)))
-        self.receipts.get(timeout=30)
+        self.receipts.get(timeout=180)

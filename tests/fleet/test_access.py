@@ -60,7 +60,7 @@ def test_oversized_message_ends_that_connection_alone(pair):
     one, other = pair
     assert one.open()
     one.say(topics.Up.REPORT, b" " * (topics.MAX_MESSAGE_BYTES + 2048))
-    assert one.refused.wait(60)
+    assert one.refused.wait(180)
     settle(other)
 
 

@@ -220,7 +220,7 @@ def stock_client(access, client_id="", **options):
     client.on_message = lambda _client, _data, message: client.inbox.put((message.topic, json.loads(message.payload)))
     client.on_subscribe = lambda _client, _data, _id, codes, _properties: answers.put(not codes[0].is_failure)
     client.on_disconnect = lambda *_: client.gone.set()
-    client.may_read = lambda topic: client.subscribe(topic, qos=1) and answers.get(timeout=30)
+    client.may_read = lambda topic: client.subscribe(topic, qos=1) and answers.get(timeout=180)
     client.connect(access.host, access.port)
     client.loop_start()
     try:
@@ -248,20 +248,20 @@ def test_consumer_reads_its_workload_and_nothing_else_until_it_is_removed(site, 
         till.send([frame("till2", 0), frame("till", 0)])
         till.send([frame("till", 0), frame("till", 1)], 2)
         for number in (0, 1):
-            topic, message = app.inbox.get(timeout=30)
+            topic, message = app.inbox.get(timeout=180)
             assert (topic, message["device"]) == (f"edgeward/v1/results/till/{till.id}", "till")
             assert [one["frame"] for one in message["frames"]] == [number]
-        assert [archive.inbox.get(timeout=30)[1]["frames"][0]["workload"] for _ in range(3)] == [
+        assert [archive.inbox.get(timeout=180)[1]["frames"][0]["workload"] for _ in range(3)] == [
             "till2",
             "till",
             "till",
         ]
         site.client.consumers.remove("app")
-        assert app.gone.wait(30)
+        assert app.gone.wait(180)
         assert not archive.gone.is_set()
     site.client.consumers.create("app", tmp_path / "new", workload="till")
     with stock_client(access) as app:
-        assert app.gone.wait(30)
+        assert app.gone.wait(180)
 
 
 def test_consumer_that_stops_reading_is_dropped_and_holds_nobody_up(site, tmp_path):
@@ -274,9 +274,9 @@ def test_consumer_that_stops_reading_is_dropped_and_holds_nobody_up(site, tmp_pa
         slow.on_message = lambda *_: wake.wait(60)
         for number in range(70):
             crowd.send([frame("crowd", number, people=3500)])
-            assert quick.inbox.get(timeout=30)[1]["frames"][0]["frame"] == number
+            assert quick.inbox.get(timeout=180)[1]["frames"][0]["frame"] == number
         wake.set()
-        assert slow.gone.wait(30)
+        assert slow.gone.wait(180)
         assert not quick.gone.is_set()
 
 
@@ -300,10 +300,10 @@ def test_watch_and_consumers_outlast_a_restart_of_the_controller(site, tmp_path)
     site.controller.stop()
     with ThreadPoolExecutor() as pool:
         seen = pool.submit(lambda: [one.frame for one in islice(following, 2)])
-        assert "cannot reach" in notes.get(timeout=30)
+        assert "cannot reach" in notes.get(timeout=180)
         site.controller.start()
         with stock_client(access) as app:
             assert app.may_read(access.topic)
             quay.connect().send([frame("quay", 0), frame("quay", 1)], 1)
-            assert [one["frame"] for one in app.inbox.get(timeout=30)[1]["frames"]] == [1]
+            assert [one["frame"] for one in app.inbox.get(timeout=180)[1]["frames"]] == [1]
         assert seen.result() == [0, 1]

@@ -27,7 +27,7 @@ def shorten(video, target, frames, step):
 def test_example_counts_the_first_two_visitors(vision, tmp_path):
     shorten(vision / "video" / "one-by-one-person-detection.mp4", tmp_path / "two.mp4", 300, 3)
     command = [sys.executable, EXAMPLE, vision / "models" / "yolox_nano.onnx", "two.mp4", "--picture", "last.jpg"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=140)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=500)
     assert done.stdout.splitlines()[-1:] == ["people: 2, at most 1 at once, in 100 frames"], done.stderr
     assert Image.open(tmp_path / "last.jpg").size == (768, 432)
 

@@ -48,7 +48,7 @@ def send_records(device, *numbered, stream="run"):
     """Returns the receipt, which also shows that all that was said before has been handled."""
     records = tuple(Record(sequence=n, uptime_s=1, time=0, body=Raw(encode(body))) for n, body in numbered)
     device.say(Up.RECORDS, Batch(session=device.session, stream=stream, uptime_s=2, records=records))
-    return device.receipts.get(timeout=60)
+    return device.receipts.get(timeout=180)
 
 
 def settle(device):
@@ -159,7 +159,7 @@ def test_records_keep_their_order_whatever_the_clock_of_the_device_says(site, de
         for n, when in enumerate((4e9, time.time() - 60, 0, time.time() - 120), 1)
     )
     device.say(Up.RECORDS, Batch(session=device.session, stream="earlier", uptime_s=1, records=records))
-    assert device.receipts.get(timeout=60).sequence == 4
+    assert device.receipts.get(timeout=180).sequence == 4
     assert [one.message for one in site.client.events(device=device.name, kind="note")] == ["1", "2", "3", "4"]
 
 

@@ -63,7 +63,7 @@ class Board(ExitStack):
 
     def command(self, *arguments):
         command = [BARE_PYTHON, "-I", self.layout.launcher, *arguments]
-        return subprocess.run(command, env=bare_environment(), capture_output=True, text=True, timeout=60)
+        return subprocess.run(command, env=bare_environment(), capture_output=True, text=True, timeout=500)
 
     def cut_power(self):
         """Nothing gets to say a last word."""

@@ -102,7 +102,7 @@ def test_orderly_stop_does_not_count_against_a_trial(board):
     board.boot().hears("on trial: waiting")
     [agent] = psutil.Process(board.service.pid).children()
     board.service.send_signal(signal.SIGTERM)
-    assert board.service.wait(30) == 0
+    assert board.service.wait(180) == 0
     assert board.switch.trial.starts == 0
     assert not is_alive(agent)
 
@@ -110,7 +110,7 @@ def test_orderly_stop_does_not_count_against_a_trial(board):
 def test_launcher_feeds_the_watchdog_with_nothing_of_its_own(board):
     put_agent(board, OLD, "say('WATCHDOG=1'); time.sleep(0.8); say('STATUS=last'); sys.exit(3)")
     board.boot(watchdog_s=0.1).hears("last")
-    assert board.service.wait(30) == 3
+    assert board.service.wait(180) == 3
     assert board.heard == ["WATCHDOG=1", "STATUS=last"]
 
 

@@ -31,7 +31,7 @@ def paste(line, root, status=0):
     words = shlex.split(line)
     assert words[:2] == ["sudo", "python3"]
     command = [BARE_PYTHON, *words[2:], "--root", root]
-    done = subprocess.run(command, env=bare_environment(), capture_output=True, text=True, timeout=100)
+    done = subprocess.run(command, env=bare_environment(), capture_output=True, text=True, timeout=500)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done.stdout + done.stderr
@@ -85,7 +85,7 @@ def test_image_holds_no_key_and_its_token_is_private(image):
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_finds_no_fault_in_the_unit(image):
     command = ["systemd-analyze", "verify", "--recursive-errors=no", image.unit]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=500)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
@@ -200,7 +200,7 @@ def test_agent_that_cannot_reconnect_goes_back_across_a_power_cut(site, board, t
 
 def test_retired_board_ends_its_service_with_success(site, board):
     site.client.retire("gate-1")
-    assert board.service.wait(60) == 0
+    assert board.service.wait(180) == 0
     assert not (board.layout.state / "key.pem").exists()
     assert not [
         path

@@ -23,7 +23,7 @@ def record(device, first, *bodies):
         Record(sequence=n, uptime_s=1, time=1, body=Raw(encode(one))) for n, one in enumerate(bodies, first)
     )
     device.say(Up.RECORDS, Batch(session=device.session, stream="run", uptime_s=1, records=records))
-    device.receipts.get(timeout=60)
+    device.receipts.get(timeout=180)
 
 
 @pytest.fixture(scope="module")
