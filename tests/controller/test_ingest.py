@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 from edgeward.home import ControllerFolder
 from edgeward_controller.blobs.downloads import Downloads
 from edgeward_controller.controller import Controller
-from edgeward_controller.fleet import ingest as ingesting
+from edgeward_controller.fleet import waiting
 from edgeward_controller.fleet.ingest import Ingest
 from edgeward_controller.fleet.presence import sweep_silent, take_heartbeat
 from edgeward_controller.fleet.routine import take_routine
@@ -103,7 +103,7 @@ def test_will_and_heartbeat_of_one_transaction_keep_their_order(controller):
 @pytest.mark.parametrize("bound", ["MAX_WAITING", "MAX_WAITING_BYTES"])
 def test_full_queue_drops_and_takes_more_once_it_has_drained(controller, monkeypatch, caplog, bound):
     ids, payload = add(controller, *[{}] * 30), encode(Heartbeat(**USUAL))
-    monkeypatch.setattr(ingesting, bound, 20 if bound == "MAX_WAITING" else 20 * len(payload))
+    monkeypatch.setattr(waiting, bound, 20 if bound == "MAX_WAITING" else 20 * len(payload))
     ingest = Ingest(controller)
     for senders, heard in ((ids, 20), (ids[20:], 30)):
         for sender in senders:

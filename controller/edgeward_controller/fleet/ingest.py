@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import select
@@ -15,6 +15,7 @@ from edgeward_controller.fleet.presence import take_heartbeat, take_will
 from edgeward_controller.fleet.reports import Reports
 from edgeward_controller.fleet.routine import take_routine
 from edgeward_controller.fleet.topic_limits import TopicLimits
+from edgeward_controller.fleet.waiting import MESSAGES_PER_TRANSACTION, Messages, Waiting
 from edgeward_controller.inventory.change import Change
 from edgeward_controller.inventory.tables import DeviceRow
 from edgeward_controller.sources.results import take_result_batches
@@ -29,12 +30,8 @@ from edgeward_protocol.wire import decode
 
 log = logging.getLogger(__name__)
 
-MAX_WAITING = 50_000
-MAX_WAITING_BYTES = 64 * 1024 * 1024
 MAX_WAITING_OF_ONE = 200
 """So that a device which floods the queue costs nobody else a place."""
-MESSAGES_PER_TRANSACTION = 1000
-BYTES_PER_TRANSACTION = 4 * 1024 * 1024
 GATHERING_S_PER_DEVICE = 0.01
 LONGEST_GATHERING_S = 0.2
 WARN_EVERY_S = 60.0
@@ -48,18 +45,13 @@ _SUBJECTS: dict[str, type] = {
     Up.WILL: Will,
 }
 
-Messages = Sequence[tuple[str, object]]
-"""Each with its sender."""
 Refused = Mapping[tuple[str, Cause], int]
 
 
 class Ingest:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
-        self._waiting: deque[tuple[str, object, int, float]] = deque()
-        """Each with its size, and when it came."""
-        self._waiting_bytes = 0
-        self._shares: dict[str, int] = {}
+        self._waiting = Waiting()
         self._refused = Counter[tuple[str, Cause]]()
         self._limits = TopicLimits()
         self._lock = threading.Lock()
@@ -73,28 +65,28 @@ class Ingest:
         if subject not in _SUBJECTS or sender in self._controller.admission.revoked:
             return
         with self._lock:
-            size, share, now = len(payload), self._shares.get(sender, 0), time.monotonic()
+            size, share, now = len(payload), self._waiting.shares.get(sender, 0), time.monotonic()
             if cause := self._limits.refusal(sender, subject, size, now):
                 self._refused[sender, cause] += 1
             elif share >= MAX_WAITING_OF_ONE:
                 self._refused[sender, "too_fast"] += 1
-            elif len(self._waiting) >= MAX_WAITING or self._waiting_bytes + size > MAX_WAITING_BYTES:
+            elif not self._waiting.has_room(subject, size):
                 self.dropped += 1
             else:
                 try:
-                    self._waiting.append((sender, decode(payload, _SUBJECTS[subject], subject), size, now))
+                    self._waiting.add(sender, subject, decode(payload, _SUBJECTS[subject], subject), size, now)
                 except BadInput as error:
                     if not self._refused[sender, "malformed"]:
                         log.warning("device %s: %s", sender, error)
                     self._refused[sender, "malformed"] += 1
                 else:
-                    self._shares[sender], self._waiting_bytes = share + 1, self._waiting_bytes + size
                     if len(self._waiting) in (1, MESSAGES_PER_TRANSACTION):
                         self._changed.notify()
 
     def lag_s(self) -> float:
         with self._lock:
-            return time.monotonic() - self._waiting[0][3] if self._waiting else 0.0
+            oldest = self._waiting.oldest
+            return 0.0 if oldest is None else time.monotonic() - oldest
 
     def run(self, stop: threading.Event) -> None:
         gathered_at, told_of, tell_at = 0.0, 0, 0.0
@@ -103,7 +95,7 @@ class Ingest:
                 left_s = gathered_at - time.monotonic()
                 self._changed.wait_for(lambda: len(self._waiting) >= MESSAGES_PER_TRANSACTION, left_s)
                 self._changed.wait_for(lambda: self._waiting, 0.25)
-                messages = self._next()
+                messages = self._waiting.take()
                 refused, self._refused = self._refused, Counter()
                 is_behind = bool(self._waiting)
             began = time.monotonic()
@@ -113,18 +105,6 @@ class Ingest:
             if self.dropped > told_of and began > tell_at:
                 log.warning("fell behind and dropped %d messages, which devices will repeat", self.dropped - told_of)
                 told_of, tell_at = self.dropped, began + WARN_EVERY_S
-
-    def _next(self) -> Messages:
-        messages: list[tuple[str, object]] = []
-        shares, total = self._shares, 0
-        while self._waiting and len(messages) < MESSAGES_PER_TRANSACTION and total < BYTES_PER_TRANSACTION:
-            sender, message, size, _ = self._waiting.popleft()
-            messages.append((sender, message))
-            total += size
-            if (share := shares.pop(sender)) > 1:
-                shares[sender] = share - 1
-        self._waiting_bytes -= total
-        return messages
 
     def _store(self, messages: Messages, refused: Refused, stop: threading.Event) -> None:
         """While the database is away, messages wait. One that cannot be stored takes no other with it."""
