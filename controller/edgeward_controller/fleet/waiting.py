@@ -10,7 +10,7 @@ from edgeward_protocol.mqtt.topics import Up
 
 MAX_WAITING = 50_000
 MAX_WAITING_BYTES = 64 * 1024 * 1024
-BULK_SHARE = 0.6
+BULK_SHARE = 0.8
 """Of both, the most that records and results may fill."""
 MESSAGES_PER_TRANSACTION = 1000
 BYTES_PER_TRANSACTION = 4 * 1024 * 1024
