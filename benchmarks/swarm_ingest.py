@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -13,13 +14,15 @@ from fleet_rig import product_model
 from msgspec import Raw
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
+from sqlalchemy import select
 from swarm_rig import Rig, add_arguments
 
 from edgeward import Policy
 from edgeward_controller.access.certificates import Authority
 from edgeward_controller.brokers.seam import controller_name
-from edgeward_controller.inventory.tables import EventRow, SampleRow
+from edgeward_controller.inventory.tables import DeviceRow, EventRow
 from edgeward_controller.listening import Where
+from edgeward_controller.prometheus.tables import TotalsRow
 from edgeward_protocol.addresses import split_address
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.mqtt.records import Batch, Body, Event, Record
@@ -53,9 +56,9 @@ def discard(line: Connection, address: str, fleet: str, ca: str, identity: Path,
     line.send(time.perf_counter() - started[0])
 
 
-def beat(device: LightDevice) -> None:
-    peer, position = device.peer, device.state.position
-    heartbeat = Heartbeat(session=peer.session, position=position, nonce=peer.nonce, revision=device.reporter._revision)
+def beat(device: LightDevice, nonce: str = "") -> None:
+    peer, position, revision = device.peer, device.state.position, device.reporter._revision
+    heartbeat = Heartbeat(session=peer.session, position=position, nonce=nonce or peer.nonce, revision=revision)
     peer.say(Up.HEARTBEAT, heartbeat)
 
 
@@ -65,6 +68,11 @@ def send(device: LightDevice, body: Body | None = None) -> None:
     record = Record(sequence=next(_sequences), uptime_s=now, time=time.time(), body=Raw(encode(body)))
     batch = Batch(session=device.peer.session, stream=device.host.run, uptime_s=now, records=(record,))
     device.peer.say(Up.RECORDS, batch)
+
+
+def stored_inferences(rig: Rig) -> int:
+    with rig.inventory.read() as db:
+        return sum(one.latency.count for one in db.scalars(select(TotalsRow.totals)))
 
 
 def race(rig: Rig, swarm: Swarm, steps: tuple[Callable[[LightDevice], None], ...]) -> tuple[float, float]:
@@ -78,16 +86,18 @@ def race(rig: Rig, swarm: Swarm, steps: tuple[Callable[[LightDevice], None], ...
     arguments = theirs, address, rig.client.whoami().fleet, authority.pem, identity, total
     multiprocessing.get_context("spawn").Process(target=discard, args=arguments, daemon=True).start()
     line.recv()
-    samples, mark, seconds = rig.count_of(SampleRow), f"mark-{next(_sequences)}", []
+    before, mark, seconds = stored_inferences(rig), f"mark-{next(_sequences)}", []
 
     def run_both(_device: LightDevice) -> None:
         line.send("go")
         seconds.append(line.recv())
         started = time.perf_counter()
         rig.process.resume()
-        wait_until(
-            lambda: rig.count_of(EventRow, EventRow.device_id == marker, EventRow.kind == mark), "the mark", 60, 0.02
-        )
+        for table, *marked in (
+            (EventRow, EventRow.device_id == marker, EventRow.kind == mark),
+            (DeviceRow, DeviceRow.id == marker, DeviceRow.nonce == mark),
+        ):
+            wait_until(partial(rig.count_of, table, *marked), "the mark", 60, 0.02)
         seconds.append(time.perf_counter() - started)
 
     first, marker = swarm.names[:1], rig.client.devices(swarm.names[0])[0].id
@@ -95,13 +105,16 @@ def race(rig: Rig, swarm: Swarm, steps: tuple[Callable[[LightDevice], None], ...
     try:
         for step in steps:
             swarm.each((), step)
-        # Long after the others, so that it is the last in the queue.
+        # Long after the others, so that each is the last in its line of the queue.
         time.sleep(1)
         swarm.each(first, lambda device: send(device, Event(kind=mark, message="")))
+        swarm.each(first, lambda device: beat(device, mark))
         swarm.each(first, run_both)
     finally:
         rig.process.resume()
-    assert rig.count_of(SampleRow) - samples == steps.count(send) * rig.count
+    sample = []
+    swarm.each(first, lambda device: sample.extend(device.host.sample(10).workloads))
+    assert stored_inferences(rig) - before == steps.count(send) * rig.count * sample[0].latency.count
     return total / seconds[0], total / seconds[1]
 
 

@@ -16,8 +16,8 @@ def test_each_row_is_written_once_and_no_other_is_touched(replicas):  # noqa: F8
         upsert(db, StreamRow, [("01", name, number + 1, 0.5) for number, name in enumerate(NAMES)])
         db.add_all(WorkloadRow(device_id=one, name=name, progressed=0) for one in ("00", "01") for name in NAMES[:9])
         db.flush()
-        set_each(db, WorkloadRow.fallback, [(f"to {name}", "01", name) for name in NAMES[1:]])
-        set_each(db, DeviceRow.nonce, [("it's {} %s ?", "02")])
+        set_each(db, WorkloadRow, "fallback", [(f"to {name}", "01", name) for name in NAMES[1:]])
+        set_each(db, DeviceRow, "nonce", [("it's {} %s ?", "02")])
     with replicas[1].read() as db:
         assert sorted(db.execute(select(StreamRow.device_id, StreamRow.stream, StreamRow.sequence))) == [
             *(("00", name, 0) for name in NAMES[::2]),

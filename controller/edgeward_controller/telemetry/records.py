@@ -174,7 +174,7 @@ def _write(change: Change, senders: Mapping[str, _Sender]) -> None:
     if events:
         change.db.connection().execute(insert(EventRow), events)
     readings = ((encode(one.latest[1].readings).decode(), who) for who, one in senders.items() if one.latest)
-    set_each(change.db, DeviceRow.readings, readings)
+    set_each(change.db, DeviceRow, "readings", readings)
     figures = ((who, change.now, encode(one.figures_after()).decode(), one.paced_until) for who, one in senders.items())
     upsert(change.db, FiguresRow, figures)
 
@@ -206,5 +206,5 @@ def _add_health(change: Change, senders: Mapping[str, _Sender]) -> None:
                     health = health.after(one, sample.readings)
         if health is not before:
             changed.append((encode(health).decode(), device_id, name))
-    set_each(change.db, WorkloadRow.health, changed)
+    set_each(change.db, WorkloadRow, "health", changed)
     change.moves_rollouts |= bool(changed)

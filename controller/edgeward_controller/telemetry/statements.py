@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from sqlalchemy import Executable
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy.orm import Session
 
 from edgeward_controller.inventory.tables import Row
 
@@ -32,9 +32,9 @@ def upsert(db: Session, table: type[Row], rows: Rows) -> None:
     _execute(db, _upsert(table), rows)
 
 
-def set_each(db: Session, column: InstrumentedAttribute[Any], rows: Rows) -> None:
+def set_each(db: Session, table: type[Row], column: str, rows: Rows) -> None:
     """Each row is the new text, and then the primary key."""
-    _execute(db, _update(column.class_, column.key), rows)
+    _execute(db, _update(table, column), rows)
 
 
 def in_lists(values: Sequence[T]) -> Iterator[Sequence[T]]:
