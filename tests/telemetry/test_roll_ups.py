@@ -90,13 +90,15 @@ def test_metrics_are_the_same_once_rolled_up(store):
     assert store.metrics("a", 20).workloads == ()
 
 
-def test_chart_of_a_busy_fleet_ends_where_every_device_is_in(store, monkeypatch):
+@pytest.mark.parametrize("put_off_s", [0, 200])
+def test_chart_of_a_busy_fleet_ends_where_every_device_is_in(store, monkeypatch, put_off_s):
     monkeypatch.setattr(series, "MAX_WAITING", 1)
     store.send(a=sample(work(100)), b=sample(work(100)))
     store.roll_up()
     store.send(a=sample(work(100)))
     store.roll_up()
     store.take(store.batch("b", (WAIT_S + 1, sample(work(100))), (0, sample(work(100)))))
+    store.now += put_off_s
     assert [one.per_second for one in store.series()[0].points] == [20]
 
 

@@ -23,6 +23,8 @@ from edgeward_protocol.mqtt.records import Sample
 
 WAIT_S = 55
 """Samples wait this long, so that the longer periods are rewritten once for several."""
+LONGEST_DELAY_S = 300.0
+"""How much longer they may wait while the controller is busy."""
 DEVICES_AT_ONCE = 100
 SAMPLES_AT_ONCE = 800
 SPAN_AT_ONCE_S = 600

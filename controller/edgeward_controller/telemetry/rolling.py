@@ -6,7 +6,7 @@ import time
 from weakref import WeakKeyDictionary
 
 from edgeward_controller.controller import Controller
-from edgeward_controller.telemetry.roll_ups import due_samples, roll_up
+from edgeward_controller.telemetry.roll_ups import LONGEST_DELAY_S, due_samples, roll_up
 
 log = logging.getLogger(__name__)
 
@@ -14,9 +14,7 @@ STINT_S = 10.0
 """Then the next round starts another, so a replica that no longer leads soon stops."""
 BUSY_S = 0.5
 ANSWERING_S = 10.0
-LONGEST_DELAY_S = 300.0
-"""While messages from devices wait for `BUSY_S`, or many devices were told something within `ANSWERING_S`, that goes
-first, and samples are rolled up this much later."""
+"""While messages wait for `BUSY_S`, or many devices were told something within this time, that goes first."""
 
 _THREADS: WeakKeyDictionary[Controller, threading.Thread] = WeakKeyDictionary()
 

@@ -12,7 +12,7 @@ from edgeward_controller.inventory.database import moment
 from edgeward_controller.inventory.tables import SampleRow
 from edgeward_controller.telemetry.admission import is_plausible
 from edgeward_controller.telemetry.latencies import unpack
-from edgeward_controller.telemetry.roll_ups import WAIT_S, add, gather, lines_of
+from edgeward_controller.telemetry.roll_ups import LONGEST_DELAY_S, WAIT_S, add, gather, lines_of
 from edgeward_controller.telemetry.statements import in_lists, plain_rows
 from edgeward_controller.telemetry.steps import choose_step, period
 from edgeward_controller.telemetry.tables import FLEET, RollUpRow
@@ -23,7 +23,7 @@ from edgeward_protocol.mqtt.records import Sample
 
 MAX_WAITING = 200
 """With more samples than this still to be rolled up, a chart ends where the roll-ups are whole."""
-WHOLE_AFTER_S = WAIT_S + 15
+SLACK_S = 15
 
 
 class Question(NamedTuple):
@@ -45,7 +45,7 @@ def series_of(db: Session, question: Question, now: float) -> tuple[int, tuple[S
     """With their step."""
     step = choose_step(question.start, question.end, now, question.points, len(question.ids or [FLEET]))
     waiting = _waiting(db, question)
-    end = min(question.end, now if waiting is not None else now - WHOLE_AFTER_S)
+    end = min(question.end, now if waiting is not None else _whole_until(db, now))
     starts = range(period(question.start, step), period(end, step) + 1, step)
     groups: defaultdict[tuple[object, ...], list[Sequence[bytes]]] = defaultdict(list)
     for query in _queries(question, step, starts):
@@ -60,6 +60,12 @@ def series_of(db: Session, question: Question, now: float) -> tuple[int, tuple[S
         split.setdefault(tuple(name) or (question.workload, None), {})[start] = _add_up(rows)  # type: ignore[arg-type]
     share = "lines" if question.by_version else "share_of_workload" if question.workload else "share_of_device"
     return step, tuple(_series(*name, sums, share) for name, sums in split.items() if name[0] != "")
+
+
+def _whole_until(db: Session, now: float) -> float:
+    """While rolling up is put off, a later period holds only some of the devices, and would look like an outage."""
+    oldest = db.scalar(select(func.min(SampleRow.time))) or now
+    return min(now - WAIT_S, max(oldest, now - WAIT_S - LONGEST_DELAY_S)) - SLACK_S
 
 
 def _waiting(db: Session, question: Question) -> list[tuple[str, float, Sample]] | None:
