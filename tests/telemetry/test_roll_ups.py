@@ -121,7 +121,7 @@ def test_step_suits_the_span_its_age_and_the_number_of_devices(span, ago, device
     assert choose_step(MIDNIGHT - ago - span, MIDNIGHT - ago, MIDNIGHT, 200, devices) == step
 
 
-def test_statements_do_not_grow_with_the_number_of_devices(tmp_path):
+def test_no_statement_is_made_for_each_device(tmp_path):
     store, statements = Store(tmp_path / "i.sqlite", [f"d{n}" for n in range(50)]), []
     event.listen(store.inventory._unlocked, "before_cursor_execute", lambda *given: statements.append(given[2]))
     counts = []
@@ -131,7 +131,8 @@ def test_statements_do_not_grow_with_the_number_of_devices(tmp_path):
         store.roll_up()
         counts.append(len(statements))
     store.inventory.close()
-    assert counts[0] == counts[1] > 10
+    # Rows go to SQLite in groups of a few sizes, so a write is up to five statements.
+    assert 10 < counts[0] <= counts[1] < counts[0] + 24
 
 
 def test_samples_that_the_release_before_roll_ups_stored_still_show(tmp_path):
