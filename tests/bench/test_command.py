@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import signal
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -99,7 +101,9 @@ def test_the_adas_example_passes_on_a_simulated_device(tmp_path):
     assert page.count("simulated") > len(findings)
 
 
-def test_a_death_and_an_interruption_leave_a_report_in_which_text_stays_text(tmp_path):
+def test_a_death_and_an_interruption_leave_a_report_in_which_text_stays_text(tmp_path, request):
+    # As in a shell's background job.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)))
     shutil.copy(recordings.EXAMPLE / "road.py", tmp_path)
     (tmp_path / "test_broken.py").write_text(BROKEN)
     report = bench(tmp_path, "test_broken.py", "--sim=ryzen", "--save-baseline=b.json", "--json", status=1).json

@@ -122,21 +122,28 @@ def _is_whole(every: Sequence[Case] | None, tests: Sequence[Case], *, has_desele
 
 def _pytest(plan: Plan, journal: Journal) -> tuple[int, bool]:
     """Its output goes to standard error."""
-    command = _command(plan, journal)
+    command = [*_command(plan, journal), *plan.pytest_arguments]
     interrupted = False
-    # In a session of its own it hears of Ctrl-C once, from here, and has the time to give its devices back.
-    with subprocess.Popen([*command, *plan.pytest_arguments], stdout=2, start_new_session=True) as child:
+    child: subprocess.Popen[bytes] | None = None
 
-        def interrupt(*_: object) -> None:
-            nonlocal interrupted
-            interrupted = True
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        if child:
             with suppress(ValueError):
                 child.send_signal(signal.SIGINT)
 
-        # Under nohup, a terminal that closes is to change nothing.
-        heeded = [one for one in _STOPS if one.name != "SIGHUP" or signal.getsignal(one) != signal.SIG_IGN]
-        before = {number: signal.signal(number, interrupt) for number in heeded}
-        status = child.wait()
+    # Under nohup, a terminal that closes is to change nothing.
+    heeded = [one for one in _STOPS if one.name != "SIGHUP" or signal.getsignal(one) != signal.SIG_IGN]
+    # Before it starts, or it would ignore SIGINT wherever this process did, as in a shell's background job.
+    before = {number: signal.signal(number, interrupt) for number in heeded}
+    try:
+        # In a session of its own it hears of Ctrl-C once, from here, and has the time to give its devices back.
+        with subprocess.Popen(command, stdout=2, start_new_session=True) as child:
+            if interrupted:
+                interrupt()
+            status = child.wait()
+    finally:
         for number, handler in before.items():
             signal.signal(number, handler)
     if status == pytest.ExitCode.USAGE_ERROR and not journal.cases():
