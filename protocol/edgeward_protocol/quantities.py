@@ -42,3 +42,7 @@ def format_bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str = "device") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -103,10 +103,6 @@ def share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-def counted(count: int, noun: str = "device") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def hardware(kind: str, simulated: bool) -> list[Span]:
     """The mark comes first, where a narrow column cannot cut it off."""
     return [("sim ", VIOLET), (kind, PLAIN)] if simulated else [(kind, PLAIN)]

@@ -8,9 +8,9 @@ import click
 from edgeward_agent.commands.options import root_option, state_option
 from edgeward_agent.doctor.archive import support_archive
 from edgeward_agent.store.folder import StateFolder
+from edgeward_system.archives import check_support_target
 from edgeward_system.commandline import say
 from edgeward_system.durable import write_durably
-from edgeward_system.support_files import check_replaceable
 
 
 @click.command()
@@ -23,6 +23,6 @@ def support(file: Path, folder: StateFolder, root: Path) -> None:
     if file == Path("-"):
         sys.stdout.buffer.write(archive)
     else:
-        check_replaceable(file)
+        check_support_target(file)
         write_durably(file, archive, private=True)
         say(f"Saved {file}.")

@@ -7,6 +7,7 @@ from typing import TypeVar
 import click
 
 from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.quantities import counted
 from edgeward_system.redaction import printable
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -21,7 +22,7 @@ def yes_option(command: F) -> F:
 def count_devices(names: Sequence[str]) -> str:
     """Such as "7 devices (a, b, c, d, e and 2 more)"."""
     more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-    return f"{len(names):,} device{'' if len(names) == 1 else 's'} ({', '.join(names[:NAMES_SHOWN])}{more})"
+    return f"{counted(len(names))} ({', '.join(names[:NAMES_SHOWN])}{more})"
 
 
 def confirm(action: str, names: Callable[[], Sequence[str]], *, yes: bool) -> None:

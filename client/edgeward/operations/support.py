@@ -11,8 +11,8 @@ import msgspec
 from edgeward.api import Api, route
 from edgeward.inference import TIMEOUT_S
 from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_system.archives import SUPPORT_EVENTS, check_support_target
 from edgeward_system.durable import write_durably
-from edgeward_system.support_files import EVENTS, check_replaceable
 
 MAX_UNPACKED_BYTES = 64 * 1024 * 1024
 
@@ -20,9 +20,9 @@ MAX_UNPACKED_BYTES = 64 * 1024 * 1024
 def save_support(api: Api, device: str, path: Path) -> list[str]:
     if path.is_dir():
         raise BadInput(f"{path} is a folder: name a file, such as {path / 'support.zip'}")
-    check_replaceable(path)
+    check_support_target(path)
     archive = api.connection.send("POST", route("support", device=device), timeout_s=TIMEOUT_S)
-    known = {EVENTS: api.get(msgspec.Raw, "events", device=device, limit=1000)}
+    known = {SUPPORT_EVENTS: api.get(msgspec.Raw, "events", device=device, limit=1000)}
     whole, names = with_files(archive, known, device)
     write_durably(path, whole, private=True)
     return names

@@ -10,7 +10,7 @@ import click
 from edgeward.home import Home
 from edgeward_controller.commands.options import back_end_options, done
 from edgeward_protocol.errors import BadInput, EdgewardError
-from edgeward_protocol.quantities import format_bytes, parse_duration
+from edgeward_protocol.quantities import counted, format_bytes, parse_duration
 from edgeward_system.commandline import json_option, say
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def migrate(database: str | None, store: str | None, as_json: bool) -> None:
     moved = move(Home.from_environment().controller, BackEnds(database=database, store=store))
     lines = []
     if moved.store:
-        lines.append(f"Copied {_counted(moved.objects, 'file')} to {moved.store}.")
+        lines.append(f"Copied {counted(moved.objects, 'file')} to {moved.store}.")
     if moved.database:
         lines.append(f"Copied {sum(moved.rows.values())} rows of {len(moved.rows)} tables to {moved.database}.")
     lines += [f"No longer used, and yours to delete: {place}" for place in moved.unused]
@@ -100,7 +100,7 @@ def gc(bundles: tuple[str, ...], keep: int | None, older_than: str, dry_run: boo
     verb = "Would delete" if dry_run else "Deleted"
     lines = [f"Kept {name}: {reason}." for name, reason in found.kept.items()]
     lines += [f"{verb} {name}." for name in found.bundles]
-    files = f"{_counted(found.blobs, 'blob')} and {_counted(found.deltas, 'delta')}"
+    files = f"{counted(found.blobs, 'blob')} and {counted(found.deltas, 'delta')}"
     done(as_json, found, *lines, f"{verb} {files}: {format_bytes(found.bytes)}.")
 
 
@@ -114,7 +114,3 @@ def _name_losses(outcome: "Outcome", where: str) -> None:
         say(f"A file of {bundle} is lost or damaged {where}: push that bundle again.", aside=True)
     if outcome.agent_kits:
         say(f"A file of an agent's kit is lost or damaged {where}: run `edgeward agent kit` again.", aside=True)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

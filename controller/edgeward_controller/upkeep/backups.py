@@ -6,7 +6,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Collection
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,6 +26,7 @@ from edgeward_controller.inventory.database import Inventory
 from edgeward_controller.inventory.devices import all_devices
 from edgeward_controller.inventory.tables import BundleBlobRow, BundleRow
 from edgeward_protocol.errors import BadInput, Conflict, EdgewardError
+from edgeward_system.archives import check_replaceable
 from edgeward_system.digests import Hasher, digest_of_file
 from edgeward_system.durable import durable_file
 
@@ -102,13 +103,7 @@ def restore(source: Path, folder: ControllerFolder, back_ends: BackEnds) -> Outc
 def _check_target(folder: ControllerFolder, target: Path) -> None:
     if target.suffix != ".zip" and target.resolve().is_relative_to(folder.path.resolve()):
         raise BadInput(f"{target} is among the controller's own files: save the backup elsewhere, best on another disk")
-    if not target.exists() or (target.is_file() and target.stat().st_size == 0):
-        return
-    if target.is_file():
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(target) as earlier:
-            if folder.inventory.name in earlier.namelist():
-                return
-    raise Conflict(f"{target} exists and is not a backup, so it is not replaced: choose another name")
+    check_replaceable(target, "a backup", {folder.inventory.name})
 
 
 def _take_snapshot(inventory: Inventory, copy: Path) -> None:

@@ -4,13 +4,12 @@ from typing import cast, get_args
 
 from edgeward_protocol.api.access import IssuedToken
 from edgeward_protocol.errors import BadInput, suggest
-from edgeward_protocol.quantities import parse_duration
+from edgeward_protocol.quantities import counted, parse_duration
 from edgeward_protocol.tokens import Role
 from edgeward_tui.actions.catalogue import Subject
 from edgeward_tui.app import Top
 from edgeward_tui.dialogs.form import Answers, Field, Form
 from edgeward_tui.dialogs.token import TokenDialog
-from edgeward_tui.looks import counted
 
 
 async def revoke(top: Top, subject: Subject) -> None:

@@ -6,9 +6,9 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, get_args
 
 from edgeward_protocol.errors import BadInput, EdgewardError, Forbidden
+from edgeward_protocol.quantities import counted
 from edgeward_protocol.selectors import selector_of_ids
 from edgeward_protocol.tokens import Role
-from edgeward_tui import looks
 from edgeward_tui.models.fleet import Row
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Subject:
 
     @property
     def count(self) -> str:
-        return looks.counted(len(self.devices))
+        return counted(len(self.devices))
 
     @property
     def names(self) -> str:

@@ -4,13 +4,12 @@ import shlex
 
 from edgeward_protocol.errors import BadInput, Conflict
 from edgeward_protocol.names import parse_labels
-from edgeward_protocol.quantities import parse_duration
+from edgeward_protocol.quantities import counted, parse_duration
 from edgeward_tui.actions.catalogue import Subject, listed
 from edgeward_tui.app import Top
 from edgeward_tui.calls import call
 from edgeward_tui.dialogs.choice import Choice
 from edgeward_tui.dialogs.form import Answers, Field, Form
-from edgeward_tui.looks import counted
 
 _THE_AGENT = "the agent and all it runs"
 

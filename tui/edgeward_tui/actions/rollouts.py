@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from edgeward_protocol.errors import Conflict
+from edgeward_protocol.quantities import counted
 from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import Subject, listed
 from edgeward_tui.app import Top
@@ -45,14 +46,14 @@ async def roll_back(top: Top, subject: Subject) -> None:
         raise Conflict(f'"{name}" is deployed to none of these devices')
 
     def submit(_: Answers) -> str:
-        return f"Rolling {name} back on {looks.counted(len(top.client.rollback(name, only=only).devices))}."
+        return f"Rolling {name} back on {counted(len(top.client.rollback(name, only=only).devices))}."
 
     notes = [
         listed([device.name for device in moved]),
         f"They leave {name}:{moved[0].target} for the version that served before, at once and without waves. "
         "One that has none keeps this.",
     ]
-    await top.push_screen_wait(Form(f"Roll back {looks.counted(len(moved))}", notes, submit, destroys=True))
+    await top.push_screen_wait(Form(f"Roll back {counted(len(moved))}", notes, submit, destroys=True))
 
 
 async def _steer(top: Top, subject: Subject, action: Literal["pause", "resume", "abort"], effect: str) -> None:
@@ -69,7 +70,7 @@ async def _steer(top: Top, subject: Subject, action: Literal["pause", "resume", 
         looks.tally(Counter(device.state for device in devices)),
         effect,
     ]
-    question = f"{action.capitalize()} for {looks.counted(len(devices))}"
+    question = f"{action.capitalize()} for {counted(len(devices))}"
     await top.push_screen_wait(Form(question, notes, submit, destroys=action == "abort"))
 
 

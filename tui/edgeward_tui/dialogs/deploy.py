@@ -9,7 +9,7 @@ from textual.widgets import Input
 
 from edgeward import Client, Policy, Status
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.quantities import parse_duration
+from edgeward_protocol.quantities import counted, parse_duration
 from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import Subject
 from edgeward_tui.calls import call
@@ -71,10 +71,10 @@ class DeployDialog(Form):
         self.say(
             [
                 (f"Nothing has changed yet. {preview.name}:{preview.version} would go {plan}. ", looks.PLAIN),
-                (f"{looks.counted(unfit)} cannot run it." if unfit else "", looks.WARNING),
+                (f"{counted(unfit)} cannot run it." if unfit else "", looks.WARNING),
             ]
         )
-        self._yes.label = f"Deploy to {looks.counted(len(preview.devices))}"
+        self._yes.label = f"Deploy to {counted(len(preview.devices))}"
         self._yes.refresh(layout=True)
         self.set_focus(self._yes)
 
@@ -86,7 +86,7 @@ class DeployDialog(Form):
     def _deploy(self, answers: Answers) -> str:
         status = self._call(answers, dry_run=False)
         self.workload = status.name
-        return f"Deploying {status.name}:{status.version} to {looks.counted(len(status.devices))}."
+        return f"Deploying {status.name}:{status.version} to {counted(len(status.devices))}."
 
     def _call(self, answers: Answers, *, dry_run: bool) -> Status:
         if not answers["Bundle"]:

@@ -12,6 +12,7 @@ from textual.containers import Horizontal
 from textual.widgets import Input, Static
 
 from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.quantities import counted
 from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import Subject
 from edgeward_tui.calls import call
@@ -115,7 +116,7 @@ class FleetScreen(Page):
         figures = f"{looks.figure(totals.per_second)} fps  {looks.figure(totals.power_w)} W"
         simulated = f"  {'all' if totals.simulated == totals.devices else f'{totals.simulated:,}'} simulated"
         scope = self.top.caller.scope
-        devices = f" {looks.counted(totals.devices)}{_within(scope)}  "
+        devices = f" {counted(totals.devices)}{_within(scope)}  "
         states = looks.tally(totals.states)
         if sum(len(words) for words, _ in states) > self.size.width - len(devices + figures + simulated) - 2:
             states = looks.tally(totals.states, named=False)

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from edgeward_protocol.api.deployments import DeviceStatus, Rollout, RolloutState, Status
-from edgeward_protocol.quantities import format_bytes
+from edgeward_protocol.quantities import counted, format_bytes
 from edgeward_tui import looks
 from edgeward_tui.actions.catalogue import Subject
 from edgeward_tui.calls import call
@@ -194,6 +194,4 @@ class RolloutScreen(Page):
         devices = self._status.devices if self._status else ()
         shown = [one for one in devices if self._cause is None or cause_of(one) == self._cause]
         self._devices.show(sorted(shown, key=lambda one: (RANKS.get(one.state, -1), natural(one.name))))
-        self._devices.border_title = (
-            f"{looks.counted(len(shown))}{' of that cause; esc shows all' if self._cause else ''}"
-        )
+        self._devices.border_title = f"{counted(len(shown))}{' of that cause; esc shows all' if self._cause else ''}"

@@ -17,6 +17,7 @@ from edgeward.commands.options import PATH, key_option, wait_options
 from edgeward.commands.progress import Progress, headline
 from edgeward.waiting import Waiting
 from edgeward_protocol.errors import Conflict, EdgewardError
+from edgeward_protocol.quantities import counted
 from edgeward_protocol.selectors import brief
 from edgeward_system.commandline import json_option, print_json, say
 from edgeward_system.durable import write_durably
@@ -163,7 +164,7 @@ def _show_outcome(applied: Applied, dry_run: bool) -> None:
         counts = Counter[str](one.action for one in applied.changes)
         say(f"{', '.join(f'{counts[action]:,} to {action}' for action in _SIGNS)}. Nothing was changed.")
     elif applied.done == len(applied.changes):
-        say(f"Made {applied.done:,} change{'' if applied.done == 1 else 's'}.")
+        say(f"Made {counted(applied.done, 'change')}.")
     else:
         for place, change in enumerate(applied.changes):
             say(f"{'done    ' if place < applied.done else 'not done'}  {_title(change)}")

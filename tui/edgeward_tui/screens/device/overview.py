@@ -13,7 +13,7 @@ from edgeward_protocol.api.devices import Device
 from edgeward_protocol.api.live import LiveWorkload
 from edgeward_protocol.capabilities import Readings
 from edgeward_protocol.errors import NotFound
-from edgeward_protocol.quantities import format_bytes
+from edgeward_protocol.quantities import counted, format_bytes
 from edgeward_tui import looks
 from edgeward_tui.calls import call
 from edgeward_tui.looks import Cell
@@ -119,7 +119,7 @@ class Overview(Pane):
         busy = readings.cpu_percent is not None and f"{readings.cpu_percent:.0f}% busy"
         return [
             ("board", has.board),
-            ("cpu", _joined(has.cpu.model, has.cpu.cores and looks.counted(has.cpu.cores, "core"), busy)),
+            ("cpu", _joined(has.cpu.model, has.cpu.cores and counted(has.cpu.cores, "core"), busy)),
             ("memory", _joined(memory, used)),
             ("disk", _joined(readings.disk_free_bytes and f"{format_bytes(readings.disk_free_bytes)} free")),
             ("fpga", _joined(has.fpga.part, *has.fpga.programmers) if has.fpga else None),
