@@ -114,6 +114,15 @@ def _hide_parameter(text: str) -> str:
     return text if not text or text.lower() in _HARMLESS_NAMES else HIDDEN
 
 
+def sub_stream_url(source: Source) -> str | None:
+    """Return the URL of a source's sub-stream, with the login and host of its own. Only a stream can have one."""
+    head = _split(source.url)[0]
+    parts = _URL.fullmatch(head)
+    if source.settings.sub_stream is None or parts is None or protocol_of(source.url) is None:
+        return None
+    return head[: parts.start("rest")] + re.split("[/?]", parts["rest"])[0] + source.settings.sub_stream
+
+
 def stream_url_variants(url: str) -> tuple[str, ...]:
     """Return a stream's URL for FFmpeg. `%41` in a password may be meant as typed or as `A`, so there can be two."""
     head, tail = _split(url)

@@ -12,7 +12,7 @@ from edgeward_protocol.mqtt.sources import SAMPLED_CLASSES, Source, SourceReport
 from edgeward_protocol.serving.pipeline import PipelineStatus
 from edgeward_protocol.source_urls import redact_url
 
-_COUNTS = ("frames", "dropped", "skipped", "still", "errors", "reconnects")
+_COUNTS = ("frames", "reused", "dropped", "skipped", "still", "errors", "reconnects")
 _UNHEALTHY = (SourceState.DOWN, SourceState.DEGRADED)
 
 

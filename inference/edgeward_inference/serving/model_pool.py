@@ -90,6 +90,11 @@ class ModelPool:
         self._frames = 0
         self._replica_until = 0.0
 
+    @property
+    def concurrency(self) -> int:
+        """How many frames should be in hand at once, to keep the processor or the accelerator busy."""
+        return inference_threads()
+
     def run(self, inputs: Tensors) -> Tensors:
         with self._run_lock:
             return self._runtime.run(inputs)

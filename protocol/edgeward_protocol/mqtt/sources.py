@@ -12,6 +12,7 @@ from edgeward_protocol.names import Count, Line, Word
 MAX_SOURCES = 64
 MAX_SHAPES = 32
 """Of zones, of lines and of masks, for one source."""
+MAX_TILES_ACROSS, MAX_DETECT_EVERY = 6, 30
 SAMPLED_CLASSES = 32
 MAX_URL_CHARACTERS = 2048
 MAX_CERTIFICATE_CHARACTERS = 16_384
@@ -22,6 +23,12 @@ Point = tuple[Share, Share]
 """Shares of the frame's width and height from its top left corner, which hold when the resolution changes."""
 Labels = Annotated[tuple[Line, ...], Meta(max_length=256)]
 """Of results. An empty list means all."""
+Rectangle = tuple[Share, Share, Share, Share]
+"""Left, top, right and bottom."""
+_TilesAcross = Annotated[int, Meta(ge=1, le=MAX_TILES_ACROSS)]
+Tiles = tuple[_TilesAcross, _TilesAcross]
+"""Columns and rows."""
+DetectEvery = Annotated[int, Meta(ge=1, le=MAX_DETECT_EVERY)]
 CameraFault = Literal["dark", "covered", "blurred", "frozen", "moved"]
 
 
@@ -74,7 +81,7 @@ class Keep(Struct, frozen=True, kw_only=True):
 
 
 class SourceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How a source is processed. It changes with no release, and except for `certificate` with no reconnect."""
+    """How a source is processed. A change needs no release, and only another stream or certificate reconnects."""
 
     threshold: Share | None = None
     """The least score, in place of the bundle's; it may be lower."""
@@ -100,6 +107,17 @@ class SourceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """
     max_fps: Annotated[float, Meta(ge=0.001, le=1000)] | None = None
     """A live source skips the frames between; a file is slowed down."""
+    detect_every: DetectEvery | None = None
+    """The model sees only one of this many frames while the tracker can predict the rest, away from lines and zones."""
+    region: Rectangle | Literal["zones"] | None = None
+    """The only part of the frame that the model and the motion gate see. `zones` is the part around zones and lines."""
+    tiles: Tiles | None = None
+    """The model also sees the frame, or its region, in overlapping tiles, which shows it small objects."""
+    sub_stream: Annotated[str, Meta(min_length=1, max_length=MAX_URL_CHARACTERS)] | None = None
+    """The path and query of the same camera's smaller stream, which the model sees in place of the source's URL.
+
+    The login is that of the URL. A query may hold a secret of its own.
+    """
     loop: bool = False
     """A file or folder starts again at its end."""
     crops: Crops | None = None
@@ -162,6 +180,10 @@ class SourceReport(Struct, frozen=True, kw_only=True):
     """Width and height."""
     decoder: Line = ""
     """Such as `h264`, or `h264 (vaapi)`."""
+    fps: float | None = None
+    """How many frames a camera sends in a second, once that has been measured."""
+    decode_ms: float | None = None
+    """The processor time for each frame of a camera while all are decoded. Like `fps`, it is reported coarsely."""
 
 
 class SourceSample(Struct, frozen=True, kw_only=True):
@@ -170,7 +192,9 @@ class SourceSample(Struct, frozen=True, kw_only=True):
     name: Word
     workload: Word
     frames: Count = 0
-    """That the model saw."""
+    """That have results."""
+    reused: Count = 0
+    """Of `frames`, those that the model was spared: their results were known, or were predicted by the tracker."""
     dropped: Count = 0
     """Passed over for a newer one, because the model or the decoder could not keep up."""
     skipped: Count = 0

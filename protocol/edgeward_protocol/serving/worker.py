@@ -120,6 +120,8 @@ class Look(Struct, frozen=True, kw_only=True, tag="look"):
     """As in `Infer`. Send the frames of one stream one at a time."""
     restart: bool = False
     """The stream's state starts again from zeros with this frame."""
+    for_throughput: bool = False
+    """The frame is to cost as little as possible, even if it then takes longer."""
 
 
 class Shadow(Struct, frozen=True, kw_only=True, tag="shadow"):
