@@ -42,6 +42,9 @@ _SETTINGS: dict[str, Callable[[str], object]] = {
     "track": settings.parse_switch,
     "motion": settings.parse_motion,
     "max_fps": settings.parse_rate,
+    "detect_every": settings.parse_detect_every,
+    "tiles": settings.parse_tiles,
+    "sub_stream": str,
     "loop": settings.parse_switch,
     "crops": settings.parse_crops,
     "keep_below": settings.parse_fraction,
@@ -66,11 +69,13 @@ _CAMERA_COLUMNS = (
     "password",
     *_SHAPES,
     "pixels",
+    "region",
     "certificate",
     *_SETTINGS,
 )
 _CAMERA_ALIASES = {"selector": "device", "devices": "device", "username": "user", "user_name": "user", "source": "name"}
 _CAMERA_ALIASES |= {"ignore_area": "ignore_areas", "blank_area": "blank_areas", "blank": "blank_areas"}
+_CAMERA_ALIASES |= dict.fromkeys(("substream", "sub_stream_url", "substream_url"), "sub_stream")
 
 
 class CsvTable:
@@ -222,9 +227,9 @@ def _addition(cells: dict[str, str], password: str, folder: Path, origin: str) -
         if column not in row:
             raise BadInput(f'its "{column}" is empty')
     for column, cell in row.items():
-        if column not in ("url", "password") and "://" in cell:
+        if column not in ("url", "password", "sub_stream") and "://" in cell:
             raise BadInput(f'a URL stands in the column "{column}": are its cells out of order?')
-        if column not in ("url", "user", "password", "device") and "@" in cell:
+        if column not in ("url", "user", "password", "device", "sub_stream") and "@" in cell:
             raise BadInput(f'part of a URL stands in the column "{column}": put quotes around the URL')
     return SourceAddition(
         selector=row["device"],
@@ -261,5 +266,6 @@ def _settings(row: dict[str, str], folder: Path) -> SettingsChange:
         given[key] = (*given.get(key, ()), *(parse(text, pixels) for text in texts))
         if len(given[key]) > MAX_SHAPES:
             raise BadInput(f"it has {len(given[key])} {key}: the limit is {MAX_SHAPES} {key} for a source")
+    given["region"] = settings.parse_region(row["region"], pixels) if "region" in row else None
     given["evidence_quota_bytes"] = given.pop("evidence_quota", None)
     return SettingsChange(**given)

@@ -26,6 +26,8 @@ SCENE_EVENTS = "sources.events"
 MASKS = "sources.masks"
 HTTP_AND_RTMP = "sources.http-rtmp"
 GROUND_TRUTH = "sources.ground-truth"
+SHORTCUTS = "sources.shortcuts"
+"""The settings `detect_every`, `region`, `tiles` and `sub_stream`."""
 LOGS = "logs.v1"
 RESTART = "restart.v1"
 SUPPORT = "support.v1"
@@ -50,6 +52,7 @@ FEATURES = frozenset(
         MASKS,
         HTTP_AND_RTMP,
         GROUND_TRUTH,
+        SHORTCUTS,
         LOGS,
         RESTART,
         SUPPORT,

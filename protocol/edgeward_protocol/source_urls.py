@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from enum import Enum
 from urllib.parse import quote, unquote_to_bytes
 
+from msgspec.structs import replace
+
 from edgeward_protocol.errors import BadInput
-from edgeward_protocol.mqtt.sources import MAX_URL_CHARACTERS, Source
+from edgeward_protocol.mqtt.sources import MAX_URL_CHARACTERS, Source, SourceSettings
 
 HIDDEN = "***"
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443, "rtmp": 1935, "rtmps": 443}
@@ -25,6 +27,7 @@ _HARMLESS_NAMES = frozenset(
     rotation src starttime stream streamprofile streamtype subtype tcp track trackid transport transportmode type udp
     unicast user username video videocodec width""".split()  # noqa: SIM905
 )
+_ANY_CAMERA = "rtsp://camera"
 _PLAIN_VALUE = re.compile(rf"[\w.,:+-]{{0,48}}(?:={re.escape(HIDDEN)})?")
 _NAMED = re.compile(r"(?P<name>[A-Za-z_][\w.\[\]-]{0,31})=(?P<value>[^=].*|)", re.S)
 
@@ -82,6 +85,22 @@ def redact_url(url: str) -> str:
     return url if is_path else hide_parameters(url)
 
 
+def redact_sub_stream(path: str) -> str:
+    """Return a sub-stream's path and query without what `redact_url` hides in a URL."""
+    return redact_url(_ANY_CAMERA + path).removeprefix(_ANY_CAMERA)
+
+
+def redact_settings(settings: SourceSettings) -> SourceSettings:
+    if settings.sub_stream is None:
+        return settings
+    return replace(settings, sub_stream=redact_sub_stream(settings.sub_stream))
+
+
+def redact_source(source: Source) -> Source:
+    """Return a source that is fit to be shown, without the secrets of its URL and its sub-stream."""
+    return replace(source, url=redact_url(source.url), settings=redact_settings(source.settings))
+
+
 def camera_identity(url: str) -> str:
     """Return what stays the same in a URL when its password or token changes. It is not fit to be shown."""
     head, tail = _split(url)
@@ -121,6 +140,61 @@ def sub_stream_url(source: Source) -> str | None:
     if source.settings.sub_stream is None or parts is None or protocol_of(source.url) is None:
         return None
     return head[: parts.start("rest")] + re.split("[/?]", parts["rest"])[0] + source.settings.sub_stream
+
+
+def address_of(url: str) -> str | None:
+    """Return a stream's `scheme://host:port` in lower case, and None for anything else."""
+    parts = _URL.fullmatch(_split(url)[0])
+    if parts is None or protocol_of(url) is None:
+        return None
+    scheme, host = parts["scheme"].lower(), re.split("[/?]", parts["rest"])[0].lower()
+    return f"{scheme}://{host}" if re.search(r":\d+$", host) else f"{scheme}://{host}:{DEFAULT_PORTS[scheme]}"
+
+
+def sub_stream_path(given: str, url: str) -> str:
+    """Return the path and query to store for the sub-stream of the source at `url`.
+
+    Args:
+        given: The path and query, or a whole URL of the same camera.
+    Raises:
+        BadInput: It is no other stream of that camera. The message does not quote it, since it may hold a secret.
+    """
+    if (address := address_of(url)) is None:
+        raise BadInput(f'only a network camera has a sub-stream, and "{redact_url(url)[:200]}" is none: leave it out')
+    path = given.strip()
+    if not (path.isprintable() and len(path) <= MAX_URL_CHARACTERS):
+        raise BadInput(f"a sub-stream must be one line of up to {MAX_URL_CHARACTERS} printable characters")
+    if other := address_of(path):
+        if other != address:
+            raise BadInput(
+                f"the sub-stream has another scheme, host or port than its camera, {address}: "
+                "give only its path, as in /stream2, or add it as a source of its own"
+            )
+        if _user(path) not in (None, _user(url)):
+            raise BadInput("the sub-stream has another user than its camera, whose login it uses: give only its path")
+        path = path_and_query(path)
+    if not path.startswith(("/", "?")):
+        raise BadInput(f"a sub-stream is a path such as /stream2, or a URL that starts with {address}/")
+    # A login reaches to the last "@", so what follows one would be taken for the host, and be sent the password.
+    if "@" in _split(path)[0]:
+        raise BadInput('the path of the sub-stream has an "@": write it as %40')
+    if HIDDEN in path:
+        raise BadInput(f"the sub-stream has {HIDDEN} in place of a secret: give the secret itself")
+    if path == path_and_query(url):
+        raise BadInput("the sub-stream is the source's own stream: give the path of the camera's smaller one")
+    return path
+
+
+def path_and_query(url: str) -> str:
+    """Return all that follows the host and port of a URL, and any other text unchanged."""
+    head, tail = _split(url)
+    parts = _URL.fullmatch(head)
+    return re.sub("^[^/?]*", "", parts["rest"]) + tail if parts else url
+
+
+def _user(url: str) -> bytes | None:
+    parts = _URL.fullmatch(_split(url)[0])
+    return unquote_to_bytes(parts["user"]) if parts and parts["user"] is not None else None
 
 
 def stream_url_variants(url: str) -> tuple[str, ...]:

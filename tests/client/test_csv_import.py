@@ -54,6 +54,11 @@ def test_sheet_with_credentials_in_columns_and_a_path_beside_it(tmp_path):
         (f"{HEADER},threshold\na,w,/v,50", "threshold: .* 40%"),
         (f'{HEADER},max fps\na,w,/v,"1,000"', "not a plain number"),
         (f'{HEADER},zones\na,w,/v,"door=0,0,640,480"', "--pixels"),
+        (f'{HEADER},region\na,w,/v,"0,0,640,480"', "--pixels"),
+        (f'{HEADER},region\na,w,/v,"0,0,1"', "X,Y,X,Y.* or zones"),
+        (f"{HEADER},tiles\na,w,/v,4", "tiles: .* as in 3x2"),
+        (f"{HEADER},tiles\na,w,/v,640x640", "between 1 and 6"),
+        (f"{HEADER},detect_every\na,w,/v,2.5", "whole number of frames from 1 to 30"),
     ],
 )
 def test_bad_sheet_names_its_fault_and_no_password(tmp_path, text, message):
@@ -101,3 +106,18 @@ def test_too_many_zones_name_the_limit(tmp_path):
     zones = ";".join(f"z{number}=0,0,1,1" for number in range(33))
     with pytest.raises(BadInput, match="line 2: it has 33 zones: the limit is 32 zones"):
         read(tmp_path, f'{HEADER},zones\na,w,/v,"{zones}"')
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        '3,"0.25,0,0.75,0.5",,3x2',
+        '3.0,"(1440, 540), (480, 0)",1920\N{MULTIPLICATION SIGN}1080,3 \N{MULTIPLICATION SIGN} 2',
+        '"3,00",25% 0% 75% 50%,,3X2',
+    ],
+)
+def test_sheet_with_a_region_tiles_and_a_sub_stream(tmp_path, cells):
+    header = f"{HEADER},Substream,Detect every,region,pixels,tiles"
+    [row] = read(tmp_path, f"{header}\na,w,rtsp://h/1,rtsp://u:p@h/2,{cells}")
+    assert (row.settings.detect_every, row.settings.tiles, row.settings.sub_stream) == (3, (3, 2), "rtsp://u:p@h/2")
+    assert row.settings.region == (0.25, 0, 0.75, 0.5)

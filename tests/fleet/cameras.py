@@ -11,7 +11,7 @@ from edgeward_protocol.mqtt.reported import Report
 from edgeward_protocol.mqtt.results import FrameResults, ResultBatch, Sighting
 from edgeward_protocol.mqtt.sources import SourceReport
 from edgeward_protocol.mqtt.topics import Up
-from edgeward_protocol.source_urls import redact_url
+from edgeward_protocol.source_urls import redact_settings, redact_url
 from edgeward_protocol.wire import decode, encode
 from tests.fleet.scripted import Scripted
 from tests.fleet.site import until
@@ -39,7 +39,12 @@ class Camera(Scripted):
     def sources(self):
         """By name, once the device has been told all that the inventory holds."""
         listed = [(one.name, one.settings) for one in self.entry().sources]
-        until(lambda: self.desired and [(one.name, one.settings) for one in self.desired.sources or ()] == listed)
+        until(
+            lambda: (
+                self.desired
+                and [(one.name, redact_settings(one.settings)) for one in self.desired.sources or ()] == listed
+            )
+        )
         return {one.name: one for one in self.desired.sources or ()}
 
     def report_sources(self, state, reason=""):

@@ -94,6 +94,11 @@ def test_commands_set_and_unset_and_a_relative_path_becomes_absolute(site, tmp_p
         Zone(name="b", points=((0, 0), (0.5, 0), (0.5, 0.5), (0, 0.5)), labels=("person",)),
     )
     assert (source.settings.lines[0].end, source.settings.keep.below, source.settings.loop) == ((0.5, 1), 0.4, True)
+    shortcuts = ["--region", "0,0,960,540", "--pixels", "1920x1080", "--tiles", "3x2", "--detect-every", "3"]
+    listed = site.edgeward("source", "set", "hall", "hall", *shortcuts).stdout
+    assert "detect-every=3 region=0,0,0.5,0.5 tiles=3x2" in listed
+    site.edgeward("source", "set", "hall", "hall", "--unset", "region", "--unset", "tiles", "--unset", "detect-every")
+    assert hall.sources()["My-clip"] == source
     with pytest.raises(BadInput, match='did you mean "zone:b"'):
         site.client.sources.set("hall", "hall", settings=SettingsChange(unset=("zone:bb",)))
     zones = tuple(Zone(name=f"z{n}", points=DOOR.points) for n in range(32))
@@ -112,6 +117,8 @@ def test_password_reaches_only_the_device(site):
     ]
     seen = [site.client.sources.add("vault", "vault", url, name=f"c{n}") for n, url in enumerate(urls)]
     assert [one.url for one in vault.sources().values()] == urls
+    seen.append(site.edgeward("source", "set", "vault", "vault", "c0", "--sub-stream", "/sub?key=hush").stdout)
+    assert vault.sources()["c0"].settings.sub_stream == "/sub?key=hush"
     vault.report_sources("down", f"cannot open {urls[0]}: refused")
     vault.record(*(Event(kind="source", message=f"cannot open {url}") for url in urls))
     for mistake in (
@@ -126,6 +133,7 @@ def test_password_reaches_only_the_device(site):
     seen.append(site.edgeward("source", "add", "vault", "vault", *urls[0].split(), status=2).stderr)
     with Client(token=site.client.create_token("viewer").token) as viewer:
         seen += [viewer.sources.list(), viewer.devices("vault")[0].sources, viewer.events(device="vault")]
+        seen += [viewer.api.get(list, "sources", "rules")]
         with pytest.raises(Forbidden):
             viewer.snapshot("vault", "vault")
         with pytest.raises(Forbidden):

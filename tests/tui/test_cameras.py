@@ -14,7 +14,7 @@ from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings
 from edgeward_protocol.mqtt.topics import Up
 from edgeward_protocol.serving.calls import Result
 from edgeward_tui.widgets.count_chart import chart_rows
-from edgeward_tui.widgets.shapes import LINE, line_marks
+from edgeward_tui.widgets.shapes import LINE, line_marks, settings_marks
 from tests import models
 from tests.fleet.cameras import Camera
 from tests.fleet.site import Site
@@ -41,6 +41,11 @@ def test_arrow_of_a_line_points_the_way_that_a_device_counts_as_forward(start, e
         seen = scene.observe([walker], (100, 100), step / 10)
     assert seen.lines["a"].forward == 1
     assert arrow in [letter for _, _, letter, _ in line_marks("a", start, end, Size(40, 20), LINE)]
+
+
+def test_region_is_outlined():
+    marks = settings_marks(SourceSettings(region=(0, 0.5, 0.5, 1)), Size(41, 21))
+    assert {(x, y) for x, y, letter, _ in marks if letter == "+"} == {(0, 10), (20, 10), (20, 20), (0, 20)}
 
 
 @pytest.fixture(scope="module")

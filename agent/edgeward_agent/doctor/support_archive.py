@@ -20,7 +20,7 @@ from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.store.state import read_state
 from edgeward_protocol import __version__
 from edgeward_protocol.features import FEATURES
-from edgeward_protocol.source_urls import redact_url
+from edgeward_protocol.source_urls import redact_source
 from edgeward_system.redaction import printable
 
 Files = Iterator[tuple[str, str]]
@@ -73,7 +73,7 @@ def _doctor(folder: StateFolder, root: Path, given: Diagnosis | None) -> Files:
 
 def _state(folder: StateFolder) -> Files:
     state = read_state(folder.state)
-    state = replace(state, sources=tuple(replace(one, url=redact_url(one.url)) for one in state.sources))
+    state = replace(state, sources=tuple(map(redact_source, state.sources)))
     yield "state.json", _json(state)
     proofs = {
         name: {

@@ -3,12 +3,14 @@
 import os
 import re
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.scenes import EvidenceKind
 from edgeward_protocol.mqtt.sources import (
     MAX_CERTIFICATE_CHARACTERS,
+    MAX_DETECT_EVERY,
+    MAX_TILES_ACROSS,
     PIN_PREFIX,
     UNCHECKED,
     CameraFault,
@@ -16,6 +18,8 @@ from edgeward_protocol.mqtt.sources import (
     Crops,
     MaskArea,
     Point,
+    Rectangle,
+    Tiles,
     Zone,
 )
 from edgeward_protocol.names import check_word
@@ -27,6 +31,7 @@ _SWITCHES = dict.fromkeys(("yes", "y", "true", "on", "1"), True) | dict.fromkeys
     ("no", "n", "false", "off", "0"), False
 )
 _NUMBER = r"(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
+_BY = r"\s*[xX\N{MULTIPLICATION SIGN}]\s*"
 
 # As we print it, or a browser, or `openssl x509 -fingerprint -sha256`.
 _PIN = re.compile(r"(?:sha-?256(?: fingerprint)?[:=] ?)?((?:[0-9a-f]{2}[: ]?){32})", re.I)
@@ -62,6 +67,31 @@ def parse_rate(text: str) -> float:
     return rate
 
 
+def parse_detect_every(text: str) -> int:
+    if (frames := parse_number(text)) not in range(1, MAX_DETECT_EVERY + 1):
+        raise BadInput(f'"{text[:40]}" is not a whole number of frames from 1 to {MAX_DETECT_EVERY}')
+    return int(frames)
+
+
+def parse_tiles(text: str) -> Tiles:
+    if not (match := re.fullmatch(rf"(\d{{1,6}}){_BY}(\d{{1,6}})", text.strip(), re.ASCII)):
+        raise BadInput(f'"{text[:40]}" is not a grid: write columns and rows, as in 3x2')
+    columns, rows = int(match[1]), int(match[2])
+    if not 1 <= min(columns, rows) <= max(columns, rows) <= MAX_TILES_ACROSS:
+        raise BadInput(f'"{text[:40]}" is not between 1 and {MAX_TILES_ACROSS} tiles each way: write it as 3x2')
+    return columns, rows
+
+
+def parse_region(text: str, pixels: Size | None = None) -> Rectangle | Literal["zones"]:
+    """Read `zones`, or two opposite corners as `X,Y,X,Y`."""
+    if text.strip().lower() == "zones":
+        return "zones"
+    if len(words := _coordinates(text)) != 4:
+        raise BadInput(f'region "{text[:80]}" is not valid: write X,Y,X,Y, as in 0.2,0.1,0.6,0.9, or zones')
+    xs, ys = zip(*_points(words, "the region", pixels), strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
+
+
 def parse_switch(text: str) -> bool:
     if (switch := _SWITCHES.get(text.strip().lower())) is None:
         raise BadInput(f'"{text[:40]}" is neither yes nor no')
@@ -81,7 +111,7 @@ def parse_faults(text: str) -> tuple[CameraFault, ...]:
 
 
 def parse_pixels(text: str) -> Size:
-    if not (match := re.fullmatch(r"([1-9]\d{0,5})\s*[xX]\s*([1-9]\d{0,5})", text.strip())):
+    if not (match := re.fullmatch(rf"([1-9]\d{{0,5}}){_BY}([1-9]\d{{0,5}})", text.strip())):
         raise BadInput(f'"{text[:40]}" is not a size: write it as 1920x1080')
     return int(match[1]), int(match[2])
 
@@ -129,18 +159,28 @@ def parse_line(text: str, pixels: Size | None = None) -> CountingLine:
 def _parse_shape(text: str, kind: str, pixels: Size | None) -> tuple[str, tuple[Point, ...], tuple[str, ...]]:
     name, _, rest = text.partition("=")
     coordinates, _, labels = rest.partition(":")
-    words = re.findall(r"[^\s,()\[\]]+", coordinates)
-    if not words or len(words) % 2 or not all(re.fullmatch(f"{_NUMBER}%?", word, re.ASCII) for word in words):
+    words = _coordinates(coordinates)
+    if not words or len(words) % 2:
         raise BadInput(f'{kind} "{text[:80]}" is not valid: write NAME=X,Y,X,Y..., as in door=0.2,0.1,0.6,0.9')
     name = check_word(name.strip(), f"{kind} name")
+    return name, _points(words, f'{kind} "{name}"', pixels), parse_list(labels)
+
+
+def _coordinates(text: str) -> list[str]:
+    """Split a list of numbers and percentages. Anything else in it gives an empty list."""
+    words = re.findall(r"[^\s,()\[\]]+", text)
+    return words if all(re.fullmatch(f"{_NUMBER}%?", word, re.ASCII) for word in words) else []
+
+
+def _points(words: list[str], what: str, pixels: Size | None) -> tuple[Point, ...]:
     whole = [100 if word.endswith("%") else (pixels or (1, 1))[place % 2] for place, word in enumerate(words)]
     shares = [round(float(word.removesuffix("%")) / size, 6) for word, size in zip(words, whole, strict=True)]
     if max(shares) > 1:
         raise BadInput(
-            f'{kind} "{name}" reaches {words[shares.index(max(shares))]}, outside the frame: '
+            f"{what} reaches {words[shares.index(max(shares))]}, outside the frame: "
             "give shares of its width and height from 0 to 1, or pixels with their size, as in --pixels 1920x1080"
         )
-    return name, tuple(zip(shares[::2], shares[1::2], strict=True)), parse_list(labels)
+    return tuple(zip(shares[::2], shares[1::2], strict=True))
 
 
 def parse_certificate(text: str, base: Path = Path()) -> str:

@@ -55,6 +55,12 @@ settings_options = combine_options(
     click.option("--track/--no-track", default=None, help="Give each object an id that persists across frames."),
     _setting("--motion", "SHARE", settings.parse_motion, "Skip frames in which less has changed, for up to 2 s."),
     _setting("--max-fps", "N", settings.parse_rate, "The maximum frames a second."),
+    _setting(
+        "--detect-every", "N", settings.parse_detect_every, "Run the model on one of N frames, and track between."
+    ),
+    click.option("--region", metavar="X,Y,X,Y|zones", help="Look only at this rectangle, or around zones and lines."),
+    _setting("--tiles", "COLUMNSxROWS", settings.parse_tiles, "Also look at the frame in tiles, for small objects."),
+    click.option("--sub-stream", metavar="PATH|URL", help="Detect on this smaller stream; - reads standard input."),
     click.option("--loop/--no-loop", default=None, help="Play a file or folder again at its end."),
     _setting("--crops", "WORKLOAD[:LABELS]", settings.parse_crops, "Run on what that workload finds in this camera."),
     _setting("--keep-below", "SCORE", settings.parse_fraction, "Keep frames with a result below this, to collect."),
@@ -86,10 +92,10 @@ def add(selector: str, workload: str, url: str, name: str | None, later: bool, a
 
     URL is rtsp://USER:PASSWORD@HOST/PATH, the same with rtsps, rtmp, rtmps, or http or https for MJPEG, /dev/videoN,
     or a video file or picture folder on the device. With -, it is read from standard input, which keeps a password
-    out of the shell's history.
+    out of the shell's history. With --sub-stream - too, that is the second line.
     """
-    change, client = _change(given), Client()
-    added = client.sources.add(selector, workload, _url(url), name=name, settings=change, later=later)
+    url, change, client = _url(url), _change(given), Client()
+    added = client.sources.add(selector, workload, url, name=name, settings=change, later=later)
     _show_added(client, added, as_json)
 
 
@@ -104,10 +110,10 @@ def add(selector: str, workload: str, url: str, name: str | None, later: bool, a
 @json_option
 def set_source(selector: str, workload: str, which: str | None, url: str | None, as_json: bool, **given: Any) -> None:
     """Change the sources of the workload NAME, or just SOURCE. It needs no new bundle, and survives updates."""
-    change = _change(given)
+    url, change = url and _url(url), _change(given)
     if url is None and change == SettingsChange():
         raise click.UsageError("give a setting to change, such as --threshold 0.5")
-    _show(Client().sources.set(selector, workload, which, url=url and _url(url), settings=change), as_json)
+    _show(Client().sources.set(selector, workload, which, url=url, settings=change), as_json)
 
 
 @source.command(cls=_UrlCommand)
@@ -141,7 +147,7 @@ def import_sources(file: Path, later: bool, as_json: bool) -> None:
 
     It needs the columns device (a selector), workload and url. It may have name, user, password, threshold, labels,
     zones, lines, ignore_areas, blank_areas, pixels, blur, evidence, evidence_quota, events_only, track, motion,
-    max_fps, loop, crops, keep_below, ignore_faults and certificate.
+    max_fps, detect_every, region, tiles, sub_stream, loop, crops, keep_below, ignore_faults and certificate.
     """
     client = Client()
     _show_added(client, client.sources.import_csv(file, later=later), as_json)
@@ -162,6 +168,11 @@ def _change(given: dict[str, Any]) -> SettingsChange:
     given["lines"] = tuple(settings.parse_line(text, pixels) for text in given["lines"])
     given["masks"] = tuple(settings.parse_mask(text, pixels) for text in given.pop("ignored"))
     given["masks"] += tuple(settings.parse_mask(text, pixels, blank=True) for text in given.pop("blanked"))
+    given["region"] = None if given["region"] is None else settings.parse_region(given["region"], pixels)
+    if given["sub_stream"] is not None:
+        given["sub_stream"] = _url(given["sub_stream"]).strip()
+        if not given["sub_stream"]:
+            raise BadInput("--sub-stream is empty: give a path such as /stream2, or --unset sub-stream")
     unset = (key if ":" in key else key.replace("-", "_") for key in given.get("unset", ()))
     given["unset"] = tuple("evidence_quota_bytes" if key == "evidence_quota" else key for key in unset)
     given["view_accepted_at"] = time.time() if given.pop("accept_view", False) else None
@@ -186,9 +197,13 @@ def _show(found: list[SourceStatus], as_json: bool, empty: str = "") -> None:
 def _format_settings(chosen: SourceSettings) -> str:
     words = [
         f"{key.replace('_', '-')}={value:g}"
-        for key in ("threshold", "motion", "max_fps")
+        for key in ("threshold", "motion", "max_fps", "detect_every")
         if (value := getattr(chosen, key)) is not None
     ]
+    if region := chosen.region:
+        words.append(f"region={region if isinstance(region, str) else ','.join(f'{side:g}' for side in region)}")
+    words += ["tiles={}x{}".format(*chosen.tiles)] if chosen.tiles else []
+    words += [f"sub-stream={chosen.sub_stream}"] if chosen.sub_stream else []
     words += [f"labels={','.join(chosen.labels)}"] if chosen.labels else []
     words += [*(f"zone:{one.name}" for one in chosen.zones), *(f"line:{one.name}" for one in chosen.lines)]
     words += [f"mask:{one.name}{'(blank)' if one.blank else ''}" for one in chosen.masks]

@@ -48,6 +48,9 @@ class _Variables:
         self.names[name] = None
         return f"${{{name}}}"
 
+    def in_place_of_secrets(self, redacted: str, *words: str) -> str:
+        return re.sub(re.escape(HIDDEN), lambda _: self.new(*words), redacted.replace("${", "$${"))
+
 
 def describe(live: LiveFleet) -> str:
     present = [one for one in live.devices if one.standing in ("enrolled", "awaited")]
@@ -136,9 +139,12 @@ def _sources(holdings: PredictedSources, members: PlannedDevices, variables: _Va
 
 def _source(source: Source, selector: str, variables: _Variables, *, later: bool) -> Iterator[TomlEntry]:
     words = ("password", *plain_names(selector)[:1], source.workload, source.name)
-    url = re.sub(re.escape(HIDDEN), lambda _: variables.new(*words), source.url.replace("${", "$${"))
+    url = variables.in_place_of_secrets(source.url, *words)
     keys = drop_none(name=source.name, workload=source.workload, to=selector, later=later or None, url=url)
-    yield "source", keys | settings_keys(source.settings)
+    keys |= settings_keys(source.settings)
+    if path := source.settings.sub_stream:
+        keys["sub_stream"] = variables.in_place_of_secrets(path, *words, "sub")
+    yield "source", keys
     yield from ((f"source.{kind}", {"name": name, **table}) for kind, name, table in shape_tables(source.settings))
 
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,8 @@ from edgeward.cameras.settings import (
     parse_mask,
     parse_motion,
     parse_pixels,
+    parse_region,
+    parse_tiles,
     parse_zone,
     resolve_location,
 )
@@ -46,6 +48,7 @@ from edgeward_protocol.mqtt.sources import (
     CountingLine,
     Keep,
     MaskArea,
+    Rectangle,
     Source,
     SourceSettings,
     Zone,
@@ -53,7 +56,14 @@ from edgeward_protocol.mqtt.sources import (
 from edgeward_protocol.names import check_device_name, check_labels, check_word
 from edgeward_protocol.quantities import parse_duration, parse_size
 from edgeward_protocol.selectors import parse_selector
-from edgeward_protocol.source_urls import HIDDEN, kind_of, redact_url
+from edgeward_protocol.source_urls import (
+    HIDDEN,
+    kind_of,
+    path_and_query,
+    redact_sub_stream,
+    redact_url,
+    sub_stream_path,
+)
 
 Shape = TypeVar("Shape", Zone, CountingLine, MaskArea)
 
@@ -156,6 +166,9 @@ def settings_of(given: schema.SourceKeys, folder: Path) -> SourceSettings:
         ignore_faults=parse_faults(",".join(given.ignore_faults)),
         motion=_motion(given.motion),
         max_fps=given.max_fps,
+        detect_every=given.detect_every,
+        region=None if given.region is None else _region(given.region, pixels),
+        tiles=None if given.tiles is None else parse_tiles(given.tiles),
         loop=given.loop,
         crops=replace(parse_crops(given.crops), **drop_none(limit=given.crops_limit)) if given.crops else None,
         keep=Keep(**keep) if keep else None,
@@ -169,6 +182,23 @@ def _motion(given: float | None) -> float | None:
         return parse_motion("1") if given == 1 else given
     except BadInput as error:
         raise BadInput(f"motion: {error}".replace("as 1% or", "as")) from None
+
+
+def _region(given: str | list[float], pixels: Size | None) -> Rectangle | Literal["zones"]:
+    with _pixels_as_key():
+        return parse_region(given if isinstance(given, str) else _plain_numbers(given), pixels)
+
+
+def _plain_numbers(values: Iterable[float]) -> str:
+    return ",".join(f"{abs(value):f}".rstrip("0").rstrip(".") for value in values)
+
+
+@contextmanager
+def _pixels_as_key() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(str(error).replace("--pixels 1920x1080", 'pixels = "1920x1080"')) from None
 
 
 def _certificate(text: str, folder: Path) -> str:
@@ -188,11 +218,9 @@ def _shapes(
         given = convert_table(table, keys, f"{kind} {number}", schema.FLEET)
         if not (given.name and given.points):
             raise BadInput(f'{kind} {number} needs "name" and "points", as in points = [[0.2, 0.1], [0.6, 0.9]]')
-        numbers = ",".join(f"{abs(value):f}".rstrip("0").rstrip(".") for point in given.points for value in point)
-        try:
+        numbers = _plain_numbers(value for point in given.points for value in point)
+        with _pixels_as_key():
             shape = parse(f"{check_word(given.name, f'{kind} name')}={numbers}", pixels)
-        except BadInput as error:
-            raise BadInput(str(error).replace("--pixels 1920x1080", 'pixels = "1920x1080"')) from None
         more = {"blank": given.blank} if isinstance(given, schema.MaskKeys) else {}
         shapes.append(replace(shape, labels=given.labels, **more))
     return tuple(shapes)
@@ -248,7 +276,7 @@ class _Reader:
         for number, table in enumerate(tables, 1):
             origin = f"{self._path}: {heading} {number}{_title(table)}"
             # Other checks quote what they refuse, cut short, and the password could no longer be told from the rest.
-            strays = [key for key, value in table.items() if key != "url" and "://" in str(value)]
+            strays = [key for key, value in table.items() if key not in ("url", "sub_stream") and "://" in str(value)]
             if strays and heading != "device":
                 check_keys(table, kind, origin, schema.FLEET)
                 raise BadInput(f'{origin} has a URL under "{strays[0]}": only "url" takes one')
@@ -281,15 +309,27 @@ class _Reader:
             raise BadInput('"url" starts with a variable: write it out up to the secret, as rtsp://USER:${NAME}@HOST')
         url = resolve_location(self._expand_variables(given.url), self._path.parent)
         kind_of(url)
+        settings, masked = settings_of(given, self._path.parent), {}
+        if HIDDEN in (shown := redact_url(_mask_variables(given.url))) and shown != redact_url(url):
+            masked["url"] = shown
+        if given.sub_stream is not None:
+            if given.sub_stream.strip().startswith("${"):
+                raise BadInput(
+                    '"sub_stream" starts with a variable: write it out up to the secret, as /sub?key=${NAME}'
+                )
+            path = sub_stream_path(self._expand_variables(given.sub_stream, "sub_stream"), url)
+            settings = replace(settings, sub_stream=path)
+            written = _mask_variables(given.sub_stream)
+            shown = redact_sub_stream(path_and_query(written))
+            if HIDDEN in shown and shown != redact_sub_stream(path):
+                masked["sub_stream"] = shown
         source = Source(
             name=check_word(given.name, "source name"),
             workload=check_word(require_value(given.workload, "workload"), "workload"),
             url=url,
-            settings=settings_of(given, self._path.parent),
+            settings=settings,
         )
-        masked = redact_url(_VARIABLE.sub(lambda found: HIDDEN if found[1] else "$", given.url).strip())
-        is_exposed = HIDDEN in masked and masked != redact_url(url)
-        return SourceSpec(origin, _selector(given.to), source, given.later, masked if is_exposed else None)
+        return SourceSpec(origin, _selector(given.to), source, given.later, masked)
 
     def _webhook(self, given: schema.WebhookKeys, _origin: str) -> WebhookRequest:
         return WebhookRequest(
@@ -299,26 +339,32 @@ class _Reader:
             group_s=seconds(given.group, "group", 0, 3600) or 0,
         )
 
-    def _expand_variables(self, url: str) -> str:
+    def _expand_variables(self, url: str, key: str = "url") -> str:
         def value_of(found: re.Match[str]) -> str:
             if found[0] == "$$":
                 return "$"
             if found[1] is None:
-                raise BadInput('"url" has a "${" with no variable: write ${NAME}, or $${ for these two characters')
+                raise BadInput(
+                    f'"{key}" has a "${{" with no variable: write ${{NAME}}, or $${{ for these two characters'
+                )
             if self._environment is None:
                 return _PLACEHOLDER
             if not (value := self._environment.get(found[1], "").strip("\r\n")):
                 raise BadInput(
-                    f'"url" needs the variable {found[1]}, which is empty or not set: set it, '
+                    f'"{key}" needs the variable {found[1]}, which is empty or not set: set it, '
                     "or compare all but the secrets with --dry-run --no-secrets"
                 )
             return value
 
         if HIDDEN in url:
-            raise BadInput(f'"url" has {HIDDEN} in place of a secret: name a variable that holds it, as ${{NAME}}')
+            raise BadInput(f'"{key}" has {HIDDEN} in place of a secret: name a variable that holds it, as ${{NAME}}')
         if len(filled := _VARIABLE.sub(value_of, url).strip()) > MAX_URL_CHARACTERS or not filled.isprintable():
-            raise BadInput(f'"url" must be one line of up to {MAX_URL_CHARACTERS} printable characters')
+            raise BadInput(f'"{key}" must be one line of up to {MAX_URL_CHARACTERS} printable characters')
         return filled
+
+
+def _mask_variables(text: str) -> str:
+    return _VARIABLE.sub(lambda found: HIDDEN if found[1] else "$", text).strip()
 
 
 def _title(table: dict[str, Any]) -> str:

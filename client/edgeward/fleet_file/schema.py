@@ -11,7 +11,7 @@ from edgeward_protocol.api.alerts import RuleChange, SceneCount, WebhookRequest
 from edgeward_protocol.api.deployments import Policy
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.lifecycle import ListedDevice
-from edgeward_protocol.mqtt.sources import Labels, Share, Source
+from edgeward_protocol.mqtt.sources import DetectEvery, Labels, Share, Source
 from edgeward_protocol.names import Line
 
 Amount = str | float
@@ -101,6 +101,10 @@ class SourceKeys(Struct, frozen=True):
     track: bool = False
     motion: Share | None = None
     max_fps: Annotated[float, Meta(ge=0.001, le=1000)] | None = None
+    detect_every: DetectEvery | None = None
+    region: str | list[Annotated[float, Meta(ge=0, le=1e6)]] | None = None
+    tiles: str | None = None
+    sub_stream: str | None = None
     loop: bool = False
     crops: str | None = None
     crops_limit: Annotated[int, Meta(ge=1, le=64)] | None = None
@@ -206,8 +210,8 @@ class SourceSpec:
     selector: str
     source: Source = field(repr=False)
     later: bool = False
-    masked_url: str | None = None
-    """With `***` for each variable, if one stands where the controller would show it."""
+    masked: dict[str, str] = field(default_factory=dict)
+    """The `url` and `sub_stream` with `***` for each variable, if one stands where the controller would show it."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class HeldUrl(Struct, frozen=True, kw_only=True):
 
     name: Word
     url: Annotated[str, Meta(max_length=MAX_URL_CHARACTERS)]
+    """Or the path of a source's sub-stream."""
     workload: Word | None = None
     """None for a webhook."""
     device: str | None = None

@@ -1,6 +1,6 @@
 """Sources as operators set and see them, and their results."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -8,13 +8,17 @@ from edgeward_protocol.mqtt.results import FrameResults, ResultGap
 from edgeward_protocol.mqtt.scenes import EvidenceKind
 from edgeward_protocol.mqtt.sources import (
     MAX_CERTIFICATE_CHARACTERS,
+    MAX_URL_CHARACTERS,
     CameraFault,
     CountingLine,
     Crops,
+    DetectEvery,
     Labels,
     MaskArea,
+    Rectangle,
     Share,
     SourceSettings,
+    Tiles,
     Zone,
 )
 from edgeward_protocol.names import Count, Line, Word
@@ -41,6 +45,11 @@ class SettingsChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     track: bool | None = None
     motion: Share | None = None
     max_fps: Annotated[float, Meta(ge=0.001, le=1000)] | None = None
+    detect_every: DetectEvery | None = None
+    region: Rectangle | Literal["zones"] | None = None
+    tiles: Tiles | None = None
+    sub_stream: Annotated[str, Meta(min_length=1, max_length=MAX_URL_CHARACTERS)] | None = None
+    """A path with its query, or a URL with the scheme, host and port of the source's."""
     loop: bool | None = None
     crops: Crops | None = None
     keep_below: Share | None = None
@@ -109,6 +118,7 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     size: tuple[int, int] | None = None
     decoder: str = ""
     settings: SourceSettings = SourceSettings()
+    """Without any secret in `sub_stream`."""
 
 
 class Watched(FrameResults, frozen=True, kw_only=True, omit_defaults=False):

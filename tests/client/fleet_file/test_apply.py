@@ -154,6 +154,27 @@ def test_a_variable_in_a_cameras_path_is_not_shown_either(site, monkeypatch):
     assert "hunter" not in repr((added, changed))
 
 
+def test_shortcuts_converge_and_the_secret_of_a_sub_stream_is_compared_but_not_shown(site, monkeypatch):
+    keys = 'detect_every = 3\nregion = [0, 0, 960, 540]\npixels = "1920x1080"\ntiles = "3x2"\n'
+    text = source("site=a", more=keys + 'sub_stream = "rtsp://HOST/2?token=${TOKEN}"')
+    monkeypatch.setenv("TOKEN", "hunter3")
+    added = site.apply(text)
+    chosen = until(lambda: site.poles["pole-1"].desired.sources)[0].settings
+    assert (chosen.detect_every, chosen.region, chosen.tiles) == (3, (0, 0, 0.5, 0.5), (3, 2))
+    assert chosen.sub_stream == "/2?token=hunter3"
+    assert not site.apply(text).drifted
+    described = site.client.describe()
+    assert 'sub_stream = "/2?token=${PASSWORD_GATE_CAMERA_SUB}"' in described
+    assert not site.apply(described, dry_run=True, secrets=False).drifted
+
+    monkeypatch.setenv("TOKEN", "hunter4")
+    assert [one.details for one in site.apply(text).changes] == [("~ the secret in its sub-stream",)]
+    moved = site.apply(text.replace("?token=", "/"))
+    assert "hunter" not in repr((added, described, moved))
+    with pytest.raises(BadInput, match=r"source 1: it has the region .* no zone"):
+        site.apply(source("site=a", more='region = "zones"'), dry_run=True)
+
+
 def test_nothing_is_removed_without_prune(site):
     kept = devices("a", "a", "b") + deployment("kept", 1, "site=a") + source("site=a", more=zone("door"))
     site.apply(kept)

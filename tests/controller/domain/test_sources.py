@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -17,10 +18,11 @@ from edgeward_controller.store.unit_of_work import UnitOfWork
 from edgeward_protocol.api.sources import SettingsChange, SourceAddition, SourceAdditions, SourceChange, SourceSelection
 from edgeward_protocol.capabilities import Capabilities
 from edgeward_protocol.errors import BadInput, Conflict, NotFound
-from edgeward_protocol.features import CAMERA_CERTIFICATES, FEATURES, SOURCES
+from edgeward_protocol.features import CAMERA_CERTIFICATES, FEATURES, SHORTCUTS, SOURCES
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.mqtt.reported import Heartbeat, Identity, Session
-from edgeward_protocol.mqtt.sources import MaskArea
+from edgeward_protocol.mqtt.sources import CountingLine, MaskArea, SourceSettings
+from edgeward_protocol.source_urls import sub_stream_url
 
 MATCHES = {"all": "abc", "site=x": "ab", "site=y": "c", "a": "a", "b": "b", "a,c": "ac"}
 
@@ -155,3 +157,98 @@ def test_clip_of_a_blanked_camera_is_refused_and_of_one_that_only_ignores_an_are
     add(change, "a", "/1", evidence="clip", masks=(MaskArea(name="m", points=corners),))
     with pytest.raises(BadInput, match="--evidence picture"):
         add(change, "a", "/1", masks=(MaskArea(name="m", points=corners, blank=True),))
+
+
+CAMERA = "rtsp://admin:pw@Cam.local/main"
+
+
+def set_on(change, selector, url=None, **chosen):
+    request = SourceChange(selector=selector, workload="w", url=url, settings=SettingsChange(**chosen))
+    return SourceEditor(change, "ci", selector).change(request)
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["/sub?token=hush@1", " RTSP://cam.LOCAL:554/sub?token=hush@1", "rtsp://admin:x@cam.local/sub?token=hush@1"],
+)
+def test_sub_stream_is_stored_as_a_path_and_its_secret_is_neither_shown_nor_stored_in_the_clear(change, given):
+    (shown,) = add(change, "a", CAMERA, sub_stream=given)
+    (later,) = SourceEditor(change, "ci").add(
+        SourceAdditions(
+            sources=(
+                SourceAddition(selector="z", workload="w", url=CAMERA, settings=SettingsChange(sub_stream=given)),
+            ),
+            later=True,
+        )
+    )
+    assert shown.settings.sub_stream == later.settings.sub_stream == "/sub?token=***"
+    assert sub_stream_url(change.db.get(DeviceRow, "a").sources[0]) == "rtsp://admin:pw@Cam.local/sub?token=hush@1"
+    change.db.flush()
+    assert "hush" not in "".join(change.db.connection().connection.iterdump())
+
+
+@pytest.mark.parametrize(
+    ("url", "chosen", "message"),
+    [
+        (CAMERA, {"sub_stream": "rtsp://admin:hush@other/sub"}, "another scheme, host or port .* rtsp://cam.local:554"),
+        (CAMERA, {"sub_stream": "rtsp://cam.local:8554/hush"}, "another scheme, host or port"),
+        (CAMERA, {"sub_stream": "rtsps://cam.local:554/hush"}, "another scheme, host or port"),
+        (CAMERA, {"sub_stream": "rtsp://viewer:hush@cam.local/sub"}, "another user"),
+        (CAMERA, {"sub_stream": ".hush.example/sub"}, "a path such as /stream2"),
+        (CAMERA, {"sub_stream": "/sub@hush.example/"}, "write it as %40"),
+        (CAMERA, {"sub_stream": "/sub?token=***"}, "give the secret itself"),
+        (CAMERA, {"sub_stream": "/sub\nhush"}, "one line"),
+        (CAMERA, {"sub_stream": "/main"}, "the source's own stream"),
+        ("/dev/video0", {"sub_stream": "/hush"}, "only a network camera"),
+        ("/a.mp4", {"sub_stream": "/hush"}, "only a network camera"),
+        (CAMERA, {"region": (0.2, 0.1, 0.2, 0.9)}, "the region is empty"),
+        (CAMERA, {"region": (0.6, 0.1, 0.2, 0.9)}, "the region is empty"),
+        (CAMERA, {"region": "zones"}, "no zone or line: draw one"),
+        (CAMERA, {"tiles": (1, 1)}, "--unset tiles"),
+    ],
+)
+def test_setting_that_cannot_work_is_refused_with_its_fix(change, url, chosen, message):
+    add(change, "b", url)
+    for attempt in (partial(add, change, "a", url), partial(set_on, change, "b")):
+        with pytest.raises(BadInput, match=message) as refusal:
+            attempt(**chosen)
+        assert "hush" not in str(refusal.value)
+
+
+def test_change_that_takes_away_what_a_setting_needs_is_refused(change):
+    door = CountingLine(name="door", start=(0.9, 0), end=(0.9, 1))
+    add(change, "a", CAMERA, lines=(door,), region="zones", sub_stream="/sub")
+    with pytest.raises(BadInput, match="--unset region"), change.db.begin_nested():
+        set_on(change, "a", unset=("line:door",))
+    with pytest.raises(BadInput, match="--unset sub-stream"), change.db.begin_nested():
+        set_on(change, "a", "/a.mp4")
+    assert 'line "door" lies outside the region' in set_on(change, "a", region=(0, 0, 0.5, 1))[0].reason
+    (plain,) = set_on(change, "a", "/a.mp4", unset=("region", "sub_stream", "lines"))
+    assert plain.settings == SourceSettings()
+
+
+def test_secret_of_a_sub_stream_follows_no_new_address_and_an_old_one_is_forgotten(change):
+    add(change, "site=x", CAMERA, "cam", sub_stream="/sub?key=old", threshold=0.5)
+    set_on(change, "site=x", "rtsp://admin:new@cam.local/main")
+    with pytest.raises(BadInput, match="give --sub-stream again"):
+        set_on(change, "a", "rtsp://other/main")
+    with pytest.raises(BadInput, match="give --sub-stream again"):
+        add(change, "a", "rtsp://other/main", "cam")
+    for last in ({"sub_stream": "/sub?key=new"}, {"unset": ("sub_stream",)}):
+        set_on(change, "site=x", **last)
+        stored = {one.sub_stream for one in change.db.scalars(select(SourceRuleRow.settings))}
+        assert stored - {None} == {last.get("sub_stream")} - {None}
+
+
+def test_agent_that_lacks_the_shortcuts_keeps_its_camera_and_the_list_says_what_it_ignores(change):
+    old = change.db.get(DeviceRow, "b")
+    old.identity = Identity(agent_version="0.2.0", features=tuple(FEATURES - {SHORTCUTS}))
+    (shown,) = add(change, "b", CAMERA, tiles=(2, 1), sub_stream="/sub", max_fps=5)
+    assert shown.reason == "agent 0.2.0 ignores --tiles, --sub-stream: update it"
+    assert [one.settings for one in sources_to_send(old)] == [SourceSettings(max_fps=5)]
+    old.identity = Identity(agent_version="9", features=tuple(FEATURES))
+    assert sources_to_send(old) == old.sources
+
+
+def test_a_change_can_set_every_setting():
+    assert set(SourceSettings.__struct_fields__) - set(SettingsChange.__struct_fields__) == {"keep"}

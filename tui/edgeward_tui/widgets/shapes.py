@@ -15,7 +15,7 @@ def _ink(colour: str) -> Style:
     return Style(color=colour, bgcolor="#000000", bold=True)
 
 
-ZONE, LINE, MASK, TRAIL, DRAFT = map(_ink, ("#5fd7ff", "#ffd75f", "#8793a3", "#ffffff", "#ff8c42"))
+ZONE, LINE, MASK, REGION, TRAIL, DRAFT = map(_ink, ("#5fd7ff", "#ffd75f", "#8793a3", "#87d787", "#ffffff", "#ff8c42"))
 
 _STROKES = "─╲│╱"  # noqa: RUF001
 _ARROWS = "→↘↓↙←↖↑↗"
@@ -57,11 +57,16 @@ def line_marks(name: str, start: Point, end: Point, cells: Size, style: Style) -
 
 
 def settings_marks(settings: SourceSettings, cells: Size) -> Iterator[Mark]:
+    if isinstance(settings.region, tuple):
+        left, top, right, bottom = settings.region
+        yield from polygon_marks(((left, top), (right, top), (right, bottom), (left, bottom)), cells, REGION)
+        corner = to_cell((left, bottom), cells)
+        yield from text_marks("region", corner.x + 1, corner.y, cells, REGION)
     for areas, style in ((settings.masks, MASK), (settings.zones, ZONE)):
         for area in areas:
             yield from polygon_marks(area.points, cells, style)
-            top = min((to_cell(one, cells) for one in area.points), key=lambda cell: (cell.y, cell.x))
-            yield from text_marks(area.name, top.x + 1, top.y, cells, style)
+            corner = min((to_cell(one, cells) for one in area.points), key=lambda cell: (cell.y, cell.x))
+            yield from text_marks(area.name, corner.x + 1, corner.y, cells, style)
     for line in settings.lines:
         yield from line_marks(line.name, line.start, line.end, cells, LINE)
 

@@ -16,7 +16,7 @@ from edgeward_protocol.api.lifecycle import Imported
 from edgeward_protocol.errors import BadInput, NotFound, suggest
 from edgeward_protocol.mqtt.sources import Source
 from edgeward_protocol.selectors import Facts, device_facts, parse_selector
-from edgeward_protocol.source_urls import redact_url
+from edgeward_protocol.source_urls import redact_sub_stream, redact_url
 
 _parse_cached = lru_cache(maxsize=65536)(parse_selector)
 
@@ -239,3 +239,6 @@ def secret_url_queries(wanted: FleetSpec, holdings: PredictedSources) -> Iterato
         if (seen := redact_url(entry.source.url)) != entry.source.url:
             held = (found[1] for _, found in holdings.under(entry) if found)
             yield from (replace(one, url=entry.source.url) for one in held if one.url == seen)
+        if (path := entry.source.settings.sub_stream) and (seen := redact_sub_stream(path)) != path:
+            sources = (found for _, found in holdings.under(entry) if found)
+            yield from (replace(query, url=path) for source, query in sources if source.settings.sub_stream == seen)

@@ -24,7 +24,7 @@ from edgeward_protocol.api.fleet_files import MAX_AT_ONCE
 from edgeward_protocol.api.sources import SettingsChange, SourceAddition, SourceAdditions, SourceSelection
 from edgeward_protocol.errors import TooLarge
 from edgeward_protocol.mqtt.sources import MAX_SOURCES, Source, SourceSettings
-from edgeward_protocol.source_urls import HIDDEN, redact_url
+from edgeward_protocol.source_urls import HIDDEN, redact_source
 
 _NAMES_AT_ONCE = 60
 _SHAPES = ("zone ", "line ", "mask ")
@@ -88,9 +88,11 @@ def _plan_one(
             extra[shape] += filter(None, [name])
             if not prune:
                 del old[shape]
-        lines = _differences(old, new, entry.masked_url, wanted.has_secrets)
+        lines = _differences(old, new, entry.masked, wanted.has_secrets)
         if found and replace(found[1], url=entry.source.url) in answers.other_urls:
             lines.append("~ the secret in its URL")
+        if found and (path := entry.source.settings.sub_stream) and replace(found[1], url=path) in answers.other_urls:
+            lines.append("~ the secret in its sub-stream")
         touched += [name] if lines and name else []
         if lines and not (name or old or is_new):
             lines = ["+ it also holds for devices that come to match"]
@@ -112,15 +114,14 @@ def _plan_one(
     return change, addition_of(entry, keeps_shapes=bool(extra) and not prune)
 
 
-def _differences(old: TomlTable, new: TomlTable, masked_url: str | None, has_secrets: bool) -> list[str]:
+def _differences(old: TomlTable, new: TomlTable, masked: dict[str, str], has_secrets: bool) -> list[str]:
     """Where a variable is in plain sight, neither its value nor the one before it is shown."""
-    if masked_url is None:
-        return differences(old, new)
-    if not old:
-        return differences(old, new | {"url": masked_url})
-    pattern = ".*".join(map(re.escape, masked_url.split(HIDDEN)))
-    is_same = old["url"] == new["url"] if has_secrets else re.fullmatch(pattern, old["url"])
-    return differences(old | {"url": masked_url if is_same else HIDDEN}, new | {"url": masked_url})
+    before = dict(old)
+    for key in masked.keys() & old.keys():
+        pattern = ".*".join(map(re.escape, masked[key].split(HIDDEN)))
+        is_same = old[key] == new[key] if has_secrets else re.fullmatch(pattern, old[key])
+        before[key] = masked[key] if is_same else HIDDEN
+    return differences(before, new | masked)
 
 
 def addition_of(entry: SourceSpec, *, keeps_shapes: bool = False) -> SourceAddition:
@@ -145,9 +146,10 @@ def addition_of(entry: SourceSpec, *, keeps_shapes: bool = False) -> SourceAddit
 
 
 def _keys(source: Source) -> TomlTable:
+    source = redact_source(source)
     settings = source.settings
     return drop_none(
-        url=redact_url(source.url),
+        url=source.url,
         **settings_keys(settings),
         **{f"{kind} {name}": table for kind, name, table in shape_tables(settings)},
     )

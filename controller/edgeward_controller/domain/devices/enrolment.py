@@ -37,7 +37,7 @@ from edgeward_protocol.errors import Conflict, Forbidden, Unauthenticated
 from edgeward_protocol.mqtt.topics import DEVICE_ID_DIGITS, is_device_id
 from edgeward_protocol.names import check_device_name, check_labels, normalized
 from edgeward_protocol.selectors import Selector
-from edgeward_protocol.source_urls import redact_url
+from edgeward_protocol.source_urls import redact_sub_stream, redact_url
 
 
 def decisive_claim(selector: Selector, granted: Mapping[str, str], claimed: Mapping[str, str]) -> str | None:
@@ -78,10 +78,14 @@ def check_claims(db: Session, granted: Mapping[str, str], claimed: Mapping[str, 
 
 def _grants(db: Session, name: str) -> Iterator[tuple[str, bool]]:
     """Yield the selector of each source and deployment, and whether it hands out a password."""
-    rules = select(SourceRuleRow.selector, SourceRuleRow.url).where(
+    rules = select(SourceRuleRow.selector, SourceRuleRow.url, SourceRuleRow.settings).where(
         SourceRuleRow.action != SourceAction.REMOVE, SourceRuleRow.device.is_(None) | (SourceRuleRow.device == name)
     )
-    yield from ((selector, redact_url(url) != url) for selector, url in db.execute(rules) if url)
+    for selector, url, settings in db.execute(rules):
+        if url:
+            yield selector, redact_url(url) != url
+        if settings.sub_stream:
+            yield selector, redact_sub_stream(settings.sub_stream) != settings.sub_stream
     deployments = select(DeploymentRow.selector).where(DeploymentRow.action != Action.REMOVE.value).distinct()
     yield from ((selector, False) for selector in db.scalars(deployments))
 

@@ -31,8 +31,11 @@ from edgeward_protocol.mqtt.sources import (
     Zone,
 )
 from edgeward_protocol.selectors import Facts, Selector
+from edgeward_protocol.source_urls import address_of, redact_sub_stream, sub_stream_path
 
 Shape = TypeVar("Shape", Zone, CountingLine, MaskArea)
+
+MIN_REGION_SIDE = 0.01
 
 _DEFAULTS = asdict(SourceSettings())
 _CERTIFICATE = re.compile(
@@ -84,6 +87,48 @@ def check_change(change: SettingsChange, workload: str, present: list[SourceSett
         )
     if change.crops and change.crops.workload == workload:
         raise BadInput(f'"{workload}" cannot run on its own crops: name the workload that finds the objects')
+    _check_view(change)
+
+
+def _check_view(change: SettingsChange) -> None:
+    if isinstance(change.region, tuple):
+        left, top, right, bottom = change.region
+        if round(min(right - left, bottom - top), 6) < MIN_REGION_SIDE:
+            raise BadInput(
+                f"the region is empty, or under {MIN_REGION_SIDE:.0%} of the frame's width or height: "
+                "give its left, top, right and bottom, as in 0.2,0.1,0.6,0.9"
+            )
+    if change.tiles == (1, 1):
+        raise BadInput("1x1 tiles are the whole frame: give more, as in 2x2, or leave tiles out (--unset tiles)")
+
+
+def with_sub_stream_path(change: SettingsChange, urls: Iterable[str]) -> SettingsChange:
+    """Return a change whose sub-stream is a path, once it is known to suit each of the sources' `urls`."""
+    if change.sub_stream is None:
+        return change
+    (path,) = {sub_stream_path(change.sub_stream, url) for url in set(urls)}
+    return replace(change, sub_stream=path)
+
+
+def check_new_url(source: Source, url: str, change: SettingsChange) -> None:
+    """Refuse a URL that would take the secret of a source's sub-stream to another host."""
+    path = source.settings.sub_stream
+    is_kept = change.sub_stream is None and "sub_stream" not in change.unset
+    if path and is_kept and redact_sub_stream(path) != path and address_of(url) != address_of(source.url):
+        raise BadInput(
+            f'the sub-stream of source "{source.name}" holds a secret for its present address: '
+            "give --sub-stream again with the new URL, or `source set --unset sub-stream`"
+        )
+
+
+def contradiction(source: Source) -> str:
+    """Return what in a source's settings cannot work together, with the fix, or else nothing."""
+    settings = source.settings
+    if settings.region == "zones" and not (settings.zones or settings.lines):
+        return 'has the region "zones", but no zone or line: draw one, or leave the region out (--unset region)'
+    if settings.sub_stream and address_of(source.url) is None:
+        return "has a sub-stream, but is no network camera: leave that out (--unset sub-stream)"
+    return ""
 
 
 def _shape_names(change: SettingsChange) -> dict[str, list[str]]:
@@ -190,6 +235,8 @@ class SourceRules:
                 continue
             if covered and rule.url and new.url:
                 rule.url = new.url
+            if covered and rule.settings.sub_stream and (new.settings.sub_stream or "sub_stream" in new.settings.unset):
+                rule.settings = replace(rule.settings, sub_stream=new.settings.sub_stream)
             left.append(rule)
         if any(rule.action == SourceAction.ADD for rule in (*left, new)):
             if (

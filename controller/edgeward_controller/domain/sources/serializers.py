@@ -4,21 +4,24 @@ certificate it cannot check, or whose masks it would ignore.
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from edgeward_controller.domain.deployments.targets import deployed_names
-from edgeward_controller.domain.sources.rules import SourceRules, resolve
+from edgeward_controller.domain.sources.rules import SourceRules, contradiction, resolve
 from edgeward_controller.domain.sources.tables import SourceRuleRow
 from edgeward_controller.record_log.tables import TopicRow
 from edgeward_controller.store.data_database import data_of
 from edgeward_controller.store.tables import DeviceRow
 from edgeward_protocol.api.sources import INCOMPATIBLE, OFFLINE, PENDING, SourceStatus
 from edgeward_protocol.errors import Conflict, NotFound, suggest
-from edgeward_protocol.features import CAMERA_CERTIFICATES, HTTP_AND_RTMP, MASKS, SCENE_EVENTS, SOURCES
-from edgeward_protocol.mqtt.sources import UNCHECKED, Source, SourceReport, SourceState
-from edgeward_protocol.source_urls import is_encrypted, protocol_of, redact_url, sources_that_hide
+from edgeward_protocol.features import CAMERA_CERTIFICATES, HTTP_AND_RTMP, MASKS, SCENE_EVENTS, SHORTCUTS, SOURCES
+from edgeward_protocol.mqtt.sources import UNCHECKED, Source, SourceReport, SourceSettings, SourceState
+from edgeward_protocol.source_urls import is_encrypted, protocol_of, redact_settings, redact_url, sources_that_hide
 from edgeward_system.redaction import redact
+
+_SHORTCUTS = ("detect_every", "region", "tiles", "sub_stream")
 
 
 def shortcoming(device: DeviceRow, source: Source) -> str:
@@ -52,7 +55,20 @@ def sources_to_send(device: DeviceRow) -> tuple[Source, ...] | None:
         return ()
     if device.sources_withheld or device.sources is None:
         return None
-    return tuple(one for one in device.sources if not shortcoming(device, one))
+    return tuple(_within_features(device, one) for one in device.sources if not shortcoming(device, one))
+
+
+def _ignored_shortcuts(device: DeviceRow, settings: SourceSettings) -> list[str]:
+    if device.identity and SHORTCUTS in device.identity.features:
+        return []
+    return [key for key in _SHORTCUTS if getattr(settings, key) is not None]
+
+
+def _within_features(device: DeviceRow, source: Source) -> Source:
+    """Leave out the settings that the agent would drop, so that its update changes what it is sent."""
+    if ignored := _ignored_shortcuts(device, source.settings):
+        return replace(source, settings=replace(source.settings, **dict.fromkeys(ignored)))
+    return source
 
 
 def describe_sources(device: DeviceRow) -> list[SourceStatus]:
@@ -75,7 +91,7 @@ def describe_unmatched(rules: Iterable[SourceRuleRow]) -> list[SourceStatus]:
             url=redact_url(source.url),
             state=PENDING,
             reason=f'no device matches "{selector}" yet',
-            settings=source.settings,
+            settings=redact_settings(source.settings),
         )
         for selector, own in by_selector.items()
         for source in resolve(own)
@@ -96,6 +112,9 @@ def _describe(device: DeviceRow, source: Source, report: SourceReport | None) ->
     if device.identity and (fault := shortcoming(device, source)):
         state, version = INCOMPATIBLE, device.identity.agent_version
         reason = f"agent {version} {fault}, so it is not given this camera: update it"
+    elif device.identity and state != INCOMPATIBLE and (ignored := _ignored_shortcuts(device, source.settings)):
+        flags = ", ".join(f"--{key.replace('_', '-')}" for key in ignored)
+        reason = f"{reason}; " * bool(reason) + f"agent {device.identity.agent_version} ignores {flags}: update it"
     reason = reason or _caveat(device, source)
     return SourceStatus(
         device=device.name,
@@ -106,7 +125,7 @@ def _describe(device: DeviceRow, source: Source, report: SourceReport | None) ->
         reason=redact(reason.replace(source.url, url)),
         size=report.size if report else None,
         decoder=report.decoder if report else "",
-        settings=source.settings,
+        settings=redact_settings(source.settings),
     )
 
 
@@ -128,8 +147,26 @@ def _caveat(device: DeviceRow, source: Source) -> str:
         return f"agent {identity.agent_version} makes no scene events: update it"
     if wants_events and not (settings.lines or settings.zones):
         return "it has no scene events until it has a line or a zone"
+    if fault := contradiction(source):
+        return f"it {fault}"
+    if unseen := _outside_region(settings):
+        return f"{unseen} lies outside the region, where the model sees nothing"
     is_unused = source.settings.certificate not in (None, UNCHECKED) and not is_encrypted(source.url)
     return "it has a certificate, but only rtsps://, https:// and rtmps:// use one" if is_unused else ""
+
+
+def _outside_region(settings: SourceSettings) -> str:
+    """Name the first zone or line that is wholly beside, above or below the region."""
+    if not isinstance(settings.region, tuple):
+        return ""
+    left, top, right, bottom = settings.region
+    shapes = {f'zone "{one.name}"': one.points for one in settings.zones}
+    shapes |= {f'line "{one.name}"': (one.start, one.end) for one in settings.lines}
+    for name, points in shapes.items():
+        xs, ys = zip(*points, strict=True)
+        if max(xs) < left or min(xs) > right or max(ys) < top or min(ys) > bottom:
+            return name
+    return ""
 
 
 def require_known_workload(db: Session, workload: str) -> None:

@@ -14,10 +14,13 @@ from sqlalchemy.orm import Session
 from edgeward_controller.domain.sources.rules import (
     SourceRules,
     check_change,
+    check_new_url,
+    contradiction,
     covers,
     resolve,
     rule_targets,
     touched_keys,
+    with_sub_stream_path,
 )
 from edgeward_controller.domain.sources.serializers import describe_sources, describe_unmatched
 from edgeward_controller.domain.sources.tables import SourceAction, SourceRuleRow
@@ -123,7 +126,7 @@ class SourceEditor:
             except BadInput as error:
                 raise type(error)(f"{addition.origin}: {error}" if addition.origin else str(error)) from None
         self._assign()
-        self._check_clips()
+        self._check_results()
         return self._describe()
 
     def change(self, request: SourceChange) -> list[SourceStatus]:
@@ -136,11 +139,14 @@ class SourceEditor:
             names = sorted({one.name for one in sources})
             if request.url and len(names) > 1:
                 raise BadInput(f"a URL is for one source: name one of {', '.join(names)}")
+            for source in sources:
+                check_new_url(source, request.url or source.url, request.settings)
+            settings = with_sub_stream_path(request.settings, (request.url or one.url for one in sources))
             for name in names:
-                self._append(subject, SourceAction.SET, request.workload, name, request.url, request.settings)
+                self._append(subject, SourceAction.SET, request.workload, name, request.url, settings)
                 self._record(subject, request.workload, f"changed {what or 'nothing'} of source {name}")
         self._assign()
-        self._check_clips()
+        self._check_results()
         return self._describe()
 
     def remove(self, request: SourceSelection) -> list[SourceStatus]:
@@ -155,6 +161,7 @@ class SourceEditor:
     def _add(self, addition: SourceAddition, *, later: bool) -> list[tuple[str, str, str]]:
         check_url(addition.url)
         check_change(addition.settings, addition.workload, [])
+        settings = with_sub_stream_path(addition.settings, [addition.url])
         added = []
         for subject in self._subjects(addition.selector):
             if not (subject.matched or later):
@@ -163,7 +170,10 @@ class SourceEditor:
                 except NotFound as error:
                     raise NotFound(f"{error} (--later keeps the source for devices that are yet to come)") from None
             name = addition.name or _name_for(addition.url, self._rules.near(subject.device, addition.workload))
-            self._append(subject, SourceAction.ADD, addition.workload, name, addition.url, addition.settings)
+            for source in chain.from_iterable(one.sources or () for one in subject.matched):
+                if (source.workload, source.name) == (addition.workload, name):
+                    check_new_url(source, addition.url, settings)
+            self._append(subject, SourceAction.ADD, addition.workload, name, addition.url, settings)
             self._record(subject, addition.workload, f"added source {name}, {redact_url(addition.url)},")
             added.append((subject.selector, addition.workload, name))
         return added
@@ -214,11 +224,17 @@ class SourceEditor:
         for device in self._touched:
             assign(self._uow, device, self._rules, asked=True)
 
-    def _check_clips(self) -> None:
-        """Refuse a clip that could not be masked. Where rules combine to that later, the device keeps pictures."""
-        groups = [(device.sources or (), keys) for device, keys in self._touched.items()]
-        groups += [(resolve([rule]), {(rule.workload, rule.name)}) for rule in self._unmatched]
-        for sources, touched in groups:
+    def _check_results(self) -> None:
+        """Refuse settings that contradict each other, and a clip that could not be masked.
+
+        Where rules combine to that later, `source list` points the first out, and the device keeps pictures.
+        """
+        groups = [(device.name, device.sources or (), keys) for device, keys in self._touched.items()]
+        groups += [(rule.selector, resolve([rule]), {(rule.workload, rule.name)}) for rule in self._unmatched]
+        for where, sources, touched in groups:
+            for source in sources:
+                if (source.workload, source.name) in touched and (fault := contradiction(source)):
+                    raise BadInput(f'source "{source.name}" of "{source.workload}" on "{where}" {fault}')
             for source in (one for one in sources if one.settings.evidence == "clip"):
                 hiding = sources_that_hide(source, sources)
                 if hiding and any((one.workload, one.name) in touched for one in (source, *hiding)):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from edgeward_controller.store.columns import EncryptedString, Json
+from edgeward_controller.store.columns import Encrypted, EncryptedString
 from edgeward_controller.store.tables import Row
 from edgeward_protocol.api.sources import SettingsChange
 
@@ -26,4 +26,4 @@ class SourceRuleRow(Row):
     workload: Mapped[str]
     name: Mapped[str]
     url: Mapped[str | None] = mapped_column(EncryptedString())
-    settings: Mapped[SettingsChange] = mapped_column(Json(SettingsChange))
+    settings: Mapped[SettingsChange] = mapped_column(Encrypted(SettingsChange))
