@@ -26,6 +26,7 @@ from edgeward_bundles.manifest import File, Manifest, Variant
 from edgeward_controller.bootstrap import initialize
 from edgeward_controller.config import BackEnds
 from edgeward_controller.controller import Controller
+from edgeward_controller.domain.capacity.service import CapacityEstimator
 from edgeward_controller.domain.deployments.service import deploy, roll_back
 from edgeward_controller.domain.deployments.status import preview, status
 from edgeward_controller.domain.devices.serializers import list_inventory
@@ -44,6 +45,7 @@ from edgeward_protocol.capabilities import Readings, Runtime
 from edgeward_protocol.features import FEATURES
 from edgeward_protocol.mqtt.desired import Desired, Endpoints, Intervals
 from edgeward_protocol.mqtt.reported import Identity, Serving, Trial, WorkloadReport
+from edgeward_protocol.mqtt.sources import SourceReport
 from edgeward_protocol.serving.proofs import Check, ProofReport
 from edgeward_protocol.trust import MANIFEST_TYPE, Envelope
 from edgeward_protocol.wire import decode, encode
@@ -215,7 +217,23 @@ class Fleet:
         self.write("`source add` on 25%", lambda change: SourceEditor(change, "ci", "site=1").add(camera))
         self.answer()
         fleet_size(self.controller)
+        self.estimate_capacity()
         self.lease()
+
+    def estimate_capacity(self):
+        """Every device has four cameras, of which one is new."""
+        cameras = [{"name": f"c{n}", "workload": NAME, "url": f"rtsp://10.0.0.{n}/live"} for n in range(4)]
+        added = SourceAdditions(sources=tuple(SourceAddition(selector="all", **one) for one in cameras))
+        reports = tuple(SourceReport(**one, state="running", fps=25, decode_ms=2.4) for one in cameras[1:])
+        with self.controller.transaction() as change:
+            SourceEditor(change, "ci").add(added)
+            change.db.flush()
+            change.db.connection().execute(update(DeviceRow).values(source_reports=reports))
+        self.answer()
+        fleet_size(self.controller)
+        names = {f"cam-{number:05}" for number in range(len(self.ids))}
+        for what, some in (("capacity of all", names), ("capacity of one", {"cam-00042"})) * 3:
+            assert len(self.read(what, lambda db: CapacityEstimator(db).by_name(some))) == len(some)  # noqa: B023
 
 
 def measure(database, count):

@@ -15,6 +15,7 @@ from edgeward.inference import Inference
 from edgeward_protocol import __version__
 from edgeward_protocol.api.agents import AgentStatus
 from edgeward_protocol.api.alerts import Alert, Rule, RuleChange
+from edgeward_protocol.api.capacity import Capacity, ResourceLoad
 from edgeward_protocol.api.deployments import DeviceStatus, Policy, RolloutState, Status
 from edgeward_protocol.api.devices import Device, DeviceChange, Event
 from edgeward_protocol.api.leases import Lease, LeaseState, Need
@@ -44,6 +45,7 @@ __all__ = [
     "ApplyFailed",
     "BadInput",
     "BuildOptions",
+    "Capacity",
     "Change",
     "Chart",
     "Client",
@@ -71,6 +73,7 @@ __all__ = [
     "NotFound",
     "Picture",
     "Policy",
+    "ResourceLoad",
     "ResultGap",
     "Retention",
     "RolloutState",

@@ -78,7 +78,7 @@ class Client(BaseClient):
             inherit: Take what `policy` omits from the previous deployment.
             require_bench: Deploy only variants that passed this suite, given by name or path.
             variant: Force this variant. It works only under a lease.
-            dry_run: Report which device would get which variant, and change nothing.
+            dry_run: Report which device would get which variant and could carry its cameras, and change nothing.
             wait: True or a `Waiting`, to return only when the devices run the version.
             inherit_task: A bare model takes the task, labels and samples that it omits from the serving version.
             on_built: Called with how the model was read, before anything is pushed.

@@ -16,6 +16,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
+from msgspec.structs import replace
 from paho.mqtt.client import Client as MqttClient
 from paho.mqtt.enums import CallbackAPIVersion
 
@@ -24,11 +25,14 @@ from edgeward.cameras import results
 from edgeward_bundles.trust.signing import read_tls_key
 from edgeward_protocol.api.access import Challenge, Enrolled, Renewal, renewal_message
 from edgeward_protocol.api.devices import DeviceChange
+from edgeward_protocol.capabilities import Cpu
 from edgeward_protocol.errors import Forbidden, Unauthenticated
 from edgeward_protocol.mqtt import topics
 from edgeward_protocol.mqtt.records import Event, Sample
 from edgeward_protocol.mqtt.sources import SourceSample
+from edgeward_protocol.serving.proofs import ProofReport
 from edgeward_protocol.wire import encode
+from tests import models
 from tests.fleet.cameras import Camera, frame
 from tests.fleet.site import Site, until
 
@@ -106,6 +110,23 @@ def test_commands_set_and_unset_and_a_relative_path_becomes_absolute(site, tmp_p
         site.client.sources.set("hall", "hall", settings=SettingsChange(zones=zones))
     assert "Removed My-clip" in site.edgeward("source", "remove", "hall", "hall").stdout
     until(lambda: hall.desired.sources == ())
+
+
+def test_overload_is_told_when_a_camera_is_added_or_changed_and_in_a_dry_run(site, tmp_path):
+    small = Camera(site, "small")
+    capabilities = replace(small.identity.capabilities, cpu=Cpu(cores=1))
+    small.identity = replace(small.identity, capabilities=capabilities)
+    site.client.deploy(models.affine(tmp_path / "slow.onnx"), to="small")
+    small.answer("slow", proofs=(ProofReport(variant="portable", passed=True, p50_ms=100),))
+    until(lambda: site.client.status("slow").devices[0].proofs)
+    added = site.edgeward("source", "add", "small", "slow", "rtsp://10.0.0.1/a")
+    assert "It is not known whether 1 device can carry its cameras" in added.stderr
+    changed = site.edgeward("source", "set", "small", "slow", "--max-fps", "10", "--json")
+    assert "small: 1 camera needs at least 1.0 cores (0.80 usable)" in changed.stderr
+    assert json.loads(changed.stdout)[0]["capacity"]["verdict"] == "overloaded"
+    dry_run = site.edgeward("deploy", tmp_path / "slow.onnx", "--to", "small", "--dry-run")
+    assert "warning: 1 device cannot carry its cameras" in dry_run.stderr
+    assert "overloaded" in site.edgeward("source", "capacity", "small").stdout
 
 
 def test_password_reaches_only_the_device(site):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgeward.api import SubClient
 from edgeward.cameras.settings import check_not_url, resolve_location
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import (
     SettingsChange,
     SourceAddition,
@@ -17,13 +18,15 @@ from edgeward_protocol.names import check_word
 
 Location = str | os.PathLike[str]
 Statuses = list[SourceStatus]
+Capacities = list[Capacity]
 
 
 class Sources(SubClient):
     """`client.sources`: the cameras, videos and folders that feed workloads.
 
     Changes are stored as rules, so they also apply to devices that are offline or that match the selector later.
-    Each method returns the status of the sources that it touched.
+    Each method returns the status of the sources that it touched. After `add`, `import_csv` and `set`, each has
+    the `capacity` of its device.
     """
 
     def add(
@@ -90,6 +93,10 @@ class Sources(SubClient):
     def list(self, selector: str = "all", *, workload: str | None = None) -> Statuses:
         """List sources with their states and settings. Passwords are redacted."""
         return self._api.get(Statuses, "sources", selector=check_not_url(selector, "selector"), workload=workload)
+
+    def capacity(self, selector: str = "all") -> Capacities:
+        """Estimate whether each device that has live cameras can carry them."""
+        return self._api.get(Capacities, "sources", "capacity", selector=check_not_url(selector, "selector"))
 
     def _add(self, additions: tuple[SourceAddition, ...], later: bool) -> Statuses:
         return self._api.post(Statuses, SourceAdditions(sources=additions, later=later), "sources")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import click
 
+from edgeward.cameras.capacity import summarise_capacity
 from edgeward.client import Client
 from edgeward.commands.options import (
     build_options,
@@ -94,6 +95,8 @@ def deploy(path: str, reset_policy: bool, reset_task: bool, as_json: bool, **fla
         as_json=as_json,
         **waits,
     )
+    for line in summarise_capacity(one.capacity for one in status.devices):
+        print_line(line, aside=True)
     if status.refusal:
         for line in f"error: {status.refusal}".split("\n"):
             print_line(line, aside=True)

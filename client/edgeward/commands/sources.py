@@ -8,10 +8,12 @@ from typing import Any
 import click
 
 from edgeward.cameras import settings
+from edgeward.cameras.capacity import fullness, summarise_capacity
 from edgeward.cameras.settings import parse_certificate
 from edgeward.client import Client
 from edgeward.commands.options import PATH, combine_options, duration_option, parse_with
-from edgeward.commands.output import print_records, print_result
+from edgeward.commands.output import explain_empty, mark_simulated, print_records, print_result
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import SettingsChange, SourceStatus
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.sources import SourceSettings
@@ -138,6 +140,22 @@ def list_sources(selector: str, workload: str | None, as_json: bool) -> None:
     _show(found, as_json, "No source was found. Add one with `edgeward source add SELECTOR NAME URL`.")
 
 
+@source.command()
+@click.argument("selector", default="all")
+@json_option
+def capacity(selector: str, as_json: bool) -> None:
+    """Estimate whether each device can carry its live cameras. The fullest come first."""
+
+    def row(one: Capacity) -> tuple[object, ...]:
+        name = mark_simulated(one.device, one.simulated)
+        return name, one.verdict, one.reason, "; ".join(one.advice), "; ".join(one.assumptions)
+
+    client = Client()
+    found = sorted(client.sources.capacity(selector), key=fullness, reverse=True)
+    empty = "" if found else explain_empty(client, selector, "No device has a live camera.")
+    print_records(found, as_json, ("device", "verdict", "reason", "ways out", "assumed"), row, empty)
+
+
 @source.command("import")
 @click.argument("file", type=PATH)
 @later_option
@@ -192,6 +210,8 @@ def _show(found: list[SourceStatus], as_json: bool, empty: str = "") -> None:
 
     titles = ("device", "workload", "source", "state", "size", "url", "settings", "reason")
     print_records(found, as_json, titles, row, empty)
+    for line in summarise_capacity(one.capacity for one in found):
+        print_line(line, aside=True)
 
 
 def _format_settings(chosen: SourceSettings) -> str:

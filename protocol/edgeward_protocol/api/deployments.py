@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.mqtt.desired import ShadowPolicy
 from edgeward_protocol.mqtt.reported import Trial
 from edgeward_protocol.names import Count, Line, Word
@@ -149,6 +150,8 @@ class DeviceStatus(Struct, frozen=True, kw_only=True):
     proofs_version: str | None = None
     """The version that the proofs and trials are of."""
     trials: tuple[Trial, ...] = ()
+    capacity: Capacity | None = None
+    """In a dry run, if live cameras feed the workload there: whether the device could carry them with this version."""
 
 
 class CameraFigures(Struct, frozen=True, kw_only=True):

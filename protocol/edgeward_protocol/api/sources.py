@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.mqtt.results import FrameResults, ResultGap
 from edgeward_protocol.mqtt.scenes import EvidenceKind
 from edgeward_protocol.mqtt.sources import (
@@ -119,6 +120,8 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     decoder: str = ""
     settings: SourceSettings = SourceSettings()
     """Without any secret in `sub_stream`."""
+    capacity: Capacity | None = None
+    """Of its device with all its live cameras, in the answer to an addition or a change."""
 
 
 class Watched(FrameResults, frozen=True, kw_only=True, omit_defaults=False):

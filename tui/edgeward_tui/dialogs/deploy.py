@@ -63,6 +63,7 @@ class DeployDialog(Form):
     def _show(self, preview: Status) -> None:
         groups, sizes = compatibility_groups(preview), [sum(states.values()) for _, states in waves(preview.devices)]
         unfit = sum(device.state == "incompatible" for device in preview.devices)
+        overloaded = sum(bool(one.capacity and one.capacity.verdict == "overloaded") for one in preview.devices)
         self._table.show(groups)
         self._table.styles.height = min(len(groups), 7) + 2
         self._table.display = True
@@ -70,7 +71,8 @@ class DeployDialog(Form):
         self.set_message(
             [
                 (f"Nothing has changed yet. {preview.name}:{preview.version} would go {plan}. ", styles.PLAIN),
-                (f"{counted(unfit)} cannot run it." if unfit else "", styles.WARNING),
+                (f"{counted(unfit)} cannot run it. " if unfit else "", styles.WARNING),
+                (f"{counted(overloaded)} would be overloaded by cameras." if overloaded else "", styles.WARNING),
             ]
         )
         self._yes.label = f"Deploy to {counted(len(preview.devices))}"

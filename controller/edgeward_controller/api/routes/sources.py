@@ -14,6 +14,7 @@ from edgeward_controller.api.device_calls import DeviceCalls
 from edgeward_controller.api.limits.route_classes import CALL
 from edgeward_controller.api.routes.workloads import serving_device
 from edgeward_controller.controller import Controller
+from edgeward_controller.domain.capacity.service import CapacityEstimator, with_capacity
 from edgeward_controller.domain.leases.holder_changes import editor_for
 from edgeward_controller.domain.sources.serializers import (
     check_may_send_pictures,
@@ -27,6 +28,7 @@ from edgeward_controller.results.reader import read_results
 from edgeward_controller.store.devices import find_device, select_entries
 from edgeward_controller.store.scopes import SCOPE, DeviceSelector
 from edgeward_controller.store.tables import FleetRow
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import ResultsPage, SourceAdditions, SourceChange, SourceSelection, SourceStatus
 from edgeward_protocol.features import GROUND_TRUTH, SCENE_EVENTS, SOURCES
 from edgeward_protocol.mqtt.desired import Position
@@ -49,13 +51,23 @@ def list_sources(
         return [one for one in found if workload in (None, one.workload)]
 
 
+@get("/sources/capacity", opt=SCOPED_VIEWER, sync_to_thread=True)
+def get_capacity(controller: ControllerDependency, selector: str = "all") -> list[Capacity]:
+    """Estimate whether each device that has live cameras can carry them."""
+    with controller.inventory.read() as db:
+        names = {one.name for one in select_entries(db, DeviceSelector(selector))}
+        return list(CapacityEstimator(db).by_name(names).values())
+
+
 @post("/sources", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def add_sources(controller: ControllerDependency, request: AnyRequest, data: SourceAdditions) -> list[SourceStatus]:
     """Add sources: all of them, or none."""
     with controller.transaction() as uow:
         data = replace(data, sources=tuple(confine_to_scope(uow.db, one) for one in data.sources))
         selector = data.sources[0].selector if len(data.sources) == 1 else "all"
-        return editor_for(uow, caller_name(request), selector).add(data)
+        added = editor_for(uow, caller_name(request), selector).add(data)
+    with controller.inventory.read() as db:
+        return with_capacity(db, added)
 
 
 @post("/sources/changes", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)
@@ -63,7 +75,9 @@ def change_sources(controller: ControllerDependency, request: AnyRequest, data: 
     """Change the URL or settings of sources."""
     with controller.transaction() as uow:
         data = confine_to_scope(uow.db, data)
-        return editor_for(uow, caller_name(request), data.selector).change(data)
+        changed = editor_for(uow, caller_name(request), data.selector).change(data)
+    with controller.inventory.read() as db:
+        return with_capacity(db, changed)
 
 
 @post("/sources/removals", opt=SCOPED_OPERATOR, status_code=200, sync_to_thread=True)

@@ -16,6 +16,7 @@ from edgeward_controller.api.limits.route_classes import CALL, CHANNEL
 from edgeward_controller.api.stream_relay import Channels, Receive, Send
 from edgeward_controller.controller import Controller
 from edgeward_controller.domain.bundles.service import versions_of
+from edgeward_controller.domain.capacity.service import preview_with_capacity
 from edgeward_controller.domain.deployments import service
 from edgeward_controller.domain.deployments import service as exceptions
 from edgeward_controller.domain.deployments.status import preview, status
@@ -57,10 +58,11 @@ def deploy(controller: ControllerDependency, request: AnyRequest, data: DeployRe
 
 @post("/deployments/previews", opt=SCOPED_VIEWER, status_code=200, sync_to_thread=True)
 def preview_deployment(controller: ControllerDependency, data: PreviewRequest) -> Status:
-    """Show which variant each device would get, and change nothing."""
+    """Show which variant each device would get and whether it could carry its cameras, and change nothing."""
     with controller.inventory.read() as db:
         lease_id = LEASE.get()
-        return preview(db, data, holder_changes.held_devices(db, lease_id, data.selector) if lease_id else None)
+        found = preview(db, data, holder_changes.held_devices(db, lease_id, data.selector) if lease_id else None)
+        return preview_with_capacity(db, found, data.manifest) if data.manifest else found
 
 
 @get("/workloads", opt=SCOPED_VIEWER, sync_to_thread=True)

@@ -15,7 +15,7 @@ from edgeward_controller.domain.deployments.targets import workload_of
 from edgeward_controller.domain.leases.service import LEASE, devices_of, has_settled, held_lease
 from edgeward_controller.domain.rollouts.assignments import order
 from edgeward_controller.domain.sources.rules import SourceRules, apply_settings
-from edgeward_controller.domain.sources.service import RuleTarget, SourceEditor, check_fit
+from edgeward_controller.domain.sources.service import RuleTarget, SourceEditor, check_fit, replace_sources
 from edgeward_controller.domain.sources.tables import SourceAction, SourceRuleRow
 from edgeward_controller.store.locks import Lock, lock
 from edgeward_controller.store.tables import DeviceRow, WorkloadRow
@@ -172,10 +172,10 @@ class _HoldersEditor(SourceEditor):
             elif action == SourceAction.ADD or key in sources:
                 old = sources.get(key) or Source(workload=workload, name=name, url="")
                 sources[key] = replace(old, url=url or old.url, settings=apply_settings(old.settings, settings))
-                device.sources = tuple(sources.values())
+                replace_sources(device, tuple(sources.values()))
 
     def _assign(self) -> None:
         for device, sources in self._edited.items():
-            device.sources = tuple(sources.values())
-            check_fit(device, device.sources)
+            replace_sources(device, tuple(sources.values()))
+            check_fit(device, device.sources or ())
             self._uow.new_generation(device)

@@ -60,8 +60,24 @@ def assign(uow: UnitOfWork, device: DeviceRow, rules: SourceRules, *, asked: boo
     same &= {(one.workload, one.name, one.url) for one in sources}
     keys = {(workload, name) for workload, name, _ in same}
     device.source_runs = tuple(run for run in device.source_runs or () if (run.workload, run.source) in keys)
-    device.sources, device.sources_withheld = sources, False
+    replace_sources(device, sources)
+    device.sources_withheld = False
     uow.new_generation(device)
+
+
+def replace_sources(device: DeviceRow, sources: tuple[Source, ...]) -> None:
+    """Give a device its sources, and forget what it measured of streams that it will no longer decode."""
+
+    def streams(some: Sequence[Source]) -> set[tuple[str, str, str, str | None]]:
+        return {(one.workload, one.name, camera_identity(one.url), one.settings.sub_stream) for one in some}
+
+    if any(one.decode_ms is not None for one in device.source_reports or ()):
+        kept = {key[:2] for key in streams(device.sources or ()) & streams(sources)}
+        device.source_reports = tuple(
+            one if (one.workload, one.name) in kept else replace(one, fps=None, decode_ms=None)
+            for one in device.source_reports or ()
+        )
+    device.sources = sources
 
 
 def reconcile_sources(uow: UnitOfWork, devices: Sequence[DeviceRow]) -> None:

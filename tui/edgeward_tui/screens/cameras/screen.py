@@ -166,7 +166,9 @@ class CamerasScreen(Page):
             added[:] = top.client.sources.add(
                 answers["Device"], answers["Workload"], answers["URL"], name=answers["Name"] or None
             )
-            return f"Added {counted(len(added), 'source')}."
+            overloaded = {one.device for one in added if one.capacity and one.capacity.verdict == "overloaded"}
+            warning = f" {counted(len(overloaded))} will be overloaded: see `edgeward source capacity`."
+            return f"Added {counted(len(added), 'source')}.{warning * bool(overloaded)}"
 
         rows = top.fleet.rows
         workloads = sorted({one.name for row in rows for one in row.device.workloads})

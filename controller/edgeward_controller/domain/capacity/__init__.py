@@ -1,0 +1,1 @@
+"""Estimates whether devices can carry their live cameras."""
