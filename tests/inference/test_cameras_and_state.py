@@ -9,9 +9,11 @@ from onnx.helper import make_node
 from PIL import Image
 
 from edgeward_compiler.builder import build
+from edgeward_inference.pipeline.background_jobs import BackgroundJobs
 from edgeward_inference.pipeline.companions import FileCompanion, LiveCompanion
 from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.frame_store import FrameStore
+from edgeward_inference.pipeline.model_client import ModelClient
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
 from edgeward_inference.pipeline.source_plan import plan_sources
 from edgeward_inference.pipeline.source_session import NumberedFrame, SourceSession
@@ -21,7 +23,7 @@ from edgeward_inference.tensor_io import pack, unpack
 from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.mqtt.sources import Source
 from edgeward_protocol.serving.calls import Infer, Inferred
-from edgeward_protocol.serving.pipeline import Configure, FrameReply, ModelInputs
+from edgeward_protocol.serving.pipeline import Configure, FrameReply, LinkReply, ModelInputs
 from edgeward_protocol.serving.worker import Look, Shadow
 from tests import models
 from tests.fleet.site import until
@@ -137,6 +139,8 @@ def test_state_starts_again_with_the_first_frame_of_a_new_connection_while_older
         dispatcher.put(NumberedFrame(Frame(Image.new("RGB", (2, 2)), "", is_patched=True), number))
 
     def ask(show, kind):
+        if kind is LinkReply:
+            return LinkReply(), b""
         restarts.append(show.request.restart)
         if len(restarts) == 1:
             put(1)
@@ -146,7 +150,9 @@ def test_state_starts_again_with_the_first_frame_of_a_new_connection_while_older
         return FrameReply(answer=Inferred(version="1", variant="v", latency_ms=1)), b""
 
     session = SourceSession(source("/dev/video0"), tmp_path / "scene.json", lambda *_: None, None, "")
-    dispatcher = FrameDispatcher({session: None}, 1, SimpleNamespace(ask=ask), FrameStore(tmp_path / "kept"), tmp_path)
+    agent = SimpleNamespace(ask=ask)
+    client, background = ModelClient("colours", agent), BackgroundJobs(agent, FrameStore(tmp_path / "kept"))
+    dispatcher = FrameDispatcher({session: None}, 1, lambda _: client, background, tmp_path)
     put(0)
     until(lambda: len(restarts) == 4)
     dispatcher.drain()

@@ -34,8 +34,9 @@ from edgeward_protocol.mqtt.pictures import (
     Snapped,
     Snapshot,
 )
-from edgeward_protocol.mqtt.sources import CountingLine, MaskArea, SourceReport, SourceSettings, Zone
+from edgeward_protocol.mqtt.sources import CountingLine, MaskArea, SourceReport, SourceSettings, SourceState, Zone
 from edgeward_protocol.serving.pipeline import (
+    MAX_REASON_CHARACTERS,
     PIPELINE_MODULE,
     Configure,
     FetchPictures,
@@ -44,6 +45,8 @@ from edgeward_protocol.serving.pipeline import (
     FrameProcessed,
     FrameReply,
     FrameRequest,
+    LinkReply,
+    LinkRequest,
     ModelInputs,
     PipelineMessage,
     PipelineStatus,
@@ -178,7 +181,7 @@ def check_locates(workload: str, task: Task | None, labels: Sequence[str]) -> No
 
 
 class PipelineSupervisor:
-    """Keeps a pipeline running while the device has sources, and passes its frames to the workers."""
+    """Keeps a pipeline running while the device has sources, and connects it to the workers."""
 
     def __init__(
         self, host: DeviceContext, peer: DeviceMqttClient, server_of: Callable[[str], WorkloadServer | None]
@@ -343,9 +346,12 @@ class PipelineSupervisor:
         source = next((each for each in self._host.state.now.sources if (each.workload, each.name) == key), None)
         running = server.running if server else None
         task = running.candidate.manifest.task if running else None
-        if report.reason or source is None or task is None or task.kind in ("custom", "text", "tensor"):
+        if source is None or task is None or task.kind in ("custom", "text", "tensor"):
             return report
-        return replace(report, reason=unknown_label(source.settings, task.labels))
+        if report.reason and report.state not in (SourceState.RUNNING, SourceState.DEGRADED):
+            return report
+        reasons = unknown_label(source.settings, task.labels), report.reason
+        return replace(report, reason="; ".join(filter(None, reasons))[:MAX_REASON_CHARACTERS])
 
     def _on_request(self, show: PipelineMessage) -> tuple[PipelineMessage, bytes]:
         if isinstance(show, Flush):
@@ -353,8 +359,10 @@ class PipelineSupervisor:
             if not self.scenes.spool.sync():
                 raise Unreachable("scene events wait in memory, since the disk is full")
             return Flushed(), b""
-        assert isinstance(show, FrameRequest)
+        assert isinstance(show, FrameRequest | LinkRequest)
         server = self._server_of(show.workload)
+        if isinstance(show, LinkRequest):
+            return server.open_link() if server else LinkReply(), b""
         if server is None:
             raise Unreachable(f'"{show.workload}" is not serving now')
         if isinstance(show.request, Look):

@@ -20,6 +20,7 @@ from edgeward_bundles.reference_frames.comparison import AnswerPair, ReferenceRe
 from edgeward_bundles.reference_frames.files import FrameFolders, encode_frame, frame_files, read_frame_file
 from edgeward_bundles.reference_frames.stock_photos import PHOTOS
 from edgeward_bundles.task import Task
+from edgeward_protocol.camera_views import in_pixels, region_of
 from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.mqtt.pictures import CandidateAnswer
 from edgeward_protocol.mqtt.reported import State
@@ -230,13 +231,14 @@ class ReferenceCheck:
 
 
 def _infer(worker: Worker, frame: _Frame) -> tuple[Sighting, ...]:
-    """Run a frame as its source would: whole, or on the crops that it had then."""
+    """Run a frame as its source would: its region of interest, or the crops that it had then."""
     settings = frame.source.settings
     crops = dict.fromkeys(one.within for one in frame.served.results if one.within) if settings.crops else [None]
+    region = in_pixels(region_of(settings), frame.served.size)
     return tuple(
         structs.replace(one, within=crop)
         for crop in crops
-        for one in _look(worker, Look(threshold=settings.threshold, region=crop.box if crop else None), frame.jpeg)
+        for one in _look(worker, Look(threshold=settings.threshold, region=crop.box if crop else region), frame.jpeg)
     )
 
 

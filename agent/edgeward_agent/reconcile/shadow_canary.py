@@ -85,7 +85,7 @@ def run_shadow(attempt: Attempt, server: WorkloadServer, worker: Worker, policy:
 
     seen: list[Comparison] = []
     empty, deadline = 0, time.monotonic() + policy.timeout_s
-    server.observer, server.compare_frame = watch, judge_frame
+    server.start_shadow(watch, judge_frame)
     try:
         while len(seen) < policy.inputs and time.monotonic() < deadline:
             attempt.set_state(State.PROVING, f"shadow: {len(seen)} of {policy.inputs} live inputs seen")

@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from msgspec import Struct
@@ -21,7 +21,17 @@ from edgeward_agent.supervision.worker import Worker, WorkerGone, WorkerLost
 from edgeward_agent.telemetry.counters import WorkerCounters
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable, Untrusted
 from edgeward_protocol.serving.calls import Infer, Inferred
-from edgeward_protocol.serving.worker import InferInBlock, Look, Measure, Measured, Shadow
+from edgeward_protocol.serving.pipeline import LinkReply
+from edgeward_protocol.serving.worker import (
+    CloseLink,
+    InferInBlock,
+    LinkAddress,
+    Look,
+    Measure,
+    Measured,
+    OpenLink,
+    Shadow,
+)
 from edgeward_system.backoff import backoff_s
 
 log = logging.getLogger(__name__)
@@ -46,6 +56,8 @@ class ActiveWorker:
     release: Release
     tally: WorkerCounters
     errors_in_a_row: int = 0
+    has_link: bool = False
+    link_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def call_s(self) -> float:
@@ -58,12 +70,25 @@ class ActiveWorker:
 
     def ask(self, request: Struct, kind: type[T], payload: bytes = b"") -> tuple[T, bytes]:
         """Ask the worker. A frame is as much work as the proof's inputs were, while a call may be any amount."""
-        seconds = min(self.call_s, BUSY_FACTOR * self.stall_s) if isinstance(request, Look | Measure) else self.call_s
+        is_short = isinstance(request, Look | Measure | OpenLink | CloseLink)
+        seconds = min(self.call_s, BUSY_FACTOR * self.stall_s) if is_short else self.call_s
         variant = self.candidate.variant
         # An accelerator may work on a large call for long while the processor idles.
-        is_bounded = isinstance(request, Look | Measure) or (variant.provider == "cpu" and not uses_fabric(variant))
+        is_bounded = is_short or (variant.provider == "cpu" and not uses_fabric(variant))
         stall_s = self.stall_s if is_bounded else None
         return self.worker.ask(request, kind, seconds=seconds, payload=payload, stall_s=stall_s)
+
+    def close_link(self) -> None:
+        """Have frames come through the agent again. A worker that cannot answer this has ended, and its link too."""
+        with self.link_lock, suppress(EdgewardError):
+            if self.has_link:
+                self.has_link = False
+                self.tally.measure(self.ask(CloseLink(), Measured)[0])
+
+    def retire(self) -> None:
+        """Stop the worker after the calls and frames that it has in hand."""
+        self.close_link()
+        self.worker.retire()
 
 
 class WorkloadServer:
@@ -106,6 +131,21 @@ class WorkloadServer:
         """Run one camera frame."""
         return self._ask(look, b"")[0]
 
+    def open_link(self) -> LinkReply:
+        """Let the pipeline send its frames straight to the serving worker, unless a shadow must see them."""
+        if running := self.running:
+            with running.link_lock, suppress(EdgewardError):
+                if running is self.running and self.compare_frame is None:
+                    link, running.has_link = running.ask(OpenLink(), LinkAddress)[0], True
+                    return LinkReply(link=link, timeout_s=running.stall_s, simulated=self._host.capabilities.simulated)
+        return LinkReply()
+
+    def start_shadow(self, observer: Observer, compare_frame: Callable[[Shadow], bool | None]) -> None:
+        """Show all calls and frames to a candidate, until `observer` and `compare_frame` are set to None again."""
+        self.observer, self.compare_frame = observer, compare_frame
+        if running := self.running:
+            running.close_link()
+
     def _ask(self, request: Infer | InferInBlock | Look, payload: bytes) -> tuple[Inferred, bytes]:
         while True:
             running = self._wait_for_worker()
@@ -142,7 +182,7 @@ class WorkloadServer:
         if starting:
             starting.kill()
         if old:
-            old.worker.retire()
+            old.retire()
 
     def stop_worker(self) -> None:
         """Stop the worker. The caller holds the FPGA's lock, and the next worker starts when that is free again."""
@@ -150,7 +190,7 @@ class WorkloadServer:
             old, self.running = self.running, None
             self._changed.notify_all()
         if old:
-            old.worker.retire()
+            old.retire()
 
     def stop(self) -> None:
         with self._changed:

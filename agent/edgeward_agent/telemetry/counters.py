@@ -30,6 +30,7 @@ class WorkerCounters:
 
     def measure(self, measured: Measured) -> None:
         with self._lock:
+            self._buckets.update(dict(measured.link_latency.buckets))
             self._last = time.monotonic(), measured
             self._first = self._first or self._last
 

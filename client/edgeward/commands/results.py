@@ -175,6 +175,7 @@ def _summary(frame: FrameResults) -> str:
     lines = (f"{line}: {total.forward} forward, {total.backward} back" for line, total in frame.lines.items())
     marks = {
         "(damaged frame)": frame.damaged,
+        "(reused)": frame.reused,
         f"({sum(frame.omitted.values())} results omitted)": frame.omitted,
         f"({frame.thinned} earlier frames not sent)": frame.thinned,
     }

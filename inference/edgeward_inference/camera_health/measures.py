@@ -6,8 +6,8 @@ import numpy as np
 from av.video.reformatter import ColorRange
 from PIL import Image
 
-from edgeward_inference.pipeline.ring_buffer import plane_pixels
 from edgeward_inference.sources.frames import Frame
+from edgeward_inference.sources.scaling import plane_pixels
 from edgeward_inference.tensors import Array
 
 WIDTH = 320

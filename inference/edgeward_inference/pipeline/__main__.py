@@ -13,8 +13,8 @@ from edgeward_inference.serving.pipes import take_input, take_output
 from edgeward_protocol.serving.pipeline import Configure, FetchPictures, PipelineMessage, Stop
 from edgeward_system.pipe_rpc import PipeRpc
 
-STATUS_EVERY_S = 0.25
-SAVE_CHECK_S = 0.25
+CHECK_EVERY_S, STEADY_CHECK_EVERY_S = 0.25, 1.0
+"""Between two status messages, and between two looks for checkpoints that are due."""
 CLOSE_S = 3.0
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.excepthook = _exit_on_thread_error
-    configured, stopping = threading.Event(), threading.Event()
+    configured, reconfigured, stopping = threading.Event(), threading.Event(), threading.Event()
 
     def on_message(message: PipelineMessage, payload: bytes) -> None:
         if isinstance(message, Stop):
@@ -32,6 +32,7 @@ def main() -> None:
         assert isinstance(message, Configure)
         manager.configure(message, payload)
         configured.set()
+        reconfigured.set()
 
     def answer(message: PipelineMessage) -> tuple[PipelineMessage, bytes]:
         assert isinstance(message, FetchPictures)
@@ -40,13 +41,14 @@ def main() -> None:
     def report() -> None:
         configured.wait()
         while True:
+            reconfigured.clear()
             agent.notify(manager.status())
-            time.sleep(STATUS_EVERY_S)
+            reconfigured.wait(_pause_s(manager))
 
     def save() -> None:
         while True:
             manager.save()
-            time.sleep(SAVE_CHECK_S)
+            time.sleep(_pause_s(manager))
 
     requests, agent = take_input(), PipeRpc(take_output(), on_message, answer)
     manager = PipelineManager(agent, Path(sys.argv[1]))
@@ -62,6 +64,10 @@ def main() -> None:
     if configured.is_set():
         agent.notify(manager.status())
     os._exit(0)
+
+
+def _pause_s(manager: PipelineManager) -> float:
+    return STEADY_CHECK_EVERY_S if manager.is_steady else CHECK_EVERY_S
 
 
 def _exit_on_thread_error(failure: threading.ExceptHookArgs) -> None:

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from edgeward_inference.sources.frames import Frame
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_protocol.serving.pipeline import FrameRequest, ShadowReply
-from edgeward_protocol.serving.worker import RingFrame, Shadow
+from edgeward_protocol.serving.worker import Shadow
 from edgeward_system.pipe_rpc import PipeRpc
 
 log = logging.getLogger(__name__)
@@ -26,17 +26,22 @@ class ProcessedFrame:
     """A frame with its source and its published results."""
 
     session: SourceSession
-    frame: Frame
     results: FrameResults
-    companions: Mapping[str, tuple[RingBuffer, Frame]] = field(default_factory=dict)
-    """The frames that went into the model beside it, with their rings, by source."""
+    frames: Mapping[str, Frame]
+    """Its own has no name. Those that went into the model beside it have the names of their sources."""
+    rings: Mapping[str, RingBuffer]
+    """For each of them."""
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[""]
 
 
 class BackgroundJobs:
     """Runs each kind of job on a thread of its own. While one is busy it skips frames, and never delays them."""
 
-    def __init__(self, agent: PipeRpc, ring: RingBuffer, store: FrameStore) -> None:
-        self._agent, self._ring, self._store = agent, ring, store
+    def __init__(self, agent: PipeRpc, store: FrameStore) -> None:
+        self._agent, self._store = agent, store
         self._shadow_lock, self._keep_lock, self._reference_lock = threading.Lock(), threading.Lock(), threading.Lock()
 
     def submit(self, processed: ProcessedFrame, shadow: Shadow | None) -> None:
@@ -45,7 +50,7 @@ class BackgroundJobs:
             return
         references = self._store.references.of(processed.results.workload, processed.results.source)
         # One camera's frame is of no use as a reference for a model that takes several.
-        if not (self._reference_lock.locked() or processed.companions) and references.wants(processed.results):
+        if not (self._reference_lock.locked() or len(processed.frames) > 1) and references.wants(processed.results):
             _start_unless_busy(
                 self._reference_lock, lambda: references.add(processed.results, jpeg_of(processed.frame.picture()))
             )
@@ -61,12 +66,11 @@ class BackgroundJobs:
 
     def _shadow(self, processed: ProcessedFrame, shadow: Shadow) -> None:
         with ExitStack() as slots:
-            held = slots.enter_context(self._ring.holding(processed.frame.pixels))
-            inputs: dict[str, RingFrame | str] = {
-                name: slots.enter_context(ring.holding(frame.pixels))
-                for name, (ring, frame) in processed.companions.items()
+            held = {
+                name: slots.enter_context(processed.rings[name].holding(frame.pixels))
+                for name, frame in processed.frames.items()
             }
-            request = replace(shadow, call=replace(shadow.call, frame=held, inputs=inputs))
+            request = replace(shadow, call=replace(shadow.call, frame=held.pop(""), inputs={**held}))
             judged = self._agent.ask(FrameRequest(workload=processed.results.workload, request=request), ShadowReply)[0]
         keep = processed.session.source.settings.keep
         if judged.agrees is False and keep and keep.disagreements and _is_due(processed):

@@ -1,32 +1,25 @@
-"""The thread that decodes a camera, file or folder and reopens it when it fails, and a folder's play order."""
+"""The thread that decodes a camera, file or folder and reopens it when it fails."""
 
-import hashlib
-import logging
 import threading
 import time
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from edgeward_inference.pipeline.dispatcher import FrameDispatcher
+from edgeward_inference.pipeline.playlist import Playlist
+from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.source_session import NumberedFrame
 from edgeward_inference.serving.model_pool import usable_cores
-from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, list_pictures, read_picture
+from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, read_picture
+from edgeward_inference.sources.main_stream import MainStream
+from edgeward_inference.sources.stream_meter import StreamMeter
 from edgeward_inference.sources.video import GpuFailed, read_video
 from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
 from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated
 from edgeward_protocol.mqtt.sources import SourceState
 from edgeward_protocol.source_urls import SourceKind, kind_of, path_of
 from edgeward_system.backoff import backoff_s
-from edgeward_system.durable import sync_so_far, write_durably
-
-log = logging.getLogger(__name__)
-
-SETTLE_S = 0.5
-"""A new picture must stay unchanged for this long, or it may still be being written."""
-SCAN_SHARE = 0.02
-"""Of a core, the most that is spent on listing a large folder again."""
-SPARE_LINES = 1000
 
 LONGEST_WAIT_S = 10.0
 REFUSED_WAIT_S = 300.0
@@ -34,76 +27,6 @@ REFUSED_WAIT_S = 300.0
 STEADY_S = 10.0
 IDLE_S = 0.5
 MAX_DECODER_THREADS = 4
-
-
-class Playlist:
-    """Gives each picture a place: at first in the order of their names, and later ones in the order of their arrival.
-
-    A picture is known by its name, size and time of change, so one that is overwritten is a new picture. The journal
-    has a line for each, with its place and a digest of those three.
-    """
-
-    def __init__(self, folder: Path, journal: Path) -> None:
-        self._folder, self._journal = folder, journal
-        self._places: dict[str, int] = {}
-        self._is_saved = False
-        self._unsettled: set[str] = set()
-        self._scan_at_s = 0.0
-        self.files: dict[int, Path] = {}
-        """By place, in order: the pictures that were there at the last scan."""
-        with suppress(OSError):
-            for line in journal.read_text("ascii", "replace").split("\n")[:-1]:
-                place, _, key = line.partition(" ")
-                if place.isdigit():
-                    self._places[key] = int(place)
-
-    @property
-    def is_scan_due(self) -> bool:
-        return time.monotonic() >= self._scan_at_s
-
-    def restart(self) -> None:
-        """Forget the order, for another pass through the whole folder."""
-        self._places, self._is_saved = {}, False
-        self._journal.unlink(missing_ok=True)
-
-    def scan(self, *, save: bool) -> None:
-        """List the folder, and give new pictures their places. With `save`, those outlast a restart."""
-        started_s = time.monotonic()
-        found = {}
-        for file in list_pictures(self._folder):
-            with suppress(FileNotFoundError):
-                status = file.stat()
-                identity = ascii((file.name, status.st_size, status.st_mtime_ns)).encode()
-                found[hashlib.blake2b(identity, digest_size=10).hexdigest()] = file
-        self._scan_at_s = time.monotonic() + max(SETTLE_S, (time.monotonic() - started_s) / SCAN_SHARE)
-        fresh = [key for key in found if key not in self._places]
-        settled = [key for key in fresh if key in self._unsettled or not self._places]
-        added = {key: place for place, key in enumerate(settled, max(self._places.values(), default=-1) + 1)}
-        self._unsettled = set(fresh)
-        self._places |= added
-        if added and len(self._places) > 2 * len(found) + SPARE_LINES:
-            self._places = {key: place for key, place in self._places.items() if key in found}
-            self._is_saved = False
-        self.files = {place: found[key] for key, place in self._places.items() if key in found}
-        if save and (added or not self._is_saved):
-            self._save(added)
-
-    def _save(self, added: dict[str, int]) -> None:
-        try:
-            if not self._is_saved:
-                write_durably(self._journal, _as_lines(self._places))
-            else:
-                with self._journal.open("ab") as file:
-                    file.write(_as_lines(added))
-                    sync_so_far(self._journal, file)
-            self._is_saved = True
-        except OSError as error:
-            self._is_saved = False
-            log.warning("cannot save %s: %s", self._journal, error.strerror)
-
-
-def _as_lines(places: dict[str, int]) -> bytes:
-    return "".join(f"{place} {key}\n" for key, place in places.items()).encode()
 
 
 class Capture:
@@ -116,11 +39,13 @@ class Capture:
         self._url, self._render_node = url, render_node
         self.camera = url, certificate
         """Sources share a connection only if they trust the same."""
-        self._is_live = kind_of(url) is not SourceKind.PATH
+        self.is_live = kind_of(url) is not SourceKind.PATH
         self.dispatchers: tuple[FrameDispatcher, ...] = ()
         self.status = SourceState.CONNECTING, ""
         self.size: tuple[int, int] | None = None
-        self.decoder = ""
+        self.decoder, self.meter = "", StreamMeter()
+        self._caps: dict[float | None, RateCap] = {}
+        """Sources with the same `max_fps` get the same frames, and so can share the work on them."""
         self._number = 0
         """Of a camera's next frame, or of the first frame in this pass through a file."""
         self._playlist: Playlist | None = None
@@ -137,7 +62,7 @@ class Capture:
         return 0 if self._stop.is_set() else min((one.still_share for one in self.dispatchers), default=0)
 
     def has_changed(self, frame: Frame) -> bool:
-        return any(one.gate.has_changed(frame, one.still_share) for one in self.dispatchers)
+        return any(one.gate.has_changed(frame, one.root.source.settings) for one in self.dispatchers)
 
     def changes(self) -> int:
         return max((one.gate.changes for one in self.dispatchers), default=0)
@@ -151,7 +76,7 @@ class Capture:
         while not self._stop.is_set():
             started, first_s, longest_s = time.monotonic(), 0.25, LONGEST_WAIT_S
             try:
-                self._read_camera() if self._is_live else self._play_file(self.dispatchers[0])
+                self._read_camera() if self.is_live else self._play_file(self.dispatchers[0])
                 continue
             except EdgewardError as error:
                 reason = str(error)
@@ -164,6 +89,7 @@ class Capture:
             for dispatcher in self.dispatchers:
                 dispatcher.note_blindness()
                 dispatcher.restart_state()
+            self.meter.restart()
             if self.status[0] is SourceState.RUNNING:
                 self._count("reconnects")
             was_steady = self.status[0] is SourceState.RUNNING and time.monotonic() - started > STEADY_S
@@ -270,7 +196,8 @@ class Capture:
             threads=_decoder_threads(),
             certificate=certificate,
             wants_clips=wants_clips,
-            watcher=self if self._is_live else None,
+            watcher=self if self.is_live else None,
+            meter=self.meter if self.is_live else None,
         )
 
     def _distribute(self, item: NumberedFrame, note: str) -> None:
@@ -280,13 +207,31 @@ class Capture:
         self.status, self.decoder = (SourceState.RUNNING, note), item.frame.decoder
         if item.frame.is_patched:
             self._count("errors")
-        for dispatcher in self.dispatchers:
-            dispatcher.put(item)
-            dispatcher.root.health.observe(item.frame, dispatcher.root.source.settings, item.frame.uptime_s)
+        fed = [(dispatcher, dispatcher.root.source.settings) for dispatcher in self.dispatchers]
+        self._caps = {its.max_fps: self._caps.get(its.max_fps) or RateCap() for _, its in fed}
+        due = {fps: cap.admits(fps, item.time_s, item.frame.pause_s) for fps, cap in self._caps.items()}
+        for dispatcher, settings in fed:
+            dispatcher.put(item, is_due=due[settings.max_fps])
+            dispatcher.root.health.observe(item.frame, settings, item.frame.uptime_s)
 
     def _count(self, what: str, amount: int = 1) -> None:
         for dispatcher in self.dispatchers:
             dispatcher.count(what, amount)
+
+
+class MainStreamCapture(Capture):
+    """Stays connected to a camera's main stream for the sake of evidence, and decodes none of it."""
+
+    def __init__(self, url: str, certificate: str | None) -> None:
+        super().__init__(url, certificate, None)
+        self.stream = MainStream()
+
+    def _read_camera(self) -> None:
+        with closing(self.stream.record(*self.camera)) as packets:
+            for _ in packets:
+                if self._stop.is_set():
+                    return
+                self.status = SourceState.RUNNING, ""
 
 
 def _decoder_threads() -> int:

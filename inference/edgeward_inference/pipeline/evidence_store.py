@@ -13,12 +13,16 @@ from queue import SimpleQueue
 from weakref import WeakSet
 
 import av
+from msgspec.structs import replace
+from PIL import Image
 
 from edgeward_bundles.reference_frames.files import SUFFIX, encode_frame
 from edgeward_inference.pipeline.frame_store import QuotaFolders, jpeg_of
 from edgeward_inference.sources.clips import ClipSource
 from edgeward_inference.sources.frames import Frame
+from edgeward_inference.sources.main_stream import main_picture
 from edgeward_inference.sources.packet_buffer import HeldPacket, PacketBuffer
+from edgeward_inference.tasks.placement import transformed
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_protocol.mqtt.scenes import EvidenceKind
@@ -63,10 +67,17 @@ class EvidenceStore:
         wants_clip = kind == "clip" and frame.clips is not None
         with self._changed:
             self._unfinished.update([*events] * (1 + wants_clip))
-        self._jobs.put((pictures, partial(self._picture_file, frame, results), quota_bytes))
+        if frame.clips:
+            self._buffers.add(frame.clips.buffer)
+
+        def queue_picture(packets: Sequence[HeldPacket] = ()) -> None:
+            self._jobs.put((pictures, partial(self._picture_file, frame, results, packets), quota_bytes))
+
+        moment = frame.stream_time_s, frame.stream_time_s
+        if not (frame.is_sub_stream and frame.clips and frame.clips.buffer.cut(*moment, queue_picture)):
+            queue_picture()
         if not (wants_clip and frame.clips):
             return "picture"
-        self._buffers.add(frame.clips.buffer)
         span = frame.stream_time_s - CLIP_BEFORE_S, frame.stream_time_s + CLIP_AFTER_S
         if frame.clips.buffer.cut(*span, partial(self._queue_clip, frame.clips, clips, quota_bytes)):
             return "clip"
@@ -97,9 +108,10 @@ class EvidenceStore:
         with self._changed:
             self._changed.wait_for(lambda: not self._unfinished, seconds)
 
-    def _picture_file(self, frame: Frame, results: FrameResults) -> bytes:
+    def _picture_file(self, frame: Frame, results: FrameResults, main_packets: Sequence[HeldPacket]) -> bytes:
         try:
-            return encode_frame(results, jpeg_of(frame.picture()), "evidence")[1]
+            picture = _best_picture(frame, main_packets)
+            return encode_frame(_fitted(results, picture.size), jpeg_of(picture), "evidence")[1]
         finally:
             self._room.release()
 
@@ -123,3 +135,22 @@ class EvidenceStore:
         with self._changed:
             self._unfinished -= Counter(path.stem for path in paths)
             self._changed.notify_all()
+
+
+def _best_picture(frame: Frame, main_packets: Sequence[HeldPacket]) -> Image.Image:
+    with suppress(av.error.FFmpegError):
+        if main_packets:
+            return main_picture(frame, main_packets)
+    return frame.picture()
+
+
+def _fitted(results: FrameResults, size: tuple[int, int]) -> FrameResults:
+    """Return a frame's results in the pixels of a picture of another size."""
+    if size == results.size:
+        return results
+    zoom = size[0] / results.size[0], size[1] / results.size[1]
+    found = (
+        replace(transformed(one, zoom=zoom), within=one.within and transformed(one.within, zoom=zoom))
+        for one in results.results
+    )
+    return replace(results, size=size, results=tuple(found))

@@ -8,11 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edgeward_inference.camera_health.monitor import REASONS
-from edgeward_inference.pipeline.capture import Capture
+from edgeward_inference.pipeline.background_jobs import BackgroundJobs
+from edgeward_inference.pipeline.capture import Capture, MainStreamCapture
+from edgeward_inference.pipeline.chains import Chain
 from edgeward_inference.pipeline.companions import Companion, FileCompanion
-from edgeward_inference.pipeline.dispatcher import Chain, FrameDispatcher
+from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.evidence_store import EvidenceStore
 from edgeward_inference.pipeline.frame_store import FrameStore
+from edgeward_inference.pipeline.model_client import ModelClient
 from edgeward_inference.pipeline.picture_export import PictureExport
 from edgeward_inference.pipeline.privacy import PrivacyFilter
 from edgeward_inference.pipeline.source_plan import SourceKey, SourcePlan, key_of, plan_sources
@@ -21,13 +24,20 @@ from edgeward_inference.serving.model_pool import inference_threads
 from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
 from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence, Snapshot
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
-from edgeward_protocol.serving.pipeline import Configure, FetchPictures, Flush, Flushed, PipelineMessage, PipelineStatus
-from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, redact_url
+from edgeward_protocol.serving.pipeline import (
+    MAX_REASON_CHARACTERS,
+    Configure,
+    FetchPictures,
+    Flush,
+    Flushed,
+    PipelineMessage,
+    PipelineStatus,
+)
+from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, redact_url, sub_stream_url
 from edgeward_protocol.wire import decode
 from edgeward_system.durable import PARTIAL_SUFFIX, make_folder
 from edgeward_system.pipe_rpc import PipeRpc
 
-MAX_REASON_CHARACTERS = 500
 CURRENT_FOR_S = 10.0
 EVIDENCE_AT_CLOSE_S = 1.5
 
@@ -53,6 +63,8 @@ class PipelineManager:
         self._plan = SourcePlan()
         self._sessions: dict[SourceKey, SourceSession] = {}
         self._dispatchers: dict[SourceKey, tuple[FrameDispatcher, Capture]] = {}
+        self._main_streams: dict[_Camera, MainStreamCapture] = {}
+        self._clients: dict[str, ModelClient] = {}
 
     def configure(self, wanted: Configure, checkpoints: bytes) -> None:
         """Start and stop sources to match `wanted`, without disturbing those that stay."""
@@ -92,6 +104,9 @@ class PipelineManager:
             for root in chains.keys() - self._dispatchers.keys():
                 self._dispatchers[root] = self._new_dispatcher(chains[root], cameras, wanted.render_node)
             self._connect_companions(wanted)
+            self._connect_main_streams()
+            for workload in self._clients.keys() - {source.workload for source in wanted.sources}:
+                self._clients.pop(workload).close()
             after = {capture for _, capture in self._dispatchers.values()}
             for capture in before - after:
                 capture.stop()
@@ -110,9 +125,18 @@ class PipelineManager:
 
     def status(self) -> PipelineStatus:
         with self._lock:
+            for dispatcher, _ in self._dispatchers.values():
+                dispatcher.check_load(time.monotonic())
             return PipelineStatus(
                 reports=self._reports(), samples=tuple(session.take_sample() for session in self._sessions.values())
             )
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether all sources are cameras that run, so that there is little to report or to save."""
+        with self._lock:
+            captures = [capture for _, capture in self._dispatchers.values()]
+        return bool(captures) and all(one.is_live and one.status[0] is SourceState.RUNNING for one in captures)
 
     def save(self) -> None:
         """Write the checkpoints that are due. A file's place is saved only once the results before it are safe."""
@@ -171,6 +195,24 @@ class PipelineManager:
                 companions[session] = live or dispatcher.companions.get(session) or FileCompanion(session.source.url)
             dispatcher.models, dispatcher.companions = wanted.models, companions
 
+    def _connect_main_streams(self) -> None:
+        """Hold the main stream of each camera whose sub-stream the model sees, if its events are to have evidence."""
+        before, self._main_streams = self._main_streams, {}
+        for dispatcher, _ in self._dispatchers.values():
+            source, capture = dispatcher.root.source, None
+            if sub_stream_url(source) and any(session.evidence for session in dispatcher.chain):
+                camera = _main_camera_of(source)
+                if (capture := self._main_streams.get(camera) or before.pop(camera, None)) is None:
+                    capture = MainStreamCapture(*camera)
+                    capture.start()
+                self._main_streams[camera] = capture
+            dispatcher.main_stream = capture.stream if capture else None
+        for capture in before.values():
+            capture.stop()
+
+    def _client_of(self, workload: str) -> ModelClient:
+        return self._clients.get(workload) or self._clients.setdefault(workload, ModelClient(workload, self._agent))
+
     def _session_named(self, workload: str, request: Snapshot) -> SourceSession:
         sessions = {name: session for (its, name), session in self._sessions.items() if its == workload}
         if not sessions:
@@ -199,12 +241,13 @@ class PipelineManager:
         self, chain: Chain, cameras: dict[_Camera, Capture], render_node: str | None
     ) -> tuple[FrameDispatcher, Capture]:
         capture = Capture(*_camera_of(chain), render_node)
+        # A file has one more frame ready, so that no core idles between two.
+        threads = inference_threads() + 1
         if _is_live(chain):
             capture = cameras.setdefault(capture.camera, capture)
             threads = 0 if key_of(next(iter(chain)).source) in self._plan.companions else inference_threads()
-            return FrameDispatcher(chain, threads, self._agent, self._store, self._rings), capture
-        # One more frame waits at the worker, so that no core idles between two.
-        return FrameDispatcher(chain, inference_threads() + 1, self._agent, self._store, self._rings), capture
+        background = BackgroundJobs(self._agent, self._store)
+        return FrameDispatcher(chain, threads, self._client_of, background, self._rings), capture
 
     def _reports(self) -> tuple[SourceReport, ...]:
         with self._lock:
@@ -228,10 +271,13 @@ class PipelineManager:
         if state is SourceState.RUNNING and session.last_error and not session.ended:
             state, reason = SourceState.DOWN, session.last_error
         elif state in (SourceState.RUNNING, SourceState.ENDED):
-            fault = dispatcher.root.health.fault if dispatcher else None
+            assert dispatcher
+            fault, overload = dispatcher.root.health.fault, dispatcher.overload
             doubts = fault and REASONS[fault], session.count_warning
-            reason = "; ".join(filter(None, (*doubts, session.failures, reason, session.privacy_warning)))
-            state = SourceState.DEGRADED if any(doubts) and state is SourceState.RUNNING else state
+            notes = session.failures, reason, session.privacy_warning, self._evidence_warning(dispatcher)
+            reason = "; ".join(filter(None, (overload.reason, *doubts, *notes)))
+            if state is SourceState.RUNNING and (any(doubts) or overload.harms_counts):
+                state = SourceState.DEGRADED
         return SourceReport(
             name=session.source.name,
             workload=session.source.workload,
@@ -240,11 +286,24 @@ class PipelineManager:
             reason=reason[:MAX_REASON_CHARACTERS],
             size=capture.size if capture else None,
             decoder=capture.decoder if capture else "",
+            fps=capture.meter.fps if capture else None,
+            decode_ms=capture.meter.decode_ms if capture else None,
         )
+
+    def _evidence_warning(self, dispatcher: FrameDispatcher) -> str:
+        main = self._main_streams.get(_main_camera_of(dispatcher.root.source)) if dispatcher.main_stream else None
+        if main is None or main.status[0] is not SourceState.DOWN:
+            return ""
+        return f"its evidence is of the sub-stream, since the main stream is down: {main.status[1]}"
 
 
 def _camera_of(chain: Chain) -> _Camera:
     source = next(iter(chain)).source
+    url, certificate = _main_camera_of(source)
+    return sub_stream_url(source) or url, certificate
+
+
+def _main_camera_of(source: Source) -> _Camera:
     return source.url, source.settings.certificate if is_encrypted(source.url) else None
 
 

@@ -5,9 +5,11 @@ import math
 import numpy as np
 from PIL import Image
 
-from edgeward_inference.pipeline.ring_buffer import plane_pixels
 from edgeward_inference.sources.frames import Frame
+from edgeward_inference.sources.scaling import plane_pixels
 from edgeward_inference.tensors import Array
+from edgeward_protocol.camera_views import WHOLE, region_of
+from edgeward_protocol.mqtt.sources import Rectangle, SourceSettings
 
 COLUMNS = 160
 LEAST_CHANGE, MOST_CHANGE = 8, 16
@@ -29,49 +31,76 @@ class MotionGate:
 
     No level catches everything: an object may be small, or as bright as its background. So the gate never stays shut
     for longer than `LONGEST_SKIP_S`, or than the pause between two key frames if only those are decoded.
+
+    Only a change in the region of interest passes a frame. But the scene is still only if nothing moves anywhere, since
+    the sizes of its packets are those of the whole picture.
     """
 
     def __init__(self) -> None:
         self._passed: Array | None = None
         self._passed_s, self._changed_s, self._rapid_s = 0.0, -math.inf, -math.inf
-        self._has_just_changed = False
+        self._has_just_changed = self._is_still = False
         self.changes = 0
         """How many rapid changes there have been."""
-        self.is_still = False
-        """Whether there was none of late."""
 
-    def passes(self, frame: Frame, share: float, time_s: float, *, is_following: bool = False) -> bool:
+    def still_share(self, settings: SourceSettings, *, is_following: bool = False) -> float:
+        """Return the least share of the whole picture whose change matters, or 0 if something has moved of late."""
+        return _share_of_picture(settings) if self._is_still and not is_following else 0
+
+    def passes(self, frame: Frame, settings: SourceSettings, time_s: float, *, is_following: bool = False) -> bool:
         """Say whether the model should see a frame. `time_s` is the source's own time. `is_following` passes all."""
-        now = _brightness(frame)
-        if has_changed := self._differs(now, share):
+        if not settings.motion:
+            return True
+        changed = self._changed_points(frame)
+        if has_changed := bool(changed.mean() >= _share_of_picture(settings)):
             if self._has_just_changed or time_s < self._changed_s + RAPID_S:
                 self.changes, self._rapid_s = self.changes + 1, time_s
             self._changed_s = time_s
-        self._has_just_changed, self.is_still = has_changed, time_s >= self._rapid_s + STILL_AFTER_S
+        self._has_just_changed, self._is_still = has_changed, time_s >= self._rapid_s + STILL_AFTER_S
         is_recent = 0 <= time_s - self._passed_s < LONGEST_SKIP_S - PAUSE_SHARE * frame.pause_s
-        if is_recent and not (has_changed or is_following):
+        matters = has_changed and _within(changed, region_of(settings)).mean() >= settings.motion
+        if is_recent and not (matters or is_following):
             return False
-        self._passed, self._passed_s = now, time_s
+        self._passed, self._passed_s = _brightness(frame), time_s
         return True
 
-    def has_changed(self, frame: Frame, share: float) -> bool:
-        """Say whether a frame differs from the last that passed, and leave the gate as it is."""
-        return self._differs(_brightness(frame), share)
+    def has_changed(self, frame: Frame, settings: SourceSettings) -> bool:
+        """Say whether a frame differs anywhere from the last that passed, and leave the gate as it is."""
+        return bool(self._changed_points(frame).mean() >= _share_of_picture(settings))
 
-    def _differs(self, now: Array, share: float) -> bool:
-        before = self._passed
-        return before is None or before.shape != now.shape or _changed_share(before, now) >= share
+    def _changed_points(self, frame: Frame) -> Array:
+        before, now = self._passed, _brightness(frame)
+        if before is None or before.shape != now.shape:
+            return np.ones(now.shape, bool)
+        differences = np.abs(now - before)
+        median = int(np.searchsorted(np.bincount(differences.ravel()).cumsum(), now.size / 2))
+        level = max(NOISE_FACTOR * median, int(CONTRAST_SHARE * before[::4, ::4].std()), LEAST_CHANGE)
+        changed: Array = differences > min(level, MOST_CHANGE)
+        return changed
+
+
+def _share_of_picture(settings: SourceSettings) -> float:
+    left, top, right, bottom = region_of(settings)
+    return (settings.motion or 0) * (right - left) * (bottom - top)
+
+
+def _within(points: Array, region: Rectangle) -> Array:
+    if region == WHOLE:
+        return points
+    (rows, columns), (left, top, right, bottom) = points.shape, region
+    first_row, first_column = min(int(top * rows), rows - 1), min(int(left * columns), columns - 1)
+    last_row, last_column = (
+        max(math.ceil(bottom * rows), first_row + 1),
+        max(math.ceil(right * columns), first_column + 1),
+    )
+    return points[first_row:last_row, first_column:last_column]
 
 
 def _brightness(frame: Frame) -> Array:
-    pixels = frame.pixels
-    light = np.asarray(pixels.convert("L")) if isinstance(pixels, Image.Image) else plane_pixels(pixels.planes[0])
-    step = max(1, pixels.width // COLUMNS)
-    return light[::step, ::step].astype(np.int16)
+    def sample() -> Array:
+        pixels = frame.pixels
+        light = np.asarray(pixels.convert("L")) if isinstance(pixels, Image.Image) else plane_pixels(pixels.planes[0])
+        step = max(1, pixels.width // COLUMNS)
+        return light[::step, ::step].astype(np.int16)
 
-
-def _changed_share(before: Array, now: Array) -> float:
-    within = np.bincount(np.abs(now - before).ravel(), minlength=256).cumsum() / now.size
-    median = int(np.searchsorted(within, 0.5))
-    level = max(NOISE_FACTOR * median, int(CONTRAST_SHARE * before[::4, ::4].std()), LEAST_CHANGE)
-    return float(1 - within[min(level, MOST_CHANGE)])
+    return frame.cache.get("brightness", sample)

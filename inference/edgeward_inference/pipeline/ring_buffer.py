@@ -1,4 +1,4 @@
-"""The shared memory in which frames reach workers.
+"""The shared memory in which whole frames reach workers.
 
 On Linux a slot is a memory file with no name, which a worker opens through /proc. So nothing outlives a kill, and the
 size of /dev/shm does not matter. On Windows it is named memory, which also ends with its last user. Elsewhere it is a
@@ -19,6 +19,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from edgeward_inference.sources.scaling import plane_pixels
 from edgeward_inference.tensors import Array
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.quantities import format_bytes
@@ -177,10 +178,6 @@ def yuv_planes(data: Array, size: tuple[int, int]) -> tuple[Array, Array, Array]
     (width, height), area = size, size[0] * size[1]
     blue, red = data[area : area * 3 // 2].reshape(2, height // 2, width // 2)
     return data[:area].reshape(height, width), blue, red
-
-
-def plane_pixels(plane: av.video.plane.VideoPlane) -> Array:
-    return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
 def _free_bytes() -> int | None:

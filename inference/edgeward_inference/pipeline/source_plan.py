@@ -62,6 +62,8 @@ def _check_cameras(source: Source, names: Sequence[str], sources: Sequence[Sourc
         raise BadInput(f'{takes}: add a source named "{missing[0]}"')
     if any(each.settings.crops for each in own.values()):
         raise BadInput(f"{takes}, so it cannot run on crops")
+    if any(each.settings.region or each.settings.tiles for each in own.values()):
+        raise BadInput(f"{takes}, so it must see them whole: remove --region and --tiles")
     if is_cropped and source.name != names[0]:
         raise BadInput(f'{takes}, and only "{names[0]}" has results to crop')
     if len({kind_of(each.url) is SourceKind.PATH for each in own.values()}) > 1:

@@ -17,9 +17,11 @@ from msgspec.structs import replace
 from edgeward_bundles.reference_frames.comparison import objects_in
 from edgeward_inference.camera_health.monitor import CameraMonitor
 from edgeward_inference.pipeline.evidence_store import EvidenceStore
+from edgeward_inference.pipeline.model_client import Answer
 from edgeward_inference.pipeline.scene_recorder import Details, SceneRecorder
 from edgeward_inference.scenes import Observation, Scene, SceneState
 from edgeward_inference.scenes.masks import has_map, without_maps
+from edgeward_inference.scenes.prediction import Predictor
 from edgeward_inference.sources.frames import Frame
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.histogram import Histogram, bucket_of
@@ -119,7 +121,7 @@ class SourceSession:
         self.ended = saved.ended
         self._playback = saved.playback or secrets.token_hex(8)
         self._failures, self._first_failure, self._revision = saved.failures, saved.first_failure, saved.revision
-        self._scene = Scene(source.settings, saved.scene)
+        self._scene, self._predictor = Scene(source.settings, saved.scene), Predictor()
         self._saved, self._saved_s = saved, time.monotonic()
         if self.plays_once and not saved.playback:
             self.save(self.checkpoint())
@@ -229,7 +231,7 @@ class SourceSession:
             self.record(item, None)
             if is_new and (self.source.settings.lines or self.source.settings.zones):
                 version = self.latest[1].version if self.latest else ""
-                self._observe(item, replace(whole, version=version, results=()), {})
+                self._observe(item, Answer(replace(whole, version=version, results=())), {})
 
     def record_companion(self, frame: Frame, results: FrameResults) -> None:
         """Note a frame that went into the model beside another source's, which has the results."""
@@ -240,8 +242,26 @@ class SourceSession:
                 replace(results, source=self.source.name, size=frame.size, results=(), zones={}, lines={}),
             )
 
+    def record_prediction(self, item: NumberedFrame) -> bool:
+        """Publish the next frame's results as the tracker predicts them, or return False if the model must see it."""
+        with self.lock:
+            if (
+                self.latest is None
+                or item.frame.file is not None
+                or (item.place is not None and item.place < self.place)
+            ):
+                return False
+            seen = self._predictor.predict(self._scene.state, self.source.settings, item.frame.size, item.time_s)
+            if seen is None:
+                return False
+            last = self.latest[1]
+            inferred = Inferred(version=last.version, variant=last.variant, latency_ms=0, simulated=last.simulated)
+            self.place = self.place if item.place is None else item.place + 1
+            self._publish_results(item, self._follow_up(item, Answer(inferred, is_reused=True), seen, {}))
+            return True
+
     def record(
-        self, item: NumberedFrame, answer: Inferred | None, failure: str = "", details: Details | None = None
+        self, item: NumberedFrame, answer: Answer | None, failure: str = "", details: Details | None = None
     ) -> FrameResults | None:
         """Take the model's answer to the next frame, or why it failed on it, and publish the results.
 
@@ -259,16 +279,7 @@ class SourceSession:
             if answer is None:
                 return None
             results = self._observe(item, answer, details or {})
-            self.latest = item.frame, results
-            self._counts["frames"] += 1
-            self._latencies[bucket_of(results.latency_ms)] += 1
-            for each in objects_in(results.results):
-                self._classes[each.label[:_LABEL_CHARACTERS]] += 1
-                self._tenths[min(9, max(0, int(each.score * 10)))] += 1
-            saw = FrameProcessed(
-                workload=results.workload, source=results.source, playback=results.playback, frame=results.frame
-            )
-            self._publish(saw, _encode_within_limit(results))
+            self._publish_results(item, results)
             return results
 
     def checkpoint(self) -> Checkpoint:
@@ -303,14 +314,33 @@ class SourceSession:
             log.warning("cannot save %s: %s", self.path, error.strerror)
         self._saved, self._saved_s = checkpoint, time.monotonic()
 
-    def _observe(self, item: NumberedFrame, answer: Inferred, details: Details) -> FrameResults:
-        """Move the scene on by a frame, and publish its scene records unless an earlier run has."""
+    def _publish_results(self, item: NumberedFrame, results: FrameResults) -> None:
+        self.latest = item.frame, results
+        self._counts["frames"] += 1
+        self._counts["reused"] += results.reused
+        self._latencies[bucket_of(results.latency_ms)] += 1
+        for each in objects_in(results.results):
+            self._classes[each.label[:_LABEL_CHARACTERS]] += 1
+            self._tenths[min(9, max(0, int(each.score * 10)))] += 1
+        saw = FrameProcessed(
+            workload=results.workload, source=results.source, playback=results.playback, frame=results.frame
+        )
+        self._publish(saw, _encode_within_limit(results))
+
+    def _observe(self, item: NumberedFrame, answer: Answer, details: Details) -> FrameResults:
+        """Move the scene on by a frame."""
         if self._recorded and item.place is not None and item.place >= self._recorded.place:
             # The model may have answered differently this time, and the events that follow must fit those before.
             self._scene, self._recorded = Scene(self.source.settings, self._recorded.scene), None
+        frame = item.frame
+        self._scene.settings = settings = self.source.settings
+        seen = self._scene.observe(answer.inferred.results, frame.size, item.time_s, is_video=frame.file is None)
+        self._predictor.note(seen, settings, frame.size, item.time_s)
+        return self._follow_up(item, answer, seen, details)
+
+    def _follow_up(self, item: NumberedFrame, answer: Answer, seen: Observation, details: Details) -> FrameResults:
+        """Return a frame's results as they may leave, and publish its scene records unless an earlier run has."""
         source, frame, recorder = self.source, item.frame, self._recorder
-        self._scene.settings = source.settings
-        seen = self._scene.observe(answer.results, frame.size, item.time_s, is_video=frame.file is None)
         results = self._results_of(item, answer, seen)
         self._has_hidden_maps = self.hides_maps and any(map(has_map, results.results))
         if self._has_hidden_maps:
@@ -331,7 +361,7 @@ class SourceSession:
             message = SceneRecorded(workload=self.source.workload, source=self.source.name, records=encoded)
             self._publish(message, encode(checkpoint))
 
-    def _results_of(self, item: NumberedFrame, answer: Inferred, seen: Observation) -> FrameResults:
+    def _results_of(self, item: NumberedFrame, answer: Answer, seen: Observation) -> FrameResults:
         frame = item.frame
         # Frame numbers compare only within one numbering, which a loop that ran before has shifted.
         is_replayable = item.place is not None and not self.source.settings.loop
@@ -344,11 +374,12 @@ class SourceSession:
             position_s=None if frame.position_s is None else round(frame.position_s, 3),
             file=frame.file,
             damaged=frame.is_patched,
+            reused=answer.is_reused,
             size=frame.size,
-            version=answer.version,
-            variant=answer.variant,
+            version=answer.inferred.version,
+            variant=answer.inferred.variant,
             latency_ms=round((time.monotonic() - frame.uptime_s) * 1000, 2),
-            simulated=answer.simulated,
+            simulated=answer.inferred.simulated,
             results=seen.results,
             zones=seen.zones,
             lines=seen.lines,

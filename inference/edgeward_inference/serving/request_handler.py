@@ -25,11 +25,13 @@ from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.sandbox.custom_code import CustomCode
 from edgeward_inference.sandbox.process import sandbox_pids
 from edgeward_inference.sandbox.runtime import ConfinedRuntime
+from edgeward_inference.serving.frame_link import LinkServer, ServedModel
 from edgeward_inference.serving.model_pool import ModelPool, has_room_for_replica, inference_threads, load_replica
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.tensor_io import npz_bytes, pack_parts, read_tensors, unpack
 from edgeward_inference.workload import Answer, Context, Input, Workload
 from edgeward_protocol.errors import BadInput, Conflict, EdgewardError, Failure, Forbidden, NotFound, suggest
+from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.serving import worker
 from edgeward_protocol.serving.calls import Infer, Inferred
 from edgeward_protocol.serving.frames import pack_frame
@@ -143,6 +145,20 @@ class LoadedVariant:
         except EdgewardError as error:
             raise EdgewardError(f"the warm-up on the proof's inputs failed: {error}") from None
         self._accelerator_share = runtime.placement()
+
+    @property
+    def concurrency(self) -> int:
+        return self._pool.concurrency
+
+    def describe(self) -> ServedModel:
+        """Say what the pipeline may do in this worker's place. Lines of text are as wide as their model allows."""
+        task, code = self._manifest.task, self._workload.code
+        takes_scaled = task and not (task.camera_names or task.resize == "fit-height" or (code and code.has_preprocess))
+        return ServedModel(
+            concurrency=self.concurrency,
+            scaling=replace(task, labels=()) if task and takes_scaled else None,
+            is_repeatable=task is not None and not (code or task.state),
+        )
 
     def infer(self, call: Infer, payload: bytes) -> tuple[Inferred, bytes]:
         inferred, parts = self._infer(call, _decode_input(call, payload))
@@ -268,6 +284,7 @@ class RequestHandler:
 
     def __init__(self) -> None:
         self._loaded: LoadedVariant | None = None
+        self._link: LinkServer | None = None
         self._executor = ThreadPoolExecutor(inference_threads(), thread_name_prefix="inference")
 
     @property
@@ -292,10 +309,21 @@ class RequestHandler:
             log.exception("a request failed")
             return _failed(EdgewardError(f"{type(error).__name__}: {str(error)[:600]}"))
 
+    def _measure(self) -> worker.Measured:
+        latency = self._link.take_latencies() if self._link else Histogram()
+        return worker.Measured(cpu_seconds=cpu_seconds(), memory_bytes=resident_bytes(), link_latency=latency)
+
     def _dispatch(self, request: worker.WorkerRequest, payload: bytes) -> bytes:
         match request, self._loaded:
             case worker.Measure(), _:
-                return pack_frame(worker.Measured(cpu_seconds=cpu_seconds(), memory_bytes=resident_bytes()))
+                return pack_frame(self._measure())
+            case worker.OpenLink(), LoadedVariant() as loaded:
+                self._link = self._link or LinkServer(loaded)
+                return pack_frame(self._link.open())
+            case worker.CloseLink(), _:
+                if self._link:
+                    self._link.close()
+                return pack_frame(self._measure())
             case worker.Load() as load, None:
                 self._loaded = LoadedVariant(load)
                 return pack_frame(worker.Loaded())

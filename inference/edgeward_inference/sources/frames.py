@@ -1,9 +1,12 @@
 """The frame that every kind of source yields, and the reader of picture files and folders."""
 
 import re
+import threading
 import time
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import av
 from av.video.reformatter import VideoReformatter
@@ -15,6 +18,22 @@ from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES, decode_picture
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.serving.calls import MAX_CALL_BYTES
+
+T = TypeVar("T")
+
+
+class FrameCache:
+    """What has been computed from one frame's pixels, so that the workloads on a camera do that work once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._values: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._values:
+                self._values[key] = compute()
+            return cast("T", self._values[key])
 
 
 @dataclass(frozen=True)
@@ -38,6 +57,9 @@ class Frame:
     """How long its packet waited to be decoded. `time` is when the packet came, and `uptime_s` when it was decoded."""
     pause_s: float = 0.0
     """Of a still scene's key frame: how long it will be until the next frame, unless something moves."""
+    is_sub_stream: bool = False
+    """`clips` is of the camera's main stream, which has a larger picture of the same moment."""
+    cache: FrameCache = field(default_factory=FrameCache, compare=False, repr=False)
 
     @property
     def size(self) -> tuple[int, int]:

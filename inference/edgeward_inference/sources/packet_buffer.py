@@ -9,6 +9,8 @@ from typing import NamedTuple
 KEEP_S = 12.0
 MAX_BYTES = 32_000_000
 """Of the buffer, and of one run."""
+EARLY_S = 1.0
+"""A run may be asked for this long before its first packet comes, since another stream may be ahead of this one."""
 MAX_STEP_S = 10.0
 """A longer step between two packets, or a step back of over a second, is a jump of the stream's clock."""
 
@@ -69,7 +71,7 @@ class PacketBuffer:
         with self._lock:
             first = max((n for n, group in enumerate(self._groups) if group[0].time_s <= from_s), default=0)
             packets = [one for group in list(self._groups)[first:] for one in group]
-            if not packets or packets[0].time_s > until_s or packets[-1].time_s < from_s:
+            if not packets or packets[0].time_s > until_s or packets[-1].time_s < from_s - EARLY_S:
                 return False
             last = next((n for n, one in enumerate(packets) if one.time_s >= until_s), None)
             if last is not None or self._has_ended:

@@ -1,13 +1,21 @@
 """Scales video frames and converts their colours, with the same result in every supported release of PyAV."""
 
 import av
+import numpy as np
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+
+from edgeward_inference.tensors import Array
 
 IS_PYAV_15 = av.__version__.startswith("15.")
 """The last release for Python 3.9, which is all that AMD's Vitis AI 3.0 images have."""
 
 # FFmpeg has three numbers for the matrix of BT.601.
 _UNSPECIFIED, _BT470, _SMPTE170 = 2, 5, 6
+
+
+def plane_pixels(plane: av.video.plane.VideoPlane) -> Array:
+    """Return a plane's bytes as rows, without a copy."""
+    return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
 def scale(

@@ -22,6 +22,7 @@ from edgeward_inference.sources.container import MAX_PIXELS, STALL_S, open_video
 from edgeward_inference.sources.frames import DamagedFrame, Frame
 from edgeward_inference.sources.packet_gate import MotionWatcher, PacketGate
 from edgeward_inference.sources.scaling import scale
+from edgeward_inference.sources.stream_meter import StreamMeter
 from edgeward_protocol.errors import Unreachable
 from edgeward_protocol.source_urls import SourceKind, kind_of
 
@@ -125,6 +126,7 @@ def read_video(
     certificate: str | None = None,
     wants_clips: Callable[[], bool] = lambda: False,
     watcher: MotionWatcher | None = None,
+    meter: StreamMeter | None = None,
 ) -> Generator[Frame | DamagedFrame | None, None, None]:
     """Yield frames, and None for each packet skipped to catch up. A camera's frames end only in an error.
 
@@ -134,16 +136,18 @@ def read_video(
     kind = kind_of(url)
     is_live = kind is not SourceKind.PATH
     with open_video(url, render_node, certificate) as container, ExitStack() as ending:
-        decoder, lag = _Decoder(container.streams.video[0], threads, is_live=is_live), LagLimiter()
+        decoder, lag = _Decoder(container.streams.video[0], threads, meter, is_live=is_live), LagLimiter()
         gate = watcher and PacketGate(decoder, watcher)
         ending.callback(lambda: decoder.hold(None))
         for packet, waited_s in _packets(container, kind):
             if packet.stream is not decoder.stream:
                 decoder.hold(None)
-                decoder = _Decoder(packet.stream, threads, is_live=is_live)
+                decoder = _Decoder(packet.stream, threads, meter, is_live=is_live)
                 gate = watcher and PacketGate(decoder, watcher)
             decoder.hold(packet if wants_clips() else None)
             now = time.monotonic()
+            if meter:
+                meter.note_packet(now, is_key=packet.is_keyframe)
             if is_live and now > decoder.last_frame_s + NO_FRAME_S:
                 raise Unreachable(f"the camera sends data, but no frame could be decoded in {NO_FRAME_S:g} s")
             stamp_s = packet.dts * float(base) if is_live and packet.dts and (base := packet.time_base) else None
@@ -164,10 +168,20 @@ def read_video(
         raise Unreachable("the camera ended the stream")
 
 
+def read_packets(url: str, certificate: str | None) -> Generator["av.Packet[av.VideoStream]", None, None]:
+    """Yield a camera's packets undecoded. They end only in an error."""
+    with open_video(url, None, certificate) as container:
+        yield from (packet for packet, _ in _packets(container, kind_of(url)))
+    raise Unreachable("the camera ended the stream")
+
+
 class _Decoder:
     """Decodes one track, and follows damage from a packet to its frame and on to the frames that build on that."""
 
-    def __init__(self, stream: av.VideoStream, threads: int, *, is_live: bool) -> None:
+    def __init__(
+        self, stream: av.VideoStream, threads: int, meter: StreamMeter | None = None, *, is_live: bool
+    ) -> None:
+        self._meter = meter
         self.stream, self._codec, self._is_live = stream, stream.codec_context, is_live
         # Each thread that decodes whole frames would delay a camera by one frame.
         self._codec.thread_type, self._codec.thread_count = "SLICE" if is_live else "AUTO", threads
@@ -202,6 +216,7 @@ class _Decoder:
         is_joining = self._is_live and not self._has_decoded and not packet.is_keyframe
         if packet.is_corrupt or (not self._is_live and _has_zeroed_part(packet, codec)):
             self._damaged_stamps.append(packet.pts)
+        started_s = time.thread_time()
         try:
             decoded = codec.decode(packet)
         except av.error.FFmpegError as error:
@@ -215,6 +230,8 @@ class _Decoder:
                 self._damaged_stamps.append(packet.pts)
             yield DamagedFrame(f"a frame is damaged: {error.strerror}")
             return
+        if self._meter:
+            self._meter.note_decoding(time.thread_time() - started_s, is_key=packet.is_keyframe)
         yield from (self._frame_of(frame) for frame in decoded if not (is_joining and frame.is_corrupt))
 
     def jump(self, *, is_back: bool) -> None:

@@ -46,6 +46,8 @@ class FrameResults(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of a picture in a folder."""
     damaged: bool = False
     """The decoder made up a part of the frame, so its results may be wrong."""
+    reused: bool = False
+    """The model did not run: the picture was as in an earlier frame, or the tracker predicted the boxes."""
     size: tuple[Count, Count]
     """Width and height."""
     version: Line

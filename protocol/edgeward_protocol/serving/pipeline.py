@@ -1,7 +1,8 @@
 """The messages between the agent and its pipeline, the one process that reads all sources.
 
 The agent notifies it of its configuration and of a stop, and requests pictures. The pipeline sends its status,
-each frame's results and scene records, and requests inferences and flushes. Frames stay in its ring buffers.
+each frame's results and scene records, and requests flushes. It sends frames to the workers over their frame links, and
+through the agent only while a worker has none. Even then, the pixels stay in its ring buffers.
 """
 
 from msgspec import Raw, Struct
@@ -9,9 +10,10 @@ from msgspec import Raw, Struct
 from edgeward_protocol.mqtt.pictures import Collected, FetchedEvidence, PictureRequest, Snapped
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceSample
 from edgeward_protocol.serving.calls import Inferred
-from edgeward_protocol.serving.worker import Look, Shadow
+from edgeward_protocol.serving.worker import LinkAddress, Look, Shadow
 
 PIPELINE_MODULE = "edgeward_inference.pipeline"
+MAX_REASON_CHARACTERS = 500
 
 
 class ModelInputs(Struct, frozen=True, kw_only=True):
@@ -39,7 +41,7 @@ class Configure(Struct, frozen=True, kw_only=True, tag="configure"):
 
 
 class PipelineStatus(Struct, frozen=True, kw_only=True, tag="status"):
-    """The sources' states and counts. It comes several times a second, so that silence means a hang."""
+    """The sources' states and counts. It comes at least every second, so that silence means a hang."""
 
     reports: tuple[SourceReport, ...]
     samples: tuple[SourceSample, ...]
@@ -83,6 +85,22 @@ class Stop(Struct, frozen=True, kw_only=True, tag="stop"):
     """The agent is about to close the pipe, and will store all results that it hears until the pipeline has gone."""
 
 
+class LinkRequest(Struct, frozen=True, kw_only=True, tag="link"):
+    """Asks for the frame link of a workload's serving worker."""
+
+    workload: str
+
+
+class LinkReply(Struct, frozen=True, kw_only=True, tag="linked"):
+    """Answers `LinkRequest`."""
+
+    link: LinkAddress | None = None
+    """None while no worker serves, or while a shadow must see the frames."""
+    timeout_s: float = 0.0
+    """A frame that takes longer is sent again through the agent, which then deals with the worker."""
+    simulated: bool = False
+
+
 class FrameRequest(Struct, frozen=True, kw_only=True, tag="show"):
     """Asks for a worker to run a frame. A `Look` is answered by `FrameReply`, and a `Shadow` by `ShadowReply`."""
 
@@ -122,6 +140,8 @@ PipelineMessage = (
     | SceneRecorded
     | Flush
     | Flushed
+    | LinkRequest
+    | LinkReply
     | FrameRequest
     | FrameReply
     | ShadowReply

@@ -6,6 +6,7 @@ A worker exits when its input closes, whatever it is doing.
 from msgspec import Struct
 
 from edgeward_protocol.errors import Failure
+from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.serving.calls import Infer, Inferred
 from edgeward_protocol.serving.proofs import ProofReport
 
@@ -59,11 +60,29 @@ class Measure(Struct, frozen=True, kw_only=True, tag="measure"):
 
 
 class Measured(Struct, frozen=True, kw_only=True, tag="measured"):
-    """Answers `Measure`."""
+    """Answers `Measure` and `CloseLink`."""
 
     cpu_seconds: float
     """Since the worker started."""
     memory_bytes: int | None
+    link_latency: Histogram = Histogram()
+    """Of the frames that came over the frame link since the last such answer."""
+
+
+class OpenLink(Struct, frozen=True, kw_only=True, tag="open-link"):
+    """Opens the frame link: a local socket on which the pipeline sends its `Look` requests straight to the worker."""
+
+
+class LinkAddress(Struct, frozen=True, kw_only=True, tag="link-address"):
+    """Answers `OpenLink`."""
+
+    address: str
+    key: bytes
+    """Each end proves to the other that it knows this."""
+
+
+class CloseLink(Struct, frozen=True, kw_only=True, tag="close-link"):
+    """Closes the frame link, once the frames in hand have been answered."""
 
 
 class Time(Struct, frozen=True, kw_only=True, tag="time"):
@@ -98,7 +117,9 @@ class Look(Struct, frozen=True, kw_only=True, tag="look"):
     """Runs one camera frame, and is answered by `Inferred`. Several run side by side, and are answered in order."""
 
     frame: RingFrame | None = None
-    """Without one, the payload is a picture file."""
+    """Without one, the payload is a picture file, or else as `scaled_from` says."""
+    scaled_from: tuple[int, int] | None = None
+    """The size of a video frame. The payload is its `region`, scaled for the task already, as planes of bytes."""
     threshold: float | None = None
     top_k: int | None = None
     """These two take the place of the task's."""
@@ -152,5 +173,5 @@ class Failed(Struct, frozen=True, kw_only=True, tag="failed"):
     failure: Failure
 
 
-WorkerRequest = Load | Prove | Infer | InferInBlock | Look | Measure | Time | Shadow
-WorkerReply = Loaded | Proved | Inferred | Measured | Timed | Shadowed | Failed
+WorkerRequest = Load | Prove | Infer | InferInBlock | Look | Measure | Time | Shadow | OpenLink | CloseLink
+WorkerReply = Loaded | Proved | Inferred | Measured | Timed | Shadowed | LinkAddress | Failed

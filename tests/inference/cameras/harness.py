@@ -24,9 +24,11 @@ from edgeward_protocol.serving.pipeline import (
     Flushed,
     FrameProcessed,
     FrameReply,
+    LinkReply,
+    LinkRequest,
     SceneRecorded,
 )
-from edgeward_protocol.serving.worker import Loaded
+from edgeward_protocol.serving.worker import CloseLink, LinkAddress, Loaded, Measured, OpenLink
 from edgeward_protocol.wire import decode
 from tests.fleet.site import until
 from tests.inference.workers import release
@@ -47,7 +49,8 @@ class PipelineHarness:
         self.workers = dict(workers)
         self.host = SimpleNamespace(root=folder, folder=StateFolder(folder))
         self.open = threading.Event()
-        """While it is clear, the models answer nothing."""
+        """While it is clear, the models answer nothing. `pause` clears it."""
+        self.has_links = True
         self.open.set()
         self.spool, self.records = SceneSpool(folder / "harness.sqlite", "run"), []
         """Unlike the rest, scene records are kept across restarts."""
@@ -59,7 +62,18 @@ class PipelineHarness:
         (self.process,) = set(psutil.Process().children()) - before
         self.reset()
 
+    def pause(self):
+        self.open.clear()
+        self.close_links()
+
+    def close_links(self):
+        self.has_links = False
+        for worker in self.workers.values():
+            if isinstance(worker, Worker):
+                worker.ask(CloseLink(), Measured, seconds=60)
+
     def reset(self):
+        self.through_agent = 0
         self.seen, self.reports, self.counts, self.all_reports = [], {}, Counter(), []
         self.classes, self.tenths = Counter(), Counter()
 
@@ -92,7 +106,7 @@ class PipelineHarness:
             self.records += records
             return
         for sample in message.samples:
-            keys = "frames", "dropped", "skipped", "still", "errors", "reconnects"
+            keys = "frames", "reused", "dropped", "skipped", "still", "errors", "reconnects"
             self.counts.update({key: getattr(sample, key) for key in keys})
             self.classes.update(sample.classes)
             self.tenths += Counter(dict(enumerate(sample.confidence)))
@@ -102,5 +116,10 @@ class PipelineHarness:
     def _answer(self, show):
         if isinstance(show, Flush):
             return Flushed(), b""
+        if isinstance(show, LinkRequest):
+            if not (self.has_links and isinstance(worker := self.workers[show.workload], Worker)):
+                return LinkReply(), b""
+            return LinkReply(link=worker.ask(OpenLink(), LinkAddress, seconds=60)[0], timeout_s=60), b""
         self.open.wait()
+        self.through_agent += 1
         return FrameReply(answer=self.workers[show.workload].ask(show.request, Inferred, seconds=60)[0]), b""

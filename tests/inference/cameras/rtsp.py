@@ -52,12 +52,12 @@ class RtspServer:
         self.process.kill()
         self.process.wait()
 
-    def url(self, credentials=""):
-        return f"rtsp://{credentials}{credentials and '@'}127.0.0.1:{self.port}/live"
+    def url(self, credentials="", path="live"):
+        return f"rtsp://{credentials}{credentials and '@'}127.0.0.1:{self.port}/{path}"
 
     @contextmanager
-    def camera(self, colour, size=(96, 64)):
-        camera = Camera(self.url(), colour, size)
+    def camera(self, colour, size=(96, 64), path="live"):
+        camera = Camera(self.url(path=path), colour, size)
         camera.start()
         try:
             yield camera

@@ -138,7 +138,10 @@ def test_black_camera_is_degraded_with_the_reason_until_the_fault_is_ignored(tmp
     monkeypatch.setattr("edgeward_inference.camera_health.monitor.EVERY_S", (0, 0))
     video = write_video(tmp_path / "a.mp4", [np.zeros((180, 320, 3), np.uint8)] * 5)
     reply = FrameReply(answer=Inferred(version="1", variant="v", latency_ms=1, has_task=True)), b""
-    manager = PipelineManager(SimpleNamespace(ask=lambda *_: reply, notify=lambda *_: None), tmp_path)
+    manager = PipelineManager(
+        SimpleNamespace(ask=lambda _, kind: reply if kind is FrameReply else (kind(), b""), notify=lambda *_: None),
+        tmp_path,
+    )
 
     def reason_once(state, **settings):
         manager.configure(

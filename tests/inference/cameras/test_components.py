@@ -15,7 +15,7 @@ from PIL import Image
 
 from edgeward_agent.cameras.outbox import Backlog, FrameRun
 from edgeward_bundles.task import Task
-from edgeward_inference.pipeline.dispatcher import FrameQueue
+from edgeward_inference.pipeline.frame_queue import FrameQueue
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
 from edgeward_inference.pipeline.source_session import NumberedFrame
 from edgeward_inference.serving import frame_inference

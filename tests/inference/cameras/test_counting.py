@@ -8,7 +8,7 @@ from edgeward_inference.pipeline.motion_gate import LONGEST_SKIP_S, MotionGate
 from edgeward_inference.pipeline.ring_buffer import map_frame, yuv_planes
 from edgeward_inference.sources.frames import Frame
 from edgeward_protocol.mqtt.results import MAX_FRAME_RESULTS_BYTES, Crossings
-from edgeward_protocol.mqtt.sources import CountingLine, Zone
+from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings, Zone
 from edgeward_protocol.serving.calls import Inferred, Result
 from edgeward_protocol.wire import encode
 from tests.fleet.site import until
@@ -60,7 +60,7 @@ def test_motion_gate_sees_a_faint_change_in_a_clean_picture_and_none_in_noise(no
     before, after = np.random.default_rng(0).normal(60, noise, (2, 90, 160))
     after[:30, :30] += change
     gate, frames = MotionGate(), [Frame(Image.fromarray(each.astype(np.uint8)), "") for each in (before, after)]
-    assert [gate.passes(frame, 0.04, 0) for frame in frames] == [True, passes]
+    assert [gate.passes(frame, SourceSettings(motion=0.04), 0) for frame in frames] == [True, passes]
 
 
 def test_source_with_too_few_frames_for_its_line_is_degraded_and_one_with_enough_is_not(stage, tmp_path):

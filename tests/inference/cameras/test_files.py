@@ -232,10 +232,11 @@ def test_ring_is_reserved_at_the_start_or_refused_with_its_size_and_a_kill_leave
         return found
 
     video = write_video(tmp_path / "4k.mp4", [plain("red", (3840, 2160))] * 2, preset="ultrafast")
+    stage.close_links()
     stage.process.rlimit(psutil.RLIMIT_FSIZE, (1_000_000, psutil.RLIM_INFINITY))
     stage.run(source(video, name="one"), source(video, name="two"))
     assert "MB of shared memory" in stage.reaches("down", "one").reason
-    stage.open.clear()
+    stage.pause()
     stage.process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
     until(
         lambda: len(found := slots(stage.process)) >= 6 and all(s.st_blocks * 512 >= 12_441_600 for s in found.values())

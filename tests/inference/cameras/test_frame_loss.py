@@ -16,7 +16,7 @@ from edgeward_agent.cameras.local_stream import LocalStreamServer, StreamEndpoin
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.store.releases import Releases
 from edgeward_agent.store.state import StateFile
-from edgeward_inference.pipeline import capture
+from edgeward_inference.pipeline import playlist
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.wire import decode
@@ -96,10 +96,10 @@ def test_pictures_added_to_a_folder_are_seen_once_wherever_their_names_sort(stag
 
 
 def test_playlist_waits_for_a_picture_that_is_being_written_and_forgets_deleted_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(capture, "SPARE_LINES", 2)
+    monkeypatch.setattr(playlist, "SPARE_LINES", 2)
     (folder := tmp_path / "pictures").mkdir()
     (folder / "first.jpg").touch()
-    order = capture.Playlist(folder, tmp_path / "journal")
+    order = playlist.Playlist(folder, tmp_path / "journal")
     order.scan(save=True)
     for number in range(1, 30):
         for size in (1, 2):

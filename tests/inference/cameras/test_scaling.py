@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
 
-from edgeward_inference.pipeline.ring_buffer import plane_pixels
-from edgeward_inference.sources.scaling import scale
+from edgeward_inference.sources.scaling import plane_pixels, scale
 
 WEIGHTS = {1: (0.2126, 0.0722), 5: (0.299, 0.114), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}
 """Of red and blue in luma, by FFmpeg's number for the matrix."""

@@ -30,6 +30,7 @@ from tests.inference.cameras.rtsp import RtspServer, needs_mediamtx
 from tests.inference.cameras.test_counting import DOOR, Model, bright_spot
 
 RATE, SHARE = 25, 0.01
+GATED = SourceSettings(motion=SHARE)
 ROOM = np.random.default_rng(0).integers(20, 110, (96, 160), np.uint8).repeat(2, 0).repeat(2, 1)
 STILL, PASSAGE = (None,), tuple(range(10, 290, 20))
 VISIT = STILL * 130 + PASSAGE + STILL * 106
@@ -82,7 +83,7 @@ class Watcher:
                     if frame.late_s:
                         assert frame.uptime_s - frame.late_s == pytest.approx(began_s + number / RATE, abs=1e-3)
                     self.frames[number], self.decoded_at[number] = frame, self.number
-                    self.passed += [number] * self.gate.passes(frame, SHARE, number / RATE)
+                    self.passed += [number] * self.gate.passes(frame, GATED, number / RATE)
         with av.open(str(path)) as container:
             whole = [frame.to_ndarray() for frame in container.decode(video=0)]
         assert len(self.frames) + self.still == len(whole)
@@ -91,10 +92,10 @@ class Watcher:
             assert np.array_equal(frame.pixels.to_ndarray(), whole[number])
 
     def still_share(self):
-        return SHARE if self.gate.is_still and not self.needs_frames(self.number) else 0
+        return self.gate.still_share(GATED, is_following=self.needs_frames(self.number))
 
     def has_changed(self, frame):
-        return self.gate.has_changed(frame, SHARE)
+        return self.gate.has_changed(frame, GATED)
 
     def changes(self):
         return self.gate.changes
@@ -238,9 +239,14 @@ def test_sources_that_share_a_still_camera_watch_it_count_a_passage_and_keep_its
         return [one for one in stage.seen if one.source == name]
 
     def rests():
-        """Only packets that are never decoded are counted by the dozen."""
-        last = [stage.counts["still"]]
-        until(lambda: last.append(stage.counts["still"]) or last[-1] - last[-2] >= 40)
+        """The cap skips every second frame that is decoded."""
+        last = [stage.counts.copy()]
+
+        def has_rested():
+            last.append(stage.counts.copy())
+            return (new := last[-1] - last[-2])["still"] >= 40 and new["skipped"] < 2
+
+        until(has_rested)
 
     with live_room(tmp_path) as (url, lefts):
         gated = {"motion": SHARE, "lines": (DOOR,)}

@@ -1,10 +1,16 @@
 """Cameras, through a real RTSP server."""
 
+import io
+from itertools import count
 from urllib.parse import quote
 
+import av
 import pytest
+from PIL import Image
 
-from edgeward_protocol.mqtt.pictures import Snapped, Snapshot
+from edgeward_bundles.reference_frames.files import SUFFIX, read_frame_file
+from edgeward_protocol.mqtt.pictures import FetchedEvidence, FetchEvidence, Snapped, Snapshot
+from edgeward_protocol.mqtt.sources import Zone
 from edgeward_protocol.wire import encode
 from tests.fleet.site import until
 from tests.inference.cameras.harness import source
@@ -83,7 +89,7 @@ def test_models_share_one_connection_and_the_newest_frame_wins_after_a_pause(sta
         stage.run(source(url), source(url, "halves", "second"))
         until(lambda: any(one.source == "second" for one in stage.seen))
         stage.run(source(url))
-        stage.open.clear()
+        stage.pause()
         dropped = stage.counts["dropped"]
         until(lambda: stage.counts["dropped"] > dropped + 40)
         before = len(stage.seen)
@@ -92,3 +98,34 @@ def test_models_share_one_connection_and_the_newest_frame_wins_after_a_pause(sta
     numbers = [one.frame for one in stage.seen[before - 1 :] if one.source == "camera"]
     assert numbers[5] - numbers[0] > 30
     assert server.log.read_text().count("is reading from path") == 1
+
+
+def test_model_sees_the_sub_stream_and_evidence_is_of_the_main_stream_while_that_shows_the_same(stage, server):
+    def evidence(name, kind="picture"):
+        """A zone with a new name is entered by what the model always finds."""
+        zone = Zone(name=name, points=((0, 0), (1, 0), (1, 1), (0, 1)))
+        stage.run(source(server.url("plain:word"), "halves", sub_stream="/small", zones=(zone,), evidence="clip"))
+        event = until(lambda: [one for one in stage.records if getattr(one, "zone", "") == name])[0]
+        return stage.fetch(FetchEvidence(event=event.id, kind=kind), FetchedEvidence, "halves")[1]
+
+    def size_of(name):
+        return Image.open(io.BytesIO(evidence(name))).size
+
+    names = (f"zone{number}" for number in count())
+    with server.camera("red", path="small"):
+        assert size_of(next(names)) == (96, 64)
+        until(lambda: "main stream is down: the camera has no stream at this path" in stage.reports["camera"].reason)
+        with server.camera("red", (320, 180)) as main:
+            until(lambda: size_of(next(names)) == (320, 180))
+            with av.open(io.BytesIO(evidence(next(names), "clip"))) as clip:
+                assert next(clip.decode(video=0)).width == 320
+            main.colour = "blue"
+            until(lambda: size_of(next(names)) == (96, 64))
+            assert until(lambda: stage.reports["camera"].fps) > 5
+            assert (stage.reports["camera"].reason, stage.reports["camera"].size) == ("", (96, 64))
+    assert {one.size for one in stage.seen} == {(96, 64)}
+    stored = [read_frame_file(path)[0].frame for path in stage.host.folder.pipeline.glob(f"evidence/*/*/*{SUFFIX}")]
+    assert {(one.size, one.results[0].box) for one in stored} == {
+        ((96, 64), (0, 0, 48, 64)),
+        ((320, 180), (0, 0, 160, 180)),
+    }
