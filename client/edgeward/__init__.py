@@ -22,7 +22,7 @@ from edgeward_protocol.api.leases import Lease, LeaseState, Need
 from edgeward_protocol.api.lifecycle import ListedDevice
 from edgeward_protocol.api.live_feed import LiveUpdate
 from edgeward_protocol.api.record_log import Retention
-from edgeward_protocol.api.sources import SettingsChange, SourceStatus, Watched
+from edgeward_protocol.api.sources import FrameCounts, SettingsChange, SourceStatus, Watched
 from edgeward_protocol.api.telemetry import Chart
 from edgeward_protocol.errors import (
     BadInput,
@@ -62,6 +62,7 @@ __all__ = [
     "Evidence",
     "Export",
     "Forbidden",
+    "FrameCounts",
     "GroundTruthStatus",
     "Inference",
     "Lease",

@@ -9,8 +9,9 @@ from edgeward import Client, SettingsChange
 from edgeward_bundles.reference_frames.stock_photos import PHOTO_FOLDER
 from edgeward_inference.scenes.scene import Scene
 from edgeward_protocol.api.scenes import PeriodCount
+from edgeward_protocol.mqtt.records import Sample
 from edgeward_protocol.mqtt.scenes import SceneBatch, SceneEvent, ScenePeriod, pack_batch
-from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings
+from edgeward_protocol.mqtt.sources import CountingLine, SourceSample, SourceSettings
 from edgeward_protocol.mqtt.topics import Up
 from edgeward_protocol.serving.calls import Result
 from edgeward_tui.widgets.count_chart import chart_rows
@@ -103,6 +104,8 @@ async def test_viewer_sees_counts_and_events_as_text_but_no_frame(site):
         SceneEvent(id="e", time=now, kind="crossed", label="[b]\x1b", line="door", direction="forward", **place),
         ScenePeriod(time=now // 60 * 60, watched_s=30, lines=("door",), **place),
     )
+    counts = SourceSample(name="door", workload="gate", frames=40, reused=10, skipped=150, still=9, dropped=1)
+    cameras[0].record(Sample(seconds=10, sources=(counts,)))
     cameras[0].say(Up.SCENES, pack_batch(SceneBatch(stream="run", first=1, clock=now, records=records)))
     with Client(token=site.client.create_token("viewer").token) as viewer:
         async with top(viewer, size=(170, 36)) as operator:
@@ -113,4 +116,7 @@ async def test_viewer_sees_counts_and_events_as_text_but_no_frame(site):
             await operator.sees(
                 "[b]\\x1b…crossed door forward", "door crossings, max 1", "░░░", "A frame needs the role"
             )
+            await operator.sees("<1% dropped, 75% skipped, 4% still, 5% reused")
             assert "draw line" not in operator.screen
+    listed = site.edgeward("source", "list", "pole-1", "--last", "5m").stdout
+    assert re.search(r"FRAMES +REUSED +SKIPPED +STILL +DROPPED .*\n.* 40 +10 +150 +9 +1 ", listed)

@@ -90,9 +90,14 @@ class Sources(SubClient):
         selection = SourceSelection(selector=selector, workload=workload, source=_source(source))
         return self._api.post(Statuses, selection, "sources", "removals")
 
-    def list(self, selector: str = "all", *, workload: str | None = None) -> Statuses:
-        """List sources with their states and settings. Passwords are redacted."""
-        return self._api.get(Statuses, "sources", selector=check_not_url(selector, "selector"), workload=workload)
+    def list(self, selector: str = "all", *, workload: str | None = None, seconds: float | None = None) -> Statuses:
+        """List sources with their states and settings. Passwords are redacted.
+
+        Args:
+            seconds: Also count each source's frames over so long a time, as `recent`.
+        """
+        check_not_url(selector, "selector")
+        return self._api.get(Statuses, "sources", selector=selector, workload=workload, seconds=seconds)
 
     def capacity(self, selector: str = "all") -> Capacities:
         """Estimate whether each device that has live cameras can carry them."""

@@ -42,6 +42,9 @@ _POINT = _CALLS | {
     "objects_per_frame": "objects/frame",
     "mean_score": "mean score",
     "dropped": "dropped",
+    "skipped": "skipped",
+    "still": "still",
+    "reused": "reused",
     "temperature_c": "°C",
     "power_w": "watts",
     "drift": "drift",
@@ -123,7 +126,7 @@ def _show_devices(found: list[Metrics]) -> None:
         tails = [(f"{each.name}:{each.version}", *_values(each, _CALLS)) for each in one.workloads]
         rows += [(*head, *tail) for tail in tails or [(None, *_values(None, _CALLS))]]
     print_table(("device", "cpu %", "memory", "°C", "watts", "drift", "workload", *_CALLS.values()), rows)
-    counted = ("dropped", "skipped", "still", "errors", "reconnects")
+    counted = ("dropped", "skipped", "still", "reused", "errors", "reconnects")
     keys = ("workload", "name", "frames_per_second", *counted, "p50_ms", "p99_ms")
     if rows := [(_device(one), *_values(source, keys)) for one in found for source in one.sources]:
         print_line()

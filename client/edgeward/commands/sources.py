@@ -14,7 +14,7 @@ from edgeward.client import Client
 from edgeward.commands.options import PATH, combine_options, duration_option, parse_with
 from edgeward.commands.output import explain_empty, mark_simulated, print_records, print_result
 from edgeward_protocol.api.capacity import Capacity
-from edgeward_protocol.api.sources import SettingsChange, SourceStatus
+from edgeward_protocol.api.sources import FrameCounts, SettingsChange, SourceStatus
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.mqtt.sources import SourceSettings
 from edgeward_protocol.quantities import parse_size
@@ -133,10 +133,14 @@ def remove(selector: str, workload: str, which: str | None, as_json: bool) -> No
 @source.command("list")
 @click.argument("selector", default="all")
 @click.option("--workload", metavar="NAME", help="Only this workload's.")
+@duration_option("--last", "seconds", "The period in which frames are counted (1m).", "1m")
 @json_option
-def list_sources(selector: str, workload: str | None, as_json: bool) -> None:
-    """List sources with their states and settings, and without their passwords."""
-    found = Client().sources.list(selector, workload=workload)
+def list_sources(selector: str, workload: str | None, seconds: float, as_json: bool) -> None:
+    """List sources with their states, settings and recent frames, and without their passwords.
+
+    Frames that are reused, skipped or still were spared on purpose. Only dropped ones show an overload.
+    """
+    found = Client().sources.list(selector, workload=workload, seconds=seconds)
     _show(found, as_json, "No source was found. Add one with `edgeward source add SELECTOR NAME URL`.")
 
 
@@ -206,9 +210,12 @@ def _show_added(client: Client, added: list[SourceStatus], as_json: bool) -> Non
 def _show(found: list[SourceStatus], as_json: bool, empty: str = "") -> None:
     def row(one: SourceStatus) -> tuple[object, ...]:
         size = one.size and f"{one.size[0]}x{one.size[1]}"
-        return one.device, one.workload, one.name, one.state, size, one.url, _format_settings(one.settings), one.reason
+        counts = (getattr(one.recent, key) if one.recent else None for key in counted)
+        head = one.device, one.workload, one.name, one.state, size
+        return *head, *counts, one.url, _format_settings(one.settings), one.reason
 
-    titles = ("device", "workload", "source", "state", "size", "url", "settings", "reason")
+    counted = FrameCounts.__struct_fields__
+    titles = ("device", "workload", "source", "state", "size", *counted, "url", "settings", "reason")
     print_records(found, as_json, titles, row, empty)
     for line in summarise_capacity(one.capacity for one in found):
         print_line(line, aside=True)

@@ -158,8 +158,11 @@ def _of_totals(db: Session) -> Iterator[Metric]:
     yield latency
     for name, field, help in (
         ("inference_errors", "errors", "Inferences that failed."),
-        ("frames", "frames", "Frames that a model saw."),
-        ("frames_dropped", "dropped", "Frames that were passed over for a newer one."),
+        ("frames", "frames", "Frames that have results."),
+        ("frames_dropped", "dropped", "Frames that were passed over because a device could not keep up."),
+        ("frames_skipped", "skipped", "Frames that were left out on purpose, to keep to a frame rate."),
+        ("frames_still", "still", "Frames that were left out on purpose, by the motion gate."),
+        ("frames_reused", "reused", "Frames whose results were known or predicted, with no inference."),
     ):
         yield _counter(name, help, labels, {key: getattr(one, field) for key, one in totals.items()})
 

@@ -59,7 +59,7 @@ SeriesKey = tuple[str, str, str]
 """Workload, version and variant."""
 
 UNKNOWN = -math.inf
-SOURCE_COUNTS = ("frames", "dropped", "still", "errors", "reconnects", "skipped")
+SOURCE_COUNTS = ("frames", "dropped", "still", "errors", "reconnects", "skipped", "reused")
 _IDLE = WorkloadSample(name="", version="", variant="")
 
 
@@ -79,6 +79,9 @@ class Numbers(NamedTuple):
     frames: float
     objects: float
     score_sum: float
+    skipped: float
+    still: float
+    reused: float
     # These add up over devices but not over time: `with_rates` works them out for each period.
     per_second: float
     power_w: float
@@ -97,14 +100,14 @@ class Numbers(NamedTuple):
 OVER_TIME, OVER_DEVICES = Numbers._fields.index("per_second"), Numbers._fields.index("temperature_c")
 NUMBERS = struct.Struct(f"<{len(Numbers._fields)}d")
 _UNSETTLED = (0.0,) * (OVER_DEVICES - OVER_TIME)
-_DETECTIONS_AT = 8 * Numbers._fields.index("frames")
+_TAIL_BYTES = NUMBERS.size - 8 * OVER_TIME
 
 
 def in_full(stored: bytes) -> bytes:
-    """Return stored numbers at their full length. Rows of schema 11 have no frames, objects or scores."""
+    """Return stored numbers at their full length. Older rows lack the last of those that add up over time."""
     if len(stored) == NUMBERS.size:
         return stored
-    return stored[:_DETECTIONS_AT] + bytes(NUMBERS.size - len(stored)) + stored[_DETECTIONS_AT:]
+    return stored[:-_TAIL_BYTES] + bytes(NUMBERS.size - len(stored)) + stored[-_TAIL_BYTES:]
 
 
 class SourceAggregate(Struct, array_like=True, gc=False):
@@ -112,7 +115,7 @@ class SourceAggregate(Struct, array_like=True, gc=False):
     name: str
     seconds: float
     counts: tuple[int, ...]
-    """As `SOURCE_COUNTS`. Rows of release 0.2.0 lack the last."""
+    """As `SOURCE_COUNTS`. Older rows lack the last one or two."""
     latency: bytes
     detections: Detections = NO_DETECTIONS
 
@@ -172,7 +175,9 @@ def aggregates_of(sample: Sample, time: float, drifts: Mapping[str, float]) -> l
                 *(sample.seconds, device_s, inferences, one.errors, sum(source.dropped for source in sources)),
                 *((readings.power_w or 0) * sample.seconds * share, device_s * metered, inferences * metered),
                 *((readings.cpu_percent or 0) * device_s, device_s * cpu_known),
-                *(in_all.frames, in_all.objects, in_all.score_sum, *_UNSETTLED),
+                *(in_all.frames, in_all.objects, in_all.score_sum),
+                *(sum(s.skipped for s in sources), sum(s.still for s in sources), sum(s.reused for s in sources)),
+                *_UNSETTLED,
                 UNKNOWN if readings.temperature_c is None else readings.temperature_c,
                 drifts.get(one.name, UNKNOWN),
             )

@@ -17,6 +17,7 @@ from edgeward_controller.timeseries.tables import BaselineRow
 from edgeward_protocol.api.live_feed import LiveDevice
 from edgeward_protocol.api.telemetry import DRIFTING_FROM, Drift
 from edgeward_protocol.mqtt.records import Sample
+from edgeward_protocol.mqtt.sources import SourceSample
 
 ROLLUPS_LOCK = "roll-ups"
 """Guards the roll-ups and the baselines."""
@@ -38,23 +39,27 @@ class Distribution(Struct, array_like=True):
 
     classes: dict[str, float] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    results: float = 0.0
+    """How many were really seen, without their weights."""
 
-    @property
-    def results(self) -> float:
-        return sum(self.classes.values())
+    def __post_init__(self) -> None:
+        # Earlier releases stored no such number, and gave no weights.
+        self.results = self.results or sum(self.classes.values())
 
-    def add(self, classes: Mapping[str, int], tenths: Sequence[int]) -> None:
+    def add(self, classes: Mapping[str, int], tenths: Sequence[int], weight: float) -> None:
+        self.results += sum(classes.values())
         for label, count in classes.items():
             known = label if label in self.classes or len(self.classes) < MAX_CLASSES else OTHERS
-            self.classes[known] = self.classes.get(known, 0) + count
+            self.classes[known] = self.classes.get(known, 0) + count * weight
         for grade, count in zip(_GRADE_OF_TENTH, tenths, strict=False):
-            self.scores[_GRADES[grade]] = self.scores.get(_GRADES[grade], 0) + count
+            self.scores[_GRADES[grade]] = self.scores.get(_GRADES[grade], 0) + count * weight
 
     def faded(self, factor: float) -> "Distribution":
         # What has faded away makes room for other classes.
-        return Distribution(
-            *({k: n * factor for k, n in part.items() if n * factor > 0.1} for part in (self.classes, self.scores))
+        classes, scores = (
+            {k: n * factor for k, n in part.items() if n * factor > 0.1} for part in (self.classes, self.scores)
         )
+        return Distribution(classes, scores, self.results * factor)
 
 
 class Baseline(Struct, array_like=True):
@@ -67,14 +72,14 @@ class Baseline(Struct, array_like=True):
     hours: dict[int, Distribution] = field(default_factory=dict)
     """By hour of the day, in UTC."""
 
-    def add(self, time: float, classes: Mapping[str, int], tenths: Sequence[int]) -> None:
+    def add(self, time: float, classes: Mapping[str, int], tenths: Sequence[int], weight: float = 1.0) -> None:
         """Add results. After the first day only hours that were too quiet learn, so slow drift is never learnt."""
         if time > self.time:
             self.recent, self.time = self.recent.faded(0.5 ** ((time - self.time) / HALF_LIFE_S)), time
-        self.recent.add(classes, tenths)
+        self.recent.add(classes, tenths, weight)
         hour = self.hours.get(_hour(time)) or self.hours.setdefault(_hour(time), Distribution())
         if time < self.since + LEARNING_S or hour.results < ENOUGH_RESULTS:
-            hour.add(classes, tenths)
+            hour.add(classes, tenths, weight)
 
 
 class DriftResult(NamedTuple):
@@ -150,7 +155,7 @@ def update_baselines(db: Session, samples: Sequence[tuple[str, float, Sample]]) 
             seen[key] = baseline = baseline or Baseline(version, since=time, time=time)
             if time >= baseline.time:
                 baseline.version = version
-            baseline.add(time, source.classes, source.confidence)
+            baseline.add(time, source.classes, source.confidence, weight_of(source))
     rows = [(*key, one.time, assess_drift(one).drift, msgspec.msgpack.encode(one)) for key, one in seen.items()]
     upsert(db, BaselineRow, rows)
     drifts: dict[str, dict[str, float]] = {}
@@ -159,6 +164,14 @@ def update_baselines(db: Session, samples: Sequence[tuple[str, float, Sample]]) 
             own = drifts.setdefault(device_id, {})
             own[workload] = max(drift, own.get(workload, 0))
     return drifts
+
+
+def weight_of(source: SourceSample) -> float:
+    """Return for how many of a camera's frames each one with results stands.
+
+    A motion gate leaves out the frames that show only what is parked. Unweighted, turning it on would look like drift.
+    """
+    return 1 + (source.skipped + source.still + source.dropped) / source.frames if source.frames else 1.0
 
 
 def describe_drift(db: Session, devices: Mapping[str, LiveDevice], workload: str | None) -> list[Drift]:

@@ -1,6 +1,6 @@
 """Sums up each device's samples over a period."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
@@ -22,6 +22,7 @@ from edgeward_controller.timeseries.tables import RollUpRow, SampleRow
 from edgeward_controller.timeseries.validation import is_plausible
 from edgeward_protocol.api.devices import Metrics, SourceMetrics, WorkloadMetrics
 from edgeward_protocol.api.live_feed import LiveDevice
+from edgeward_protocol.api.sources import FrameCounts
 
 DEVICES_AT_ONCE = 200
 PERIODS = 200
@@ -47,6 +48,22 @@ def metrics_of(db: Session, devices: Sequence[LiveDevice], since: float, now: fl
                 drift=figures[device.id].drift,
                 refused=figures[device.id].refused,
             )
+
+
+def frame_counts(db: Session, ids: list[str], since: float, now: float) -> dict[tuple[str, str, str], FrameCounts]:
+    """Return what became of each source's frames, by device id, workload and name. `db` is of the inventory."""
+    found = {}
+    for first in range(0, len(ids), DEVICES_AT_ONCE):
+        with data_of(db).read() as data:
+            tallies = aggregates_since(data, ids[first : first + DEVICES_AT_ONCE], since, now)
+        for device_id, lines in tallies.items():
+            sums = defaultdict[tuple[str, str], Counter[str]](Counter)
+            for source in (source for own in lines.values() for one in own for source in one.details.sources):
+                sums[source.workload, source.name].update(dict(zip(SOURCE_COUNTS, source.counts, strict=False)))
+            for (workload, name), counts in sums.items():
+                own = {key: counts[key] for key in FrameCounts.__struct_fields__}
+                found[device_id, workload, name] = FrameCounts(**own)
+    return found
 
 
 def aggregates_since(
@@ -84,6 +101,9 @@ def _workload(line: SeriesKey, tally: Aggregate) -> WorkloadMetrics:
         cpu_percent=tally.details.cpu_percent,
         memory_bytes=tally.details.memory_bytes,
         dropped=round(numbers.dropped),
+        skipped=round(numbers.skipped),
+        still=round(numbers.still),
+        reused=round(numbers.reused),
         joules_per_inference=numbers.joules_per_inference,
     )
 

@@ -75,6 +75,9 @@ class Totals(Struct, frozen=True):
     errors: int = 0
     frames: int = 0
     dropped: int = 0
+    skipped: int = 0
+    still: int = 0
+    reused: int = 0
 
 
 class TotalsRow(DataRow):

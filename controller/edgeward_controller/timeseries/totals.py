@@ -20,6 +20,7 @@ WRAP = 2**53
 OTHER = "(other)"
 """In place of a label's value, once it has too many."""
 
+_COUNTS = ("errors", "frames", "dropped", "skipped", "still", "reused")
 _Key = tuple[str, str, bool]
 _printable = lru_cache(printable)
 
@@ -30,6 +31,9 @@ class _Pending:
     errors: int = 0
     frames: int = 0
     dropped: int = 0
+    skipped: int = 0
+    still: int = 0
+    reused: int = 0
 
 
 def add_to_totals(db: Session, samples: Sequence[tuple[bool, Sample]], now: float, writer: int) -> None:
@@ -47,6 +51,9 @@ def add_to_totals(db: Session, samples: Sequence[tuple[bool, Sample]], now: floa
             if found := newest.get(source.workload):
                 found.frames += source.frames
                 found.dropped += source.dropped
+                found.skipped += source.skipped
+                found.still += source.still
+                found.reused += source.reused
     if pending:
         _add_to_rows(db, pending, now, writer)
 
@@ -56,7 +63,7 @@ def read_totals(db: Session) -> dict[_Key, Totals]:
     totals: dict[_Key, Totals] = {}
     for row in db.scalars(select(TotalsRow)):
         key, own = (row.workload, row.version, row.simulated), row.totals
-        more = _Pending(defaultdict(int, own.latency.buckets), own.errors, own.frames, own.dropped)
+        more = _Pending(defaultdict(int, own.latency.buckets), **{name: getattr(own, name) for name in _COUNTS})
         totals[key] = _sum(totals.get(key, Totals()), more)
     return totals
 
@@ -84,7 +91,5 @@ def _sum(one: Totals, other: _Pending) -> Totals:
     latency = Counter(dict(one.latency.buckets)) + Counter(other.latency)
     return Totals(
         latency=Histogram.of({bucket: count % WRAP for bucket, count in latency.items()}),
-        errors=(one.errors + other.errors) % WRAP,
-        frames=(one.frames + other.frames) % WRAP,
-        dropped=(one.dropped + other.dropped) % WRAP,
+        **{name: (getattr(one, name) + getattr(other, name)) % WRAP for name in _COUNTS},
     )

@@ -65,5 +65,5 @@ def is_plausible(sample: Sample) -> bool:
         counted += workload.latency.count + workload.errors
     for one in sample.sources:
         counted += one.latency.count + one.frames + one.dropped + one.skipped + one.still + one.errors + one.reconnects
-        counted += sum(one.confidence)
+        counted += one.reused + sum(one.confidence)
     return counted <= min(MAX_PER_SECOND * max(sample.seconds, 1), MAX_COUNT)

@@ -75,6 +75,10 @@ class WorkloadMetrics(Struct, frozen=True, kw_only=True):
     dropped: int = 0
     """Frames of its sources."""
     joules_per_inference: float | None = None
+    skipped: int = 0
+    still: int = 0
+    reused: int = 0
+    """These three are frames of its sources that were spared on purpose."""
 
 
 class SourceMetrics(Struct, frozen=True, kw_only=True):
@@ -87,6 +91,7 @@ class SourceMetrics(Struct, frozen=True, kw_only=True):
     dropped: int
     skipped: int = 0
     still: int
+    reused: int = 0
     errors: int
     reconnects: int
     p50_ms: float | None

@@ -105,6 +105,21 @@ class SourceChange(SourceSelection, frozen=True, kw_only=True):
     settings: SettingsChange = SettingsChange()
 
 
+class FrameCounts(Struct, frozen=True, kw_only=True):
+    """What became of a source's frames over a period. Only `dropped` is a sign of overload."""
+
+    frames: int
+    """That have results."""
+    reused: int
+    """Of `frames`, those whose results were known or predicted, with no inference."""
+    skipped: int
+    """Left out to keep to `max_fps`."""
+    still: int
+    """Left out by the motion gate."""
+    dropped: int
+    """Passed over because the device could not keep up."""
+
+
 class SourceStatus(Struct, frozen=True, kw_only=True):
     """The state and settings of one source on one device."""
 
@@ -122,6 +137,8 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     """Without any secret in `sub_stream`."""
     capacity: Capacity | None = None
     """Of its device with all its live cameras, in the answer to an addition or a change."""
+    recent: FrameCounts | None = None
+    """If a list was asked for them, and the device has sent a sample in that time."""
 
 
 class Watched(FrameResults, frozen=True, kw_only=True, omit_defaults=False):

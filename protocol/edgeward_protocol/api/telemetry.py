@@ -77,6 +77,12 @@ class Point(Struct, frozen=True, kw_only=True):
     objects_per_frame: float | None = None
     mean_score: float | None = None
     """These two are of the cameras' frames, and None without any."""
+    frames: int = 0
+    """That have results, apart from those of a sample that spans a switch."""
+    skipped: int = 0
+    still: int = 0
+    reused: int = 0
+    """These three were spared on purpose, unlike `dropped`. They mean what they do in `SourceSample`."""
 
 
 class Series(Struct, frozen=True, kw_only=True):

@@ -1,8 +1,9 @@
 from random import Random
 
+import msgspec
 import pytest
 
-from edgeward_controller.timeseries.drift import MAX_CLASSES, Baseline, assess_drift, reset_drift
+from edgeward_controller.timeseries.drift import MAX_CLASSES, Baseline, Distribution, assess_drift, reset_drift
 from edgeward_protocol.api.telemetry import DRIFTING_FROM
 from tests.controller.timeseries.store import MIDNIGHT, sample, work
 
@@ -56,6 +57,26 @@ def test_handful_of_odd_results_is_no_verdict(learnt):
 def test_endless_labels_do_not_grow_the_baseline(learnt):
     learnt.add(learnt.time, {str(n): 1 for n in range(256)}, ())
     assert len(learnt.recent.classes) == MAX_CLASSES + 1
+
+
+def test_motion_gate_that_leaves_out_the_frames_of_a_parked_car_is_no_drift(store):
+    def seen(frames, people, still=0):
+        return sample(work(1), source={"frames": frames, "still": still, "classes": {"car": frames, "person": people}})
+
+    def minute(quiet):
+        return [seen(250, 250), *[quiet] * 5]
+
+    store.take(store.batch("a", *((86400 + 5, one) for one in minute(seen(250, 0)))))
+    store.take(store.batch("a", *((0, one) for one in minute(seen(5, 0, still=245)))))
+    store.roll_up()
+    assert store.figures("a").drift == 0
+
+
+def test_weights_make_no_evidence_and_a_stored_distribution_keeps_its_own():
+    weighted = Distribution()
+    weighted.add({"car": 2}, (), 500)
+    stored = msgspec.msgpack.decode(msgspec.msgpack.encode([{"car": 400.0}, {}]), type=Distribution)
+    assert (weighted.results, stored.results) == (2, 400)
 
 
 def test_drift_reaches_figures_and_charts_and_outlasts_a_new_version_until_a_reset(store):

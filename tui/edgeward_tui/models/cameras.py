@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgeward_protocol.api.scenes import PeriodCount
-from edgeward_protocol.api.sources import SourceStatus
+from edgeward_protocol.api.sources import FrameCounts, SourceStatus
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_protocol.mqtt.sources import Point
 from edgeward_tui.models.fleet import natural_sort_key
@@ -46,6 +46,18 @@ def passages(count: PeriodCount) -> int:
 
 def is_known(count: PeriodCount) -> bool:
     return bool(count.coverage or passages(count))
+
+
+def frame_shares(counts: FrameCounts | None) -> str:
+    """Say which shares of a camera's frames were dropped, and which were spared on purpose."""
+    if not counts or not (total := counts.frames + counts.skipped + counts.still + counts.dropped):
+        return ""
+    parts = {"dropped": counts.dropped, "skipped": counts.skipped, "still": counts.still, "reused": counts.reused}
+    return ", ".join(
+        f"{'<1%' if 0 < 100 * count < total else f'{count / total:.0%}'} {name}"
+        for name, count in parts.items()
+        if count or name == "dropped"
+    )
 
 
 class Trails:

@@ -14,14 +14,14 @@ from edgeward_tui.widgets.table import Table
 CANARY_S = 900
 NOTABLE_CHANGE = 0.1
 
-# The two sides differ in size, so each figure is for one inference.
+# The two sides differ in size, so each figure is for one inference or frame.
 _FIGURES: dict[str, Callable[[Point], float | None]] = {
     "objects/frame": lambda total: total.objects_per_frame,
     "mean score": lambda total: total.mean_score,
     "p50 ms": lambda total: total.p50_ms,
     "p99 ms": lambda total: total.p99_ms,
     "errors %": lambda total: 100 * total.errors / calls if (calls := total.inferences + total.errors) else None,
-    "dropped %": lambda total: 100 * total.dropped / (total.inferences + total.dropped or 1),
+    "dropped %": lambda total: 100 * total.dropped / ((total.frames or total.inferences) + total.dropped or 1),
     "J each": lambda total: total.joules_per_inference,
 }
 _SEEN = ("objects/frame", "mean score")

@@ -1,5 +1,6 @@
 """Routes for sources, their results and their pictures. A URL travels only in a body, never in a path or query."""
 
+import time
 from typing import Annotated
 
 import anyio
@@ -28,6 +29,7 @@ from edgeward_controller.results.reader import read_results
 from edgeward_controller.store.devices import find_device, select_entries
 from edgeward_controller.store.scopes import SCOPE, DeviceSelector
 from edgeward_controller.store.tables import FleetRow
+from edgeward_controller.timeseries.metrics import frame_counts
 from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import ResultsPage, SourceAdditions, SourceChange, SourceSelection, SourceStatus
 from edgeward_protocol.features import GROUND_TRUTH, SCENE_EVENTS, SOURCES
@@ -40,12 +42,22 @@ from edgeward_protocol.wire import encode
 
 @get("/sources", opt=SCOPED_VIEWER, sync_to_thread=True)
 def list_sources(
-    controller: ControllerDependency, selector: str = "all", workload: str | None = None
+    controller: ControllerDependency,
+    selector: str = "all",
+    workload: str | None = None,
+    seconds: Annotated[float, Parameter(ge=0, le=400 * 86400)] = 0,
 ) -> list[SourceStatus]:
-    """List the sources and their states."""
+    """List the sources and their states, and count their frames of the last `seconds`."""
     with controller.inventory.read() as db:
         devices = [one.row for one in select_entries(db, DeviceSelector(selector))]
         found = [one for device in devices for one in describe_sources(device)]
+        if seconds:
+            ids, now = {one.name: one.id for one in devices if one.sources}, time.time()
+            counts = frame_counts(db, list(ids.values()), now - seconds, now)
+            found = [
+                replace(one, recent=counts.get((ids.get(one.device or "", ""), one.workload, one.name)))
+                for one in found
+            ]
         if selector == "all" and SCOPE.get() is None:
             found += describe_unmatched(unmatched_rules(db, devices))
         return [one for one in found if workload in (None, one.workload)]

@@ -17,6 +17,7 @@ from edgeward_protocol.api.telemetry import Figures
 from edgeward_protocol.errors import TooLarge
 from edgeward_protocol.histogram import Histogram, bucket_of
 from edgeward_protocol.mqtt.records import Sample, WorkloadSample
+from edgeward_protocol.mqtt.sources import SourceSample
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
 
@@ -32,8 +33,11 @@ WRITERS = cycle(range(2))
 def count(change, milliseconds, times, version="1"):
     latency = Histogram.of({bucket_of(milliseconds): times})
     one = WorkloadSample(name="w", version=version, variant="v", latency=latency, errors=1)
+    camera = SourceSample(name="c", workload="w", frames=9, dropped=1, skipped=2, still=3, reused=4)
     with data_of(change.db).write() as db:
-        totals.add_to_totals(db, [(False, Sample(seconds=10, workloads=(one,)))], change.now, next(WRITERS))
+        totals.add_to_totals(
+            db, [(False, Sample(seconds=10, workloads=(one,), sources=(camera,)))], change.now, next(WRITERS)
+        )
 
 
 def scrape(controller, selector=None):
@@ -55,6 +59,11 @@ def text(controller, add_devices):
     with controller.transaction() as change:
         count(change, 4, 10, version='1"\\ # odd')
     return scrape(controller, "cam-1")
+
+
+def test_frames_spared_on_purpose_have_counters_of_their_own(text):
+    found = [values(text, f"frames_{name}_total") for name in ("dropped", "skipped", "still", "reused")]
+    assert found == [[1], [2], [3], [4]]
 
 
 @needs_promtool

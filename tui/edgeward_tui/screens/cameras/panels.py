@@ -44,7 +44,7 @@ class LiveView(Vertical):
         yield from (self._picture, self._caption)
 
     def clear(self) -> None:
-        self.border_title = "Frame"
+        self.border_title, self.border_subtitle = "Frame", ""
         self._picture.show(())
         self._caption.show("")
 

@@ -21,7 +21,16 @@ from edgeward_protocol.selectors import selector_of_ids
 from edgeward_tui import styles
 from edgeward_tui.actions.registry import ActionTarget
 from edgeward_tui.dialogs.form import Field, Form, FormValues
-from edgeward_tui.models.cameras import WATCHED_FROM, CameraKey, in_order, is_known, key_of, matching, passages
+from edgeward_tui.models.cameras import (
+    WATCHED_FROM,
+    CameraKey,
+    frame_shares,
+    in_order,
+    is_known,
+    key_of,
+    matching,
+    passages,
+)
 from edgeward_tui.screens.base import Page
 from edgeward_tui.screens.cameras.editor import ShapeEditor, ShapeKind
 from edgeward_tui.screens.cameras.panels import LiveView, event_table, fetch_frame
@@ -39,6 +48,7 @@ SOURCES_PER_S = 250
 COUNTS_EVERY_S = 10.0
 HISTORY_EVERY_S = 5.0
 EVENTS_SHOWN = 100
+FRAMES_COUNTED_S = 60
 DAY_S = 86400
 
 _OWN_STATES = {"connecting": "pending", "waiting": "pending", "ended": "idle"}
@@ -280,6 +290,9 @@ class CamerasScreen(Page):
                     counts = await call(scenes.counts, workload, selector=device, by=["source"], every_s=every_s)
                     self._history = [one for one in counts if one.group["source"] == source.name]
                     self._show_chart()
+                    own = await call(self.top.client.sources.list, device, seconds=FRAMES_COUNTED_S)
+                    recent = next((one.recent for one in own if key_of(one) == key_of(source)), None)
+                    self._view.border_subtitle = frame_shares(recent)
             except EdgewardError as error:
                 self._chart.show("Counts", (), f"! {error}")
             await asyncio.sleep(max(HISTORY_EVERY_S, 4 * (time.monotonic() - started)))
