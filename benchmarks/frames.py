@@ -24,7 +24,7 @@ from fleet_rig import DEVICE, Rig, one_device
 from frames_rig import encode, follow, processes
 
 from edgeward import SettingsChange
-from edgeward_inference.serving.model_pool import usable_cores
+from edgeward_inference.resources import usable_cores
 
 import onnxruntime as ort  # isort: skip (the rig turns its telemetry off first)
 

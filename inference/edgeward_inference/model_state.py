@@ -48,7 +48,10 @@ class ModelState:
         if not stream:
             return run(zeros)
         with self._lock:
-            outputs = run(self._states.get(stream, zeros))
+            state = self._states.get(stream, zeros)
+        # A stream's steps come one at a time, and other streams need not wait for this one.
+        outputs = run(state)
+        with self._lock:
             if missing := [name for name in links.values() if name not in outputs]:
                 raise EdgewardError(f'the state needs the output "{missing[0]}": the model gives {", ".join(outputs)}')
             self._states.pop(stream, None)

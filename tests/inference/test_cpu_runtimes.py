@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import ml_dtypes
@@ -39,6 +40,15 @@ def test_openvino_proves_an_onnx_runtime_variant_in_full_precision(tmp_path):
     assert report.passed
     assert report.accuracy > 0.9999
     assert find_runtime("openvino").available().providers == ("cpu",)
+
+
+@needs("openvino")
+def test_openvino_gives_each_of_many_threads_its_own_answer(tmp_path):
+    loaded = in_openvino(models.dense(tmp_path / "model.onnx", 8), tmp_path)
+    inputs = [{"x": np.full((1, 8), number / 100, np.float32)} for number in range(200)]
+    expected = [outputs_of(loaded, each)["y"] for each in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(lambda each: outputs_of(loaded, each)["y"], inputs)), expected)
 
 
 @needs("openvino")

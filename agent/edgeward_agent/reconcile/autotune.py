@@ -4,12 +4,14 @@ import statistics
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
 
 from edgeward_agent.fpga.conflicts import displaces, uses_fabric
 from edgeward_agent.probes.sensors import Sensors
 from edgeward_agent.reconcile.attempt import Attempt
-from edgeward_agent.reconcile.autotune_rules import contenders, remaining_contenders
+from edgeward_agent.reconcile.autotune_rules import CLOSE, cheaper_for_frames, contenders, remaining_contenders
 from edgeward_agent.reconcile.reference_check import ReferenceCheck
 from edgeward_agent.supervision.model_loader import Candidate, load, prove
 from edgeward_agent.supervision.server import WorkloadServer
@@ -85,19 +87,61 @@ class Autotuner:
 
     def best(self, candidates: Sequence[Candidate]) -> CandidateRun | None:
         """Prove and time all candidates, and return the best with its worker up."""
+        winner = self._fastest(candidates)
+        if winner and (runtime := self._runtime_for_frames(winner)):
+            plain = winner.candidate
+            for candidate in (replace(plain, choice=structs.replace(plain.choice, frame_runtime=runtime)), plain):
+                winner.stop()
+                winner.candidate = candidate
+                self._load_and_prove(winner)
+                if winner.proof.passed:
+                    break
+        return winner if winner and winner.proof.passed else None
+
+    def _runtime_for_frames(self, winner: CandidateRun) -> str | None:
+        """Return another runtime if it suits camera frames better. The fastest on all cores need not be on one."""
+        choice, manifest = winner.candidate.choice, winner.candidate.manifest
+        rivals = [
+            entry
+            for entry in self.entries
+            if entry.proof.passed
+            and (entry.candidate.choice.variant, entry.candidate.choice.threads) == (choice.variant, 1)
+        ]
+        rivals.sort(key=lambda entry: entry.candidate.choice.runtime != choice.runtime)
+        if manifest.task is None or choice.threads == 1 or len(rivals) != 2:
+            return None
+        own, other = rivals
+        faster, slower = sorted(entry.trial().p50_ms or 0 for entry in rivals)
+        if slower <= CLOSE * faster and self._room_for(other) >= len(rivals):
+            for entry in rivals:
+                self._load_and_prove(entry)
+            self._play_off(rivals)
+            for entry in rivals:
+                entry.stop()
+        is_cheaper = other.proof.passed and cheaper_for_frames(own.trial(), other.trial())
+        return other.candidate.choice.runtime if is_cheaper else None
+
+    def _room_for(self, entry: CandidateRun) -> int:
+        """Return how many such workers may be up at once."""
+        return (self._attempt.host.capabilities.memory_bytes or 0) // (8 * (entry.proof.memory_bytes or 2**40))
+
+    def _fastest(self, candidates: Sequence[Candidate]) -> CandidateRun | None:
         prefer = candidates[0].manifest.prefer
         # Those that need the FPGA go last, which keeps the gap in serving short.
         for candidate in sorted(candidates, key=lambda one: uses_fabric(one.variant)):
             entry = self._add_and_prove(candidate)
             self._time(entry, ENERGY_TIMING_S if prefer == "energy" else TIMING_S)
             close = self._close_to_best(prefer)
-            room = (self._attempt.host.capabilities.memory_bytes or 0) // (8 * (entry.proof.memory_bytes or 2**40))
+            room = self._room_for(entry)
             for other in self.entries:
                 if other not in close[: max(1, min(KEPT_UP, room))] or (other is not entry and not room):
                     other.stop()
         finalists = [entry for entry in self._close_to_best(prefer) if entry.worker]
         is_close = len(finalists) > 1 and prefer != "energy" and not self.interrupted
         if is_close and (winner := self._play_off(finalists)):
+            for other in self.entries:
+                if other is not winner:
+                    other.stop()
             return winner
         while close := self._close_to_best(prefer):
             for other in self.entries:
@@ -120,9 +164,6 @@ class Autotuner:
                     return None
             rounds = zip(*([timed.p50_ms for timed in entry.timings] for entry in finalists), strict=True)
             finalists = [finalists[place] for place in remaining_contenders(list(rounds))]
-        for other in self.entries:
-            if other is not finalists[0]:
-                other.stop()
         return finalists[0]
 
     def _close_to_best(self, prefer: str) -> list[CandidateRun]:

@@ -14,6 +14,7 @@ CLOSE = 1.5
 """Trials within this factor of the best are timed again, turn about, since one timing alone can mislead."""
 MIN_ROUNDS, MAX_ROUNDS = 5, 30
 NEGLIGIBLE_MS = 0.02
+WORTH_A_SECOND_RUNTIME = 1.05
 
 
 def remaining_contenders(rounds: Sequence[Sequence[float]]) -> list[int]:
@@ -36,6 +37,11 @@ def remaining_contenders(rounds: Sequence[Sequence[float]]) -> list[int]:
         return 2 * losses - len(gaps) > 2 * len(gaps) ** 0.5 or statistics.median(map(abs, gaps)) < NEGLIGIBLE_MS
 
     return [leader] if len(rounds) >= MAX_ROUNDS else [leader, *(place for place in others if not is_beaten(place))]
+
+
+def cheaper_for_frames(own: Trial, other: Trial) -> bool:
+    """Whether another runtime, which takes memory too, is clearly faster on the one thread that a frame gets."""
+    return bool(own.p50_ms and other.p50_ms and own.p50_ms > WORTH_A_SECOND_RUNTIME * other.p50_ms + NEGLIGIBLE_MS)
 
 
 def usable_cores() -> int:

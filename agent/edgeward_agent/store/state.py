@@ -29,6 +29,8 @@ class RunChoice(Struct, frozen=True, kw_only=True):
     variant: str
     runtime: str
     threads: int | None = None
+    frame_runtime: str | None = None
+    """Another runtime, for camera frames, if it is cheaper on one thread."""
 
 
 class Design(Struct, frozen=True):

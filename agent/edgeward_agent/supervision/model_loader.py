@@ -71,6 +71,7 @@ def load(host: DeviceContext, worker: Worker, candidate: Candidate, *, afresh: b
         variant=choice.variant,
         runtime=choice.runtime,
         threads=choice.threads,
+        frame_runtime=choice.frame_runtime,
         # Only a stored release is ever loaded in spite of a mismatch.
         unconfined=any(mismatch.field == CONFINEMENT for mismatch in candidate.fit.mismatches),
         # What a runtime compiled is good for one driver only, and goes with its release.

@@ -10,7 +10,7 @@ from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.playlist import Playlist
 from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.source_session import NumberedFrame
-from edgeward_inference.serving.model_pool import usable_cores
+from edgeward_inference.resources import usable_cores
 from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, read_picture
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_inference.sources.stream_meter import StreamMeter

@@ -19,6 +19,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from edgeward_inference.resources import free_bytes
 from edgeward_inference.sources.scaling import plane_pixels
 from edgeward_inference.tensors import Array
 from edgeward_protocol.errors import BadInput, TooLarge
@@ -128,7 +129,7 @@ def reserve(count: int, size: int, folder: Path) -> list[Slot]:
     """Allocate all `count` slots, or none and raise TooLarge."""
     slots: list[Slot] = []
     try:
-        if (free := _free_bytes()) is not None and count * size > free:
+        if (free := free_bytes()) is not None and count * size > free:
             raise OSError(0, f"only {format_bytes(free)} is free")
         slots.extend(Slot(size, folder) for _ in range(count))
     except OSError as error:
@@ -178,15 +179,3 @@ def yuv_planes(data: Array, size: tuple[int, int]) -> tuple[Array, Array, Array]
     (width, height), area = size, size[0] * size[1]
     blue, red = data[area : area * 3 // 2].reshape(2, height // 2, width // 2)
     return data[:area].reshape(height, width), blue, red
-
-
-def _free_bytes() -> int | None:
-    """Return the available memory. Reserving more would not fail, but wake the OOM killer."""
-    free = []
-    with suppress(OSError, IndexError):
-        free.append(int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024)
-    with suppress(OSError, ValueError, KeyError, IndexError):
-        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().split("0::")[1].strip())
-        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-        free.append(max(0, int((group / "memory.max").read_text()) - int(used["anon"]) - int(used["shmem"])))
-    return min(free, default=None)

@@ -17,6 +17,17 @@ class Runtime(ABC):
     Import the vendor's library at the top of its module: an ImportError there means that it is not installed.
     """
 
+    is_reentrant = False
+    """Whether several threads may be in `run` at once. Like the next two, `load` or `placement` may set it.
+
+    On the CPU, camera frames then go to an instance loaded with `threads=1`, which should run them side by side. On
+    an accelerator, one run then converts its tensors while another has the hardware.
+    """
+    hardware_batch = 1
+    """How many independent rows a run computes in the time of one. Waiting frames fill them."""
+    max_batch = 4
+    """The rows with which to try batching frames, if the model's first dimension is free. With 1 it is not tried."""
+
     @staticmethod
     @abstractmethod
     def available() -> capabilities.Runtime | None:

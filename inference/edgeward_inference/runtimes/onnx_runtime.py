@@ -64,6 +64,7 @@ class OnnxRuntime(Runtime):
             drivers.append(catalog_providers()[variant.provider].version)
         compiled = cache / cache_key(variant, ort.__version__, drivers)
         is_accelerated = variant.provider != "cpu"
+        self.is_reentrant = not is_accelerated
         self._keeps_sizes, self._is_warm = is_accelerated and has_batch(variant), False
         self._sizes: set[int] = set()
         if is_accelerated:
@@ -102,6 +103,8 @@ class OnnxRuntime(Runtime):
         self._is_warm = True
         if self._provider == PROVIDERS["cpu"]:
             return None
+        # Any other size would be compiled while cameras wait.
+        self.max_batch = min(self._sizes - {1}, default=1)
         profile = self._session.end_profile()
         events = decode(profile.read_bytes(), list[ProfileEvent], "ONNX Runtime's profile")
         profile.unlink()

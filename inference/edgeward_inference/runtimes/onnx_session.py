@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from edgeward_inference.runtimes.onnx_normalisation import encode_field, encode_integer
 from edgeward_inference.runtimes.onnx_providers import PROVIDERS
 from edgeward_inference.tensors import NARROW_FLOATS, Array, Tensors, dtype_named, name_of
 from edgeward_protocol.errors import BadInput, EdgewardError
@@ -80,6 +79,19 @@ def _identity(ir_version: int, opset: int) -> bytes:
     return encode_integer(1, ir_version) + graph + encode_field(8, encode_integer(2, opset))
 
 
+def encode_field(number: int, *parts: bytes) -> bytes:
+    """Encode a length-delimited protobuf field."""
+    return b"".join([_varint(number << 3 | 2), _varint(sum(map(len, parts))), *parts])
+
+
+def encode_integer(number: int, value: int) -> bytes:
+    return _varint(number << 3) + _varint(value)
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
 _NARROW_TYPES = {f"tensor({name.replace('_', '')})" for name in NARROW_FLOATS}
 
 
@@ -94,10 +106,9 @@ class OnnxSession:
         options: dict[str, str] | None = None,
         threads: int | None = None,
         profile: Path | None = None,
-        content: bytes | None = None,
         device: Any = None,
     ) -> None:
-        """Load `model`, or else `content` in place of the file's bytes. A plug-in provider needs its `device`."""
+        """Load `model`. A plug-in provider needs its `device`."""
         settings = ort.SessionOptions()
         settings.intra_op_num_threads = threads or 0
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -111,7 +122,7 @@ class OnnxSession:
             if device:
                 settings.add_provider_for_devices([device], options or {})
             providers = None if device else [(provider, options or {})]
-            self._session = ort.InferenceSession(content or str(model), settings, providers, enable_fallback=0)
+            self._session = ort.InferenceSession(str(model), settings, providers, enable_fallback=0)
         except Exception as error:  # its errors share no other base
             if refused := _REFUSED_OPTION.search(str(error)):
                 raise UnknownOption(provider, refused[1]) from None

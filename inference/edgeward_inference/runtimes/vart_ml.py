@@ -34,7 +34,7 @@ class VartMl(Runtime):
                 f"VART ML refused the snapshot ({str(error).strip()}): "
                 "compile it with the release of Vitis AI that the board's image is from"
             ) from None
-        self._variant = variant
+        self._variant, self.hardware_batch = variant, self._snapshot.batch
         self._inputs, self._outputs = variant.ports[: len(variant.inputs)], variant.ports[len(variant.inputs) :]
 
     def run(self, inputs: Tensors) -> Tensors:

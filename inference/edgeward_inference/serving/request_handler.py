@@ -21,12 +21,13 @@ from edgeward_bundles.manifest import CODE_RUNTIMES
 from edgeward_inference.proof.cases import PROOF_CONTEXT, decode_summary, read_case, summarise_outputs
 from edgeward_inference.proof.checks import ProofMeasurements, Trial, compare_shadow, evaluate_proof, failure_reason
 from edgeward_inference.proof.latency import summarise_latencies, time_runs, timed_answer
+from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.sandbox.custom_code import CustomCode
 from edgeward_inference.sandbox.process import sandbox_pids
 from edgeward_inference.sandbox.runtime import ConfinedRuntime
 from edgeward_inference.serving.frame_link import LinkServer, ServedModel
-from edgeward_inference.serving.model_pool import ModelPool, has_room_for_replica, inference_threads, load_replica
+from edgeward_inference.serving.model_pool import MAX_CONCURRENCY, ModelPool, has_room_for_replica
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.tensor_io import npz_bytes, pack_parts, read_tensors, unpack
 from edgeward_inference.workload import Answer, Context, Input, Workload
@@ -120,31 +121,27 @@ class LoadedVariant:
         cache = Path(request.cache)
         cache.mkdir(parents=True, exist_ok=True)
         kind = request.runtime or self._variant.runtime
-        model, task = self._variant.model, self._manifest.task
+        task = self._manifest.task
         code = CustomCode(self._release.file(""), task) if task and task.code else None
-        runtime = ConfinedRuntime(kind) if kind in CODE_RUNTIMES and not request.unconfined else find_runtime(kind)()
-        runtime.load(self._variant, self._release, cache=cache, threads=request.threads)
-        is_reentrant = (kind, self._variant.provider) == ("onnxruntime", "cpu")
-        has_replica = is_reentrant and request.threads != 1 and has_room_for_replica(self._manifest, self._variant)
-        replica = (
-            partial(
-                load_replica,
-                self._release.file(model),
-                self._variant,
-                task,
-                may_fold=not (code and code.has_preprocess),
+
+        def load(name: str, threads: int | None) -> Runtime:
+            runtime = (
+                ConfinedRuntime(name) if name in CODE_RUNTIMES and not request.unconfined else find_runtime(name)()
             )
-            if has_replica and model and task
-            else None
+            runtime.load(self._variant, self._release, cache=cache, threads=threads)
+            return runtime
+
+        first, replica = (kind, request.threads), (request.frame_runtime or kind, 1)
+        has_replica = replica != first and has_room_for_replica(self._manifest, self._variant)
+        self._pool = ModelPool(
+            self._variant, task, partial(load, *first), partial(load, *replica) if has_replica else None
         )
-        self._pool = ModelPool(runtime, is_reentrant=is_reentrant, load_replica=replica)
-        self._own_checks = runtime.own_checks
         self._workload = Workload(self._pool.run, self._variant.inputs, task, code)
         try:
             self._warm_up()
         except EdgewardError as error:
             raise EdgewardError(f"the warm-up on the proof's inputs failed: {error}") from None
-        self._accelerator_share = runtime.placement()
+        self._accelerator_share = self._pool.runtime.placement()
 
     @property
     def concurrency(self) -> int:
@@ -201,7 +198,7 @@ class LoadedVariant:
         return time_runs(self._workload, inputs, seconds=seconds, at_least=at_least, at_most=at_most)
 
     def prove(self) -> ProofReport:
-        if checks := tuple(self._own_checks()):
+        if checks := tuple(self._pool.runtime.own_checks()):
             why = failure_reason(checks)
             return ProofReport(variant=self._variant.name, passed=not why, reason=why, checks=checks)
         try:
@@ -227,11 +224,8 @@ class LoadedVariant:
         if self._manifest.task is None and (look.frame or not look.inputs):
             raise BadInput("this workload has no task, so it takes no frames: deploy it with --task")
         start = time.perf_counter()
-        with self._pool.for_frame() as replica:
-            workload = self._workload
-            if replica:
-                workload = dataclasses.replace(workload, run=replica.run, inputs=replica.inputs, task=replica.task)
-            answer = run_on_frame(look, picture, workload)
+        with self._pool.for_frame(for_throughput=look.for_throughput) as run:
+            answer = run_on_frame(look, picture, dataclasses.replace(self._workload, run=run))
         return answer, (time.perf_counter() - start) * 1000
 
     def _gather_evidence(self) -> ProofMeasurements:
@@ -285,7 +279,7 @@ class RequestHandler:
     def __init__(self) -> None:
         self._loaded: LoadedVariant | None = None
         self._link: LinkServer | None = None
-        self._executor = ThreadPoolExecutor(inference_threads(), thread_name_prefix="inference")
+        self._executor = ThreadPoolExecutor(MAX_CONCURRENCY, thread_name_prefix="inference")
 
     @property
     def is_loaded(self) -> bool:

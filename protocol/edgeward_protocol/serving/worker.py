@@ -26,6 +26,8 @@ class Load(Struct, frozen=True, kw_only=True, tag="load"):
     threads: int | None = None
     runtime: str | None = None
     """Another one than the variant names, which reads the same files."""
+    frame_runtime: str | None = None
+    """The same, for camera frames only."""
     unconfined: bool = False
     """For a PyTorch archive that an earlier agent took, and that still serves on a system that cannot confine it."""
 

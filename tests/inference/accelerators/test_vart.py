@@ -1,5 +1,6 @@
 """The real runtime in a real worker, on a simulated DPU."""
 
+import io
 import shutil
 import subprocess
 import sys
@@ -8,12 +9,17 @@ import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node
+from PIL import Image
 
 from edgeward_bundles.manifest import QUANTIZED_TOLERANCE
 from edgeward_compiler.toolchain.dpu.partition import partition
 from edgeward_compiler.toolchain.onnx_graph import simplified
 from edgeward_inference.proof.metrics import tensor_error
 from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_protocol.serving.calls import Inferred
+from edgeward_protocol.serving.frames import read_frame
+from edgeward_protocol.serving.worker import Look
+from edgeward_protocol.wire import decode
 from edgeward_sim.boards.board_file import Speed
 from edgeward_sim.mixed_bundle import write_mixed_bundle
 from edgeward_sim.stand_ins.xmodel import OnCpu, OnDpu, write_xmodel
@@ -59,6 +65,23 @@ def test_batch_of_seven_with_two_inputs_and_outputs_fills_a_hardware_batch_of_si
     np.testing.assert_array_equal(alone["map"], found["map"][6:])
     with pytest.raises(BadInput, match='"left" has 2, "right" has 3'):
         worker.infer({"left": pair(2)["left"], "right": pair(3)["right"]})
+
+
+def test_concurrent_frames_share_the_hardware_batch_and_keep_their_own_results(bench, tmp_path):
+    nodes = [make_node("Flatten", ["image"], ["flat"]), make_node("Gemm", ["flat", "head"], ["y"], transB=1)]
+    ports = [tensor("image", [1, 3, 8, 8])], [tensor("y", [1, 5])]
+    model = save(tmp_path / "float.onnx", nodes, *ports, {"head": nets.weights(5, 192)})
+    path = write_mixed_bundle(model, tmp_path / "mixed", ["vck190"], name="net")
+    path.write_text(path.read_text() + '[task]\nkind = "classify"\nscale = 0.004\n')
+    worker, look, pictures = bench("vck190").serve(release(path, tmp_path, "vck190")), Look(for_throughput=True), []
+    for number in range(20):
+        Image.new("RGB", (8, 8), (12 * number, 250 - 12 * number, 90)).save(file := io.BytesIO(), "PNG")
+        pictures.append(file.getvalue())
+    alone = [worker.call(look, picture)[0].results for picture in pictures]
+    for picture in pictures:
+        worker.send(look, picture)
+    assert [decode(read_frame(worker.stdout)[0], Inferred, "the answer").results for _ in pictures] == alone
+    assert len(set(alone)) > 10
 
 
 @pytest.mark.parametrize("stages", [2, 20])

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +48,12 @@ class _Job(NamedTuple):
     outputs: list[Array]
 
 
+@dataclass
+class _Times:
+    dpu_s: float = 0.0
+    cpu_s: float = 0.0
+
+
 class DpuStage:
     """Runs one DPU subgraph through a `vart.Runner` (Vitis-AI, vart/runner/python/runner_py_module.cpp)."""
 
@@ -58,6 +66,8 @@ class DpuStage:
             for tensors in (runner.get_input_tensors(), runner.get_output_tensors())
         )
         self.batch: int = self._inputs[0][1][0]
+        # A runner has one set of buffers on the DPU, and its binding files them under a job id that repeats.
+        self._lock = threading.Lock()
         self._latest: _Job | None = None
         self._unlike_latest: _Job | None = None
 
@@ -68,8 +78,9 @@ class DpuStage:
         for buffer, (name, _, dtype, fix_point) in zip(inputs, self._inputs, strict=True):
             for slot, item in enumerate(items):
                 buffer[slot] = to_fixed(item[name][0], fix_point, dtype)
-        job = self._execute(inputs)
-        self._check_not_stuck(job)
+        with self._lock:
+            job = self._execute(inputs)
+            self._check_not_stuck(job)
         for buffer, (name, _, _, fix_point) in zip(job.outputs, self._outputs, strict=True):
             for slot, item in enumerate(items):
                 item[name] = to_real(buffer[slot : slot + 1], fix_point)
@@ -117,6 +128,8 @@ class _Postprocess:
 class Vart(Runtime):
     """The runtime `vart`."""
 
+    is_reentrant = True
+
     @staticmethod
     def available() -> capabilities.Runtime:
         return capabilities.Runtime(name="vart", version=_installed_version(), providers=("dpu",))
@@ -141,22 +154,24 @@ class Vart(Runtime):
             subgraph.name: DpuStage(subgraph, vart.Runner.create_runner(children[subgraph.name], "run"))
             for subgraph in self._model.dpu_subgraphs
         }
-        self._batch = min(stage.batch for stage in self._stages.values())
-        self._dpu_s = self._cpu_s = 0.0
+        self.hardware_batch = min(stage.batch for stage in self._stages.values())
+        self.max_batch, self._latest = 1, _Times()
 
     def run(self, inputs: Tensors) -> Tensors:
-        count, self._dpu_s, self._cpu_s = batch_size(inputs), 0.0, 0.0
+        count, times = batch_size(inputs), _Times()
         outputs = {spec.name: _empty(spec, count) for spec in self._variant.outputs}
-        for start in range(0, count, self._batch):
-            numbers = range(start, min(start + self._batch, count))
+        for start in range(0, count, self.hardware_batch):
+            numbers = range(start, min(start + self.hardware_batch, count))
             items = [self._item(inputs, number) for number in numbers]
-            self._run_subgraphs(items)
+            self._run_subgraphs(items, times)
             for number, item in zip(numbers, items, strict=True):
                 self._write_outputs(item, {name: array[number : number + 1] for name, array in outputs.items()})
+        self._latest = times
         return outputs
 
     def placement(self) -> float:
-        return self._dpu_s / (self._dpu_s + self._cpu_s) if self._dpu_s else 0.0
+        times = self._latest
+        return times.dpu_s / (times.dpu_s + times.cpu_s) if times.dpu_s else 0.0
 
     def _item(self, inputs: Tensors, number: int) -> Tensors:
         item = {}
@@ -170,23 +185,23 @@ class Vart(Runtime):
         for name, row in rows.items():
             row[:] = found[name] if found else to_caller(item, self._ports[name], row.shape)
 
-    def _run_subgraphs(self, items: Sequence[Tensors]) -> None:
+    def _run_subgraphs(self, items: Sequence[Tensors], times: _Times) -> None:
         for subgraph in self._model.subgraphs:
             if subgraph.device == "DPU":
                 started = time.perf_counter()
                 self._stages[subgraph.name].run(items)
-                self._dpu_s += time.perf_counter() - started
+                times.dpu_s += time.perf_counter() - started
             elif subgraph.device == "CPU":
                 for step in subgraph.steps:
-                    self._run_step(step, items)
+                    self._run_step(step, items, times)
 
-    def _run_step(self, step: Operator, items: Sequence[Tensors]) -> None:
+    def _run_step(self, step: Operator, items: Sequence[Tensors], times: _Times) -> None:
         """Run a CPU operator, timed by the thread's clock so that a busy machine does not count against it."""
         started = time.thread_time()
         for item in items:
             item[step.output.name] = run_operator(step, [item[source] for source in step.sources])
         if step.type not in CONVERSIONS:
-            self._cpu_s += time.thread_time() - started
+            times.cpu_s += time.thread_time() - started
 
 
 def _empty(spec: TensorSpec, count: int) -> Array:

@@ -4,6 +4,7 @@ machine's workers share.
 
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -68,6 +69,7 @@ class Runner:
         # The model zoo's frames a second count every place of the batch.
         self._seconds = read_booted_board(self._root).speed.seconds(whole / 1e9) * share * dpu.batch
         self._latest: list[Tensors] = []
+        self._in_use = threading.Lock()
 
     def get_input_tensors(self) -> list[Tensor]:
         return self._inputs
@@ -77,6 +79,9 @@ class Runner:
 
     def execute_async(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[int, int]:
         """Run a batch. As on a real DPU, the work is done before this returns."""
+        # A real runner would mix the two jobs' buffers, with no error.
+        if not self._in_use.acquire(blocking=False):
+            abort("a runner got a job before its last one was waited for")
         self._check_fingerprint()
         for buffer, tensor in zip((*inputs, *outputs), (*self._inputs, *self._outputs), strict=True):
             if (list(buffer.shape), buffer.dtype.name, buffer.flags.carray) != (tensor.dims, tensor.dtype, True):
@@ -95,6 +100,7 @@ class Runner:
         return 1, 0
 
     def wait(self, job: tuple[int, int]) -> int:
+        self._in_use.release()
         return 0
 
     def _tensors(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
