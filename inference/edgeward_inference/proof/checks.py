@@ -53,6 +53,7 @@ class ProofMeasurements:
     timed: Timed | None = None
     memory_bytes: int | None = None
     accelerator_share: float | None = None
+    runtime_share: float | None = None
 
 
 def evaluate_proof(proof: Proof, task: Task | None, variant: str, evidence: ProofMeasurements) -> ProofReport:
@@ -73,6 +74,7 @@ def evaluate_proof(proof: Proof, task: Task | None, variant: str, evidence: Proo
         memory_bytes=evidence.memory_bytes,
         accuracy=accuracy,
         accelerator_share=evidence.accelerator_share,
+        runtime_share=evidence.runtime_share,
     )
 
 

@@ -2,11 +2,25 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle
 
+from edgeward_inference.tensors import Tensors
 from edgeward_inference.workload import NO_CONTEXT, Answer, Context, Input, Workload
 from edgeward_protocol.serving.worker import Timed
+
+
+class TimedRuns:
+    """Stands in for the function that runs a model, and sums the milliseconds that it takes."""
+
+    def __init__(self, run: Callable[[Tensors], Tensors]) -> None:
+        self._run, self.total_ms = run, 0.0
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        start = time.perf_counter()
+        outputs = self._run(inputs)
+        self.total_ms += (time.perf_counter() - start) * 1000
+        return outputs
 
 
 def timed_answer(workload: Workload, given: Input, context: Context = NO_CONTEXT) -> tuple[Answer, float]:

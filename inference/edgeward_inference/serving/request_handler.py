@@ -20,7 +20,7 @@ from edgeward_bundles.folder import BundleFolder
 from edgeward_bundles.manifest import CODE_RUNTIMES
 from edgeward_inference.proof.cases import PROOF_CONTEXT, decode_summary, read_case, summarise_outputs
 from edgeward_inference.proof.checks import ProofMeasurements, Trial, compare_shadow, evaluate_proof, failure_reason
-from edgeward_inference.proof.latency import summarise_latencies, time_runs, timed_answer
+from edgeward_inference.proof.latency import TimedRuns, summarise_latencies, time_runs, timed_answer
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.sandbox.custom_code import CustomCode
@@ -231,8 +231,10 @@ class LoadedVariant:
     def _gather_evidence(self) -> ProofMeasurements:
         proof, trials, latencies = self._manifest.proof, [], []
         self._workload.state.forget(PROOF_CONTEXT.stream)
+        runs = TimedRuns(self._workload.run)
+        workload = dataclasses.replace(self._workload, run=runs)
         for case, given in zip(proof.cases, self._inputs(), strict=True):
-            answer, latency_ms = timed_answer(self._workload, given, PROOF_CONTEXT)
+            answer, latency_ms = timed_answer(workload, given, PROOF_CONTEXT)
             latencies.append(latency_ms)
             if case.expected:
                 expected = decode_summary(self._release.file(case.expected).read_bytes())
@@ -242,7 +244,11 @@ class LoadedVariant:
         else:
             timed = summarise_latencies(latencies) if latencies else None
         return ProofMeasurements(
-            trials=trials, timed=timed, memory_bytes=peak_bytes(), accelerator_share=self._accelerator_share
+            trials=trials,
+            timed=timed,
+            memory_bytes=peak_bytes(),
+            accelerator_share=self._accelerator_share,
+            runtime_share=round(runs.total_ms / sum(latencies), 3) if any(latencies) else None,
         )
 
     def _inputs(self) -> Iterator[Input]:

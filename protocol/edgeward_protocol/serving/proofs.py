@@ -64,6 +64,9 @@ class ProofReport(Struct, frozen=True, kw_only=True):
     accuracy: float | None = None
     """Agreement with the reference, from 0 to 1: of classes or boxes on samples, or else 1 less the tensors' error."""
     accelerator_share: float | None = None
+    """Of the time in the runtime."""
+    runtime_share: float | None = None
+    """Of the latency, the part in the runtime. The rest is pre- and postprocessing, on the CPU."""
     reference_frames: ReferenceFigures | None = None
     """None unless it was to replace a version that cameras feed."""
     labelled_frames: tuple[SiteAccuracy, ...] = ()

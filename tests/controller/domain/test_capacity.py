@@ -82,11 +82,17 @@ def test_no_frame_rate_helps_where_decoding_alone_is_too_much_and_a_gate_makes_i
 
 
 def test_accelerator_is_a_budget_of_its_own():
-    proof = ProofReport(variant="v", passed=True, p50_ms=40, accelerator_share=0.75)
+    proof = ProofReport(variant="v", passed=True, p50_ms=40, runtime_share=0.8, accelerator_share=0.9375)
     capacity = estimate_capacity("d", 16, [feed(model=model_cost(proof, (), "dpu", cores=16), max_fps=15)] * 2)
     assert (capacity.verdict, loads(capacity)) == ("overloaded", {"cpu": (0.4, 0.4), "dpu": (0.9, 0.9)})
     assert "90% of the dpu (80% usable)" in capacity.reason
     assert not any("sub-stream" in way for way in capacity.advice)
+    assert model_cost(proof, (), "dpu", cores=16, accelerator_cores=2).accelerator[:2] == (15, 30)
+    of_older_agent = model_cost(replace(proof, runtime_share=None), (), "dpu", cores=16)
+    assert (of_older_agent.processor[:2], of_older_agent.accelerator[:2]) == ((2.5, 40), (0, 37.5))
+    assert model_cost(proof, (), "dpu", cores=16, accelerator_cores=2).accelerator[:2] == (15, 30)
+    of_older_agent = model_cost(replace(proof, runtime_share=None), (), "dpu", cores=16)
+    assert (of_older_agent.processor[:2], of_older_agent.accelerator[:2]) == ((2.5, 40), (0, 37.5))
 
 
 @pytest.mark.parametrize(

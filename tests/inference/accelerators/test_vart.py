@@ -90,6 +90,7 @@ def test_several_dpu_subgraphs_run_with_cpu_operators_between(kv260, tmp_path, s
     report, given = worker.prove(), {"x": batch(3, 8)}
     assert report.passed, report.reason
     assert 0.1 < report.accelerator_share < 1
+    assert 0 < report.runtime_share <= 1
     assert tensor_error(in_float(tmp_path / "float.onnx", given)["y"], worker.infer(given)["y"]) < QUANTIZED_TOLERANCE
 
 

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from edgeward_protocol.api.capacity import PROCESSOR, Capacity, ResourceLoad
+from edgeward_protocol.camera_views import views_of
+from edgeward_protocol.camera_views import views_of
 from edgeward_protocol.mqtt.reported import Trial
 from edgeward_protocol.mqtt.sources import SourceSettings
 from edgeward_protocol.quantities import counted
@@ -92,13 +94,15 @@ def model_cost(
 
 
 def _accelerated_cost(proof: ProofReport, latency_ms: float, provider: str, accelerator_cores: int) -> ModelCost:
-    if proof.accelerator_share is None or not 0 <= proof.accelerator_share <= 1:
-        either = Cost(0, latency_ms, f"variant \"{proof.variant}\" does not tell the {provider}'s time from the CPU's")
-        return ModelCost(either, either, provider)
-    busy_ms = latency_ms * proof.accelerator_share
+    """Split a latency between the processor and an accelerator. A share that the proof lacks may be anything."""
+    shares = [one for one in (proof.runtime_share, proof.accelerator_share) if one is not None and 0 <= one <= 1]
+    most_ms = latency_ms * math.prod(shares)
+    if len(shares) < 2:
+        doubt = f'the proof of variant "{proof.variant}" does not say how much of its time is on the {provider}'
+        return ModelCost(Cost(latency_ms - most_ms, latency_ms, doubt), Cost(0, most_ms, doubt), provider)
     doubt = f"the {accelerator_cores} cores of the {provider} were not timed together"
     return ModelCost(
-        Cost(latency_ms - busy_ms, latency_ms - busy_ms), Cost(busy_ms / accelerator_cores, busy_ms, doubt), provider
+        Cost(latency_ms - most_ms, latency_ms - most_ms), Cost(most_ms / accelerator_cores, most_ms, doubt), provider
     )
 
 
@@ -183,7 +187,7 @@ def _wanted_fps(feed: Feed) -> float:
 def _inferences_per_frame(settings: SourceSettings) -> int:
     if settings.crops:
         return settings.crops.limit
-    return 1 + settings.tiles[0] * settings.tiles[1] if settings.tiles else 1
+    return len(views_of(settings)) if settings.tiles else 1
 
 
 def _reason(cameras: int, loads: Sequence[ResourceLoad], doubts: Sequence[str], *, worst_case: bool) -> str:
