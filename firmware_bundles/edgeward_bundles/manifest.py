@@ -16,6 +16,8 @@ HALF_TOLERANCE = 0.05
 QUANTIZED_TOLERANCE = 0.35
 """Shares of the spread of the reference's output, by the variant's arithmetic; see docs/performance.md."""
 
+VART_ML = "vart-ml"
+"""The runtime of snapshots, for the NPU IP of a Versal AI Edge."""
 CODE_RUNTIMES = ("torch",)
 """Those whose model files can run code as they load."""
 

@@ -127,8 +127,3 @@ def batch_size(inputs: Tensors) -> int:
         found = ", ".join(f'"{name}" has {len(array)}' for name, array in inputs.items())
         raise BadInput(f"this accelerator needs one or more items in a batch, and as many in each input: {found}")
     return counts.pop()
-
-
-def item_sizes(spec: TensorSpec) -> tuple[int, ...]:
-    """Return the sizes after the batch, of a tensor in which only the batch is dynamic."""
-    return tuple(size for size in (spec.shape or ())[1:] if isinstance(size, int))

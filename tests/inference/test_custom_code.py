@@ -111,6 +111,13 @@ def test_code_that_goes_wrong_on_the_device_fails_there_with_its_place(tmp_path,
     assert not isinstance(caught.value, BadInput)
 
 
+def test_build_ends_with_the_error_of_the_code_and_asks_for_no_samples(tmp_path):
+    with pytest.raises(
+        BadInput, match=r"(?s)^the bundle's code fails .* line 2.*ZeroDivisionError: division by zero\s*$"
+    ):
+        build(project(tmp_path / "p", "def postprocess(outputs, frame):\n    return 1 / 0\n"), tmp_path)
+
+
 def test_proof_on_samples_fails_code_that_reads_another_text_on_the_device(tmp_path):
     code = "import os\ndef postprocess(outputs, frame):\n    return [{'label': 'a', 'text': os.getcwd()}]\n"
     (sample := tmp_path / "a.ppm").write_bytes(seeded_picture(0))

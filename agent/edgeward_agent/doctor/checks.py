@@ -7,6 +7,7 @@ from enum import Enum
 from msgspec import Struct
 
 from edgeward_agent.doctor.facts import WORKERS_LIBRARIES, DeviceFacts
+from edgeward_bundles.manifest import VART_ML
 from edgeward_protocol.capabilities import Capabilities, Fpga, Npu
 from edgeward_protocol.quantities import format_bytes
 
@@ -211,7 +212,7 @@ def _check_libraries(seen: DeviceFacts) -> Iterator[Finding]:
 
 
 def _check_npu_ip(seen: DeviceFacts) -> Iterator[Finding]:
-    if runtime := next((each for each in seen.device.runtimes if each.name == "vart-ml"), None):
+    if runtime := next((each for each in seen.device.runtimes if each.name == VART_ML), None):
         yield ok("npu ip", *runtime.providers)
     elif failure := seen.import_failures.get("VART"):
         fix = _import_fix(failure, "install the agent with the image's own Python")

@@ -24,6 +24,7 @@ from edgeward_agent.probes.worker_environment import (
     worker_environment,
     worker_python,
 )
+from edgeward_bundles.manifest import VART_ML
 from edgeward_overlays.programming.kernel import MANAGER
 from edgeward_protocol.capabilities import Capabilities, Readings
 from edgeward_protocol.errors import BadInput, EdgewardError
@@ -108,7 +109,7 @@ def _import_failures(device: Capabilities, python: Path, environment: Mapping[st
         *(["onnxruntime"] if "onnxruntime" not in loaded else ()),
         *(["windowsml"] if device.system == "windows" and (device.npu or device.gpus) else ()),
         *(["xir", "vart"] if device.software.vitis_ai and "vart" not in loaded else ()),
-        *(["VART"] if "VAISW_INSTALL_DIR" in environment and "vart-ml" not in loaded else ()),
+        *(["VART"] if "VAISW_INSTALL_DIR" in environment and VART_ML not in loaded else ()),
     ]
     with suppress(EdgewardError):
         if modules:

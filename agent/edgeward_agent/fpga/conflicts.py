@@ -1,13 +1,13 @@
 """Which variants can use the programmable logic at the same time."""
 
-from edgeward_bundles.manifest import Overlay, Variant
+from edgeward_bundles.manifest import VART_ML, Overlay, Variant
 from edgeward_bundles.matching import provider_of
 from edgeward_system.digests import digest_of
 
 
 def uses_fabric(variant: Variant) -> bool:
     needs = variant.needs
-    on_loaded_design = provider_of(variant) in ("dpu", "vaiml") or variant.runtime == "vart-ml"
+    on_loaded_design = provider_of(variant) in ("dpu", "vaiml") or variant.runtime == VART_ML
     return bool(variant.overlay or on_loaded_design or needs.fingerprint or needs.overlay_kind)
 
 

@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -33,6 +35,31 @@ def parse_with(parse: Callable[[str], object]) -> Callable[[click.Context, click
             raise BadInput(f"{option.opts[0]}: {error}") from None
 
     return callback
+
+
+def parse_time(text: str, zone: ZoneInfo | None = None, *, local: bool = False) -> datetime:
+    """Parse a date or time in ISO 8601.
+
+    One without an offset is in `zone`, or with `local` in this machine's, and must occur there exactly once.
+    """
+    try:
+        time = datetime.fromisoformat(text.strip())
+        if time.tzinfo:
+            return time.astimezone() if local else time
+        first, second = (time.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+        if local:
+            first, second = first.astimezone(), second.astimezone()
+    except (ValueError, OverflowError, OSError):
+        raise BadInput(
+            f'"{text[:80]}" is not a time: write it as 2026-03-01 or 2026-03-01T14:00+01:00, with Z for UTC'
+        ) from None
+    if first.tzinfo is None:
+        raise BadInput(f'"{text}" has no time zone: end it in Z or an offset such as +01:00, or add --timezone')
+    # A date alone means the start of that day, even where the clocks change at midnight.
+    if first.utcoffset() != second.utcoffset() and ":" in text:
+        where = zone.key if zone else "this machine"
+        raise BadInput(f'the clocks of {where} skip or repeat "{text}": add its offset, such as {first:%z}')
+    return first
 
 
 def duration_option(flag: str, name: str, help: str, default: str | None = None) -> Callable[[F], F]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edgeward.client import Client
-from edgeward.commands.options import duration_option, parse_with
+from edgeward.commands.options import duration_option, parse_time, parse_with
 from edgeward.commands.output import print_records, print_result
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.quantities import counted, format_bytes, parse_size
@@ -21,14 +21,8 @@ kind_option = click.option(
 )
 
 
-def parse_time(text: str) -> datetime:
-    """Parse a date or time in ISO 8601. One without an offset is local."""
-    try:
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError, OSError):
-        raise BadInput(
-            f'"{text[:80]}" is not a time: write it as 2026-03-01 or 2026-03-01T14:00, with Z for UTC'
-        ) from None
+def _parse_local_time(text: str) -> datetime:
+    return parse_time(text, local=True)
 
 
 def period_of(
@@ -53,8 +47,12 @@ def period_of(
     help="Its suffix chooses the format: .parquet, .csv or .jsonl.",
 )
 @duration_option("--last", "seconds", "Only this period, up to now or --until: 90s, 1d.")
-@click.option("--since", metavar="DATE", callback=parse_with(parse_time), help="The period's start: 2026-03-01T14:00.")
-@click.option("--until", metavar="DATE", callback=parse_with(parse_time), help="The period's end, which is left out.")
+@click.option(
+    "--since", metavar="DATE", callback=parse_with(_parse_local_time), help="The period's start: 2026-03-01T14:00."
+)
+@click.option(
+    "--until", metavar="DATE", callback=parse_with(_parse_local_time), help="The period's end, which is left out."
+)
 @click.option("--from", "selector", default="all", metavar="SELECTOR", help="Only from these devices.")
 @kind_option
 @json_option

@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from edgeward.cameras.scenes import local_timezone
 from edgeward.cameras.settings import parse_list
 from edgeward.client import Client
-from edgeward.commands.options import combine_options, duration_option, parse_with
+from edgeward.commands.options import combine_options, duration_option, parse_time, parse_with
 from edgeward.commands.output import check_one_format, csv_option, print_csv, print_result, print_table
 from edgeward_protocol.api.scenes import DEFAULT_EVENTS, MAX_EVENTS, FoundEvent, PeriodCount
 from edgeward_protocol.errors import BadInput, Conflict, NotFound, Unreachable, suggest
@@ -117,23 +117,6 @@ def search(name: str, output: Path | None, as_csv: bool, as_json: bool, **given:
         print_line(f"{counted(count, 'event')} gave no file: {reason}", aside=True)
 
 
-def parse_moment(text: str, zone: ZoneInfo | None) -> datetime:
-    """Parse a date or time in ISO 8601. One without an offset needs `zone`, and must occur in it exactly once."""
-    try:
-        time = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise BadInput(f'"{text[:80]}" is not a time: write it as 2026-03-01T14:00+01:00, with Z for UTC') from None
-    if time.tzinfo:
-        return time
-    if zone is None:
-        raise BadInput(f'"{text}" has no time zone: end it in Z or an offset such as +01:00, or add --timezone')
-    first, second = time.replace(tzinfo=zone), time.replace(tzinfo=zone, fold=1)
-    # A date alone means the start of that day, even where the clocks change at midnight.
-    if first.utcoffset() != second.utcoffset() and ":" in text:
-        raise BadInput(f'the clocks of {zone.key} skip or repeat "{text}": add its offset, such as {first:%z}')
-    return first
-
-
 def _read_range(given: dict[str, Any]) -> ZoneInfo:
     """Turn the options of the range into the SDK's arguments, and return the time zone in which to show times."""
     zone = find_zone(name) if (name := given.pop("timezone")) else None
@@ -141,7 +124,7 @@ def _read_range(given: dict[str, Any]) -> ZoneInfo:
         del given["last_s"]
     elif given["since"]:
         raise BadInput("--last and --since both give the range's start: choose one")
-    given |= {key: parse_moment(given[key], zone) if given[key] else None for key in ("since", "until")}
+    given |= {key: parse_time(given[key], zone) if given[key] else None for key in ("since", "until")}
     return zone or find_zone(local_timezone())
 
 

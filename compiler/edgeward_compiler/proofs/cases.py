@@ -14,6 +14,7 @@ from edgeward_bundles.manifest import Case
 from edgeward_compiler.recipes.files import is_clutter, suggest_file
 from edgeward_inference.proof.cases import PROOF_CONTEXT, OutputSummary, read_case, summarise_outputs
 from edgeward_inference.proof.checks import why_empty
+from edgeward_inference.sandbox.custom_code import CodeFailed
 from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
 from edgeward_inference.tensor_io import TENSOR_SUFFIXES, write_tensors
 from edgeward_inference.tensors import STRING, Array, Tensors, is_float
@@ -190,7 +191,8 @@ def in_sequence(workload: Workload, answers: Sequence[ReferenceCase]) -> list[Re
 
 def answer_seeded(workload: Workload, model: Path, scratch: Path) -> list[ReferenceCase]:
     """Run the reference on seeded inputs, trying one guess at their shapes and values after another."""
-    faults, takes_pictures = [], workload.task and workload.task.cameras != ()
+    faults: list[EdgewardError | str] = []
+    takes_pictures = workload.task and workload.task.cameras != ()
     if len(names := sensor_names(workload)) > 1:
         pictures = [source for _, source in next(_pictures(scratch))]
         try:
@@ -201,18 +203,24 @@ def answer_seeded(workload: Workload, model: Path, scratch: Path) -> list[Refere
                 for seed in range(SEEDED_CASES)
             ]
         except EdgewardError as error:
-            raise BadInput(f"{model} cannot be proved on seeded pictures ({error}): {GIVE_SAMPLES}") from None
+            raise _unprovable(model, "pictures", error) from None
     for attempt in _pictures(scratch) if takes_pictures else _tensors(workload, scratch):
         try:
             answers = [_answer(workload, case, source) for case, source in attempt]
         except EdgewardError as error:
-            faults.append(str(error))
+            faults.append(error)
             continue
         if not (empty := why_empty(None, [each.expected for each in answers], [])):
             return answers
         faults.append(empty)
-    fault = faults[0] if faults else "its inputs are too large"
-    raise BadInput(f"{model} cannot be proved on seeded inputs ({fault}): {GIVE_SAMPLES}")
+    raise _unprovable(model, "inputs", faults[0] if faults else "its inputs are too large")
+
+
+def _unprovable(model: Path, inputs: str, fault: EdgewardError | str) -> BadInput:
+    """Explain why seeded inputs make no proof. Samples do not mend the bundle's code, so its error comes last."""
+    if isinstance(fault, CodeFailed):
+        return BadInput(f"the bundle's code fails on the proof's seeded {inputs}: {fault}")
+    return BadInput(f"{model} cannot be proved on seeded {inputs} ({fault}): {GIVE_SAMPLES}")
 
 
 def _case(

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from edgeward_bundles.manifest import Port
-from edgeward_bundles.models.xmodel_graph import sizes_of
 from edgeward_compiler.variants.base import VariantDraft
 from edgeward_inference.tensors import format_shape, is_float
 from edgeward_protocol.errors import BadInput, suggest
@@ -90,18 +89,18 @@ def _written(name: str, hints: Hints, compiled: Mapping[str, TensorSpec]) -> lis
 
 def _named_alike(spec: TensorSpec, compiled: TensorSpecs) -> list[TensorSpec]:
     alike = [each for each in compiled if spec.name in (each.name, _COMPILERS_MARKS.sub("", each.name))]
-    return alike if len(alike) == 1 and _readings(spec, sizes_of(alike[0])) else []
+    return alike if len(alike) == 1 and _readings(spec, alike[0].sizes) else []
 
 
 def _by_shape(role: str, spec: TensorSpec, free: TensorSpecs) -> list[TensorSpec]:
-    fitting = [tensor for tensor in free if _readings(spec, sizes_of(tensor))]
+    fitting = [tensor for tensor in free if _readings(spec, tensor.sizes)]
     if len(fitting) == 1:
         return fitting
     wanted = f"the reference's {role} {list_tensors([spec])}"
     if fitting:
         raise BadInput(f"{wanted} could be any of {list_tensors(fitting)}: {_NAME_THEM}")
-    heads = sorted(free, key=lambda tensor: -math.prod(sizes_of(tensor)))
-    is_ordered = len({sizes_of(head) for head in heads}) == len(heads) > 1
+    heads = sorted(free, key=lambda tensor: -math.prod(tensor.sizes))
+    is_ordered = len({head.sizes for head in heads}) == len(heads) > 1
     if role == "output" and is_ordered and _readings(spec, _joined(heads)):
         return heads
     raise BadInput(
@@ -111,7 +110,7 @@ def _by_shape(role: str, spec: TensorSpec, free: TensorSpecs) -> list[TensorSpec
 
 
 def _joined(tensors: TensorSpecs) -> Sizes:
-    shapes = [sizes_of(tensor) for tensor in tensors]
+    shapes = [tensor.sizes for tensor in tensors]
     if len(shapes) == 1:
         return shapes[0]
     if len({shape[-1:] for shape in shapes}) > 1 or min(map(len, shapes)) < 3:

@@ -6,8 +6,8 @@ from pathlib import PurePath
 
 from msgspec import structs
 
+from edgeward_bundles.manifest import VART_ML
 from edgeward_bundles.matching import REGISTERS
-from edgeward_bundles.models.snapshot_folder import RUNTIME as VART_ML
 from edgeward_compiler.recipes.bundle_toml import VariantKeys
 from edgeward_compiler.recipes.files import Origin
 from edgeward_compiler.variants.base import BuiltVariant, BundleFiles, VariantDraft

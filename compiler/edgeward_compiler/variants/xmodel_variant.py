@@ -9,7 +9,6 @@ from msgspec import structs
 from edgeward_bundles.manifest import QUANTIZED_TOLERANCE, Needs, Variant
 from edgeward_bundles.models.onnx_file import OnnxModel
 from edgeward_bundles.models.xmodel_file import XModel, read_xmodel
-from edgeward_bundles.models.xmodel_graph import sizes_of
 from edgeward_bundles.overlay_files import disagreements
 from edgeward_compiler.variants.base import BuiltVariant, VariantDraft
 from edgeward_compiler.variants.onnx_variant import WORKER_BYTES, read_servable
@@ -71,7 +70,7 @@ def build_xmodel(draft: VariantDraft) -> BuiltVariant:
 
 
 def _with_postprocess(draft: VariantDraft, variant: Variant, path: Path, model: OnnxModel) -> Variant:
-    is_fixed = all(sizes_of(spec) == spec.shape and spec.shape[:1] == (1,) for spec in (*model.inputs, *model.outputs))
+    is_fixed = all(spec.sizes == spec.shape and spec.shape[:1] == (1,) for spec in (*model.inputs, *model.outputs))
     if not is_fixed or model.external_files or any(spec.dtype != "float32" for spec in model.inputs):
         raise draft.fault(
             f"has the post-processing {path.name}, which must be one file, with float32 inputs, fixed shapes "
@@ -140,7 +139,7 @@ def _fit(
 
 def _outputs_of(draft: VariantDraft, postprocess: OnnxModel, reference: OnnxModel) -> tuple[TensorSpec, ...]:
     """Return the reference's outputs, with the sizes that the post-processing gives them."""
-    made, outputs = {spec.name: sizes_of(spec)[1:] for spec in postprocess.outputs}, []
+    made, outputs = {spec.name: spec.item_sizes for spec in postprocess.outputs}, []
     for spec in reference.outputs:
         if spec.name not in made or (spec.shape and not fits_shape(spec.shape[1:], made[spec.name])):
             raise draft.fault(

@@ -13,7 +13,6 @@ from edgeward_bundles.manifest import check_path
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.serving.tensors import TensorSpec
 
-RUNTIME = "vart-ml"
 GRAPH = "main.json"
 MAX_JSON_BYTES = 16_000_000
 

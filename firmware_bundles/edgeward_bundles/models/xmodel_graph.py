@@ -106,11 +106,6 @@ def _producers(op: Message) -> tuple[str, ...]:
     return tuple(source for argument in arguments for source in argument.texts(ARGUMENT_OPS))
 
 
-def sizes_of(tensor: TensorSpec) -> tuple[int, ...]:
-    """Return a tensor's shape as integers. An .xmodel has no dynamic dimension."""
-    return tuple(size for size in tensor.shape or () if isinstance(size, int))
-
-
 def in_order(needs: dict[T, tuple[T, ...]]) -> list[T]:
     try:
         return list(TopologicalSorter(needs).static_order())

@@ -7,10 +7,10 @@ import numpy as np
 import VART
 
 from edgeward_bundles.folder import BundleFolder
-from edgeward_bundles.manifest import Variant
-from edgeward_bundles.models.snapshot_folder import RUNTIME, read_snapshot
+from edgeward_bundles.manifest import VART_ML, Variant
+from edgeward_bundles.models.snapshot_folder import read_snapshot
 from edgeward_inference.runtimes.base import Runtime
-from edgeward_inference.tensors import Tensors, batch_size, dtype_named, item_sizes
+from edgeward_inference.tensors import Tensors, batch_size, dtype_named
 from edgeward_protocol import capabilities
 from edgeward_protocol.errors import EdgewardError
 
@@ -21,7 +21,7 @@ class VartMl(Runtime):
     @staticmethod
     def available() -> capabilities.Runtime | None:
         providers = tuple(os.environ[name].lower() for name in ("NPU_IP", "NPU_IP2") if os.environ.get(name))
-        return capabilities.Runtime(name=RUNTIME, version="unknown", providers=providers) if providers else None
+        return capabilities.Runtime(name=VART_ML, version="unknown", providers=providers) if providers else None
 
     def load(self, variant: Variant, release: BundleFolder, *, cache: Path, threads: int | None) -> None:
         if variant.model is None:
@@ -46,7 +46,7 @@ class VartMl(Runtime):
         return {
             spec.name: np.concatenate([part[spec.name] for part in parts])
             .astype(dtype_named(spec.dtype), copy=False)
-            .reshape(count, *item_sizes(spec))
+            .reshape(count, *spec.item_sizes)
             for spec in self._variant.outputs
         }
 
@@ -61,7 +61,7 @@ class VartMl(Runtime):
         }
         # VART takes the inputs in the snapshot's order, and reads past an array that is too short.
         arrays = [
-            np.ascontiguousarray(given[spec.name], np.float32).reshape(len(given[spec.name]), *item_sizes(spec))
+            np.ascontiguousarray(given[spec.name], np.float32).reshape(len(given[spec.name]), *spec.item_sizes)
             for spec in self._snapshot.inputs
         ]
         found = dict(zip((spec.name for spec in self._snapshot.outputs), self._runner(arrays), strict=True))

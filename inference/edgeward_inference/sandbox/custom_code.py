@@ -22,6 +22,10 @@ _START_S = 60.0
 """For Python and NumPy to load from a cold SD card, on top of the code's own time."""
 
 
+class CodeFailed(EdgewardError):
+    """The bundle's own code raised, crashed, hung or gave an invalid result."""
+
+
 def memory_limit() -> int | None:
     """Return half of the machine's memory, so that code which leaks fails before it starves the agent."""
     if sys.platform == "linux":
@@ -51,7 +55,7 @@ class CustomCode:
         results = self._ask(request, outputs)[0].results[: request.top_k]
         # The sandbox has checked them too, but the code could have got round that.
         if why := next(filter(None, (why_invalid(result, request.size) for result in results)), ""):
-            raise EdgewardError(f"{self._import.entry} gave a result whose {why}")
+            raise CodeFailed(f"{self._import.entry} gave a result whose {why}")
         return results
 
     def close(self) -> None:
@@ -83,4 +87,4 @@ class CustomCode:
                 return self._sandbox.ask(request, arrays, self._timeout_s)
             except EdgewardError as error:
                 # As BadInput it would not count against the version.
-                raise EdgewardError(str(error)) from None
+                raise CodeFailed(str(error)) from None

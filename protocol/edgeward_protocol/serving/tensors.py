@@ -16,6 +16,16 @@ class TensorSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fix_point: int | None = None
     """Of a fixed-point tensor: the stored integer is the real value times 2**fix_point."""
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The fixed dimensions, which in a compiled model are all."""
+        return tuple(size for size in self.shape or () if isinstance(size, int))
+
+    @property
+    def item_sizes(self) -> tuple[int, ...]:
+        """The fixed dimensions after the batch."""
+        return tuple(size for size in (self.shape or ())[1:] if isinstance(size, int))
+
 
 class PackedTensor(Struct, frozen=True, kw_only=True):
     """One tensor in a frame's payload, which holds them back to back, little-endian and row-major."""

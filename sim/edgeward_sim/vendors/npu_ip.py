@@ -9,7 +9,7 @@ from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
 from edgeward_bundles.models.snapshot_folder import GRAPH, read_snapshot
 from edgeward_inference.runtimes.vart.operators import to_caller, to_compiled
-from edgeward_inference.tensors import Array, Tensors, item_sizes
+from edgeward_inference.tensors import Array, Tensors
 from edgeward_sim.boards.board_file import read_booted_board
 from edgeward_sim.vendors.accelerators.activity import accelerator_busy, machine_root
 from edgeward_sim.vendors.accelerators.operation_count import count_operations
@@ -29,7 +29,7 @@ class Runner:
         _, variant, model = onnx_in_place_of(self._root, self._snapshot.folder / GRAPH)
         self._session = InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
         self._inputs, self._outputs = variant.ports[: len(variant.inputs)], variant.ports[len(variant.inputs) :]
-        self._shapes = {spec.name: (1, *item_sizes(spec)) for spec in variant.inputs}
+        self._shapes = {spec.name: (1, *spec.item_sizes) for spec in variant.inputs}
         self._seconds = board.speed.seconds(count_operations(model, self._shapes) / 1e9) * self._snapshot.batch
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
@@ -38,7 +38,7 @@ class Runner:
             raise RuntimeError(f"a batch of {count} exceeds the snapshot's {self._snapshot.batch}")
         for array, spec in zip(inputs, specs, strict=True):
             if (array.shape, array.dtype.name, array.flags.c_contiguous) != (
-                (count, *item_sizes(spec)),
+                (count, *spec.item_sizes),
                 spec.dtype,
                 True,
             ):
@@ -49,7 +49,7 @@ class Runner:
                 for row in range(count)
             ]
         return [
-            np.stack([item[spec.name].reshape(item_sizes(spec)) for item in items]) for spec in self._snapshot.outputs
+            np.stack([item[spec.name].reshape(spec.item_sizes) for item in items]) for spec in self._snapshot.outputs
         ]
 
     def _run_item(self, item: Tensors) -> Tensors:

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from edgeward.commands import scenes as commands
-from edgeward.commands.scenes import parse_moment
-from edgeward_controller.record_log.kinds import COUNTS, SCENE_EVENTS, SCENE_PERIODS
+from edgeward.commands.options import parse_time
+from edgeward_controller.record_log.kinds import COUNTS, SCENE_EVENTS, SCENE_PERIODS, PartialCount
 from edgeward_controller.record_log.log import Topic
 from edgeward_controller.record_log.retention import set_limits
 from edgeward_controller.record_log.sealing import FRESH_S, seal
 from edgeward_controller.scenes import search
-from edgeward_controller.scenes.counts import CountQuery, Shape, count_scenes
+from edgeward_controller.scenes.counts import CountQuery, Shape, _Totals, count_scenes
 from edgeward_controller.scenes.rollups import sum_due, sum_topic
 from edgeward_controller.scenes.search import EventQuery, search_events
 from edgeward_controller.scenes.writer import Arrival, store_scene_batches
@@ -237,7 +237,7 @@ def test_range_without_data_has_no_rows_and_wrong_names_are_refused(site):
     ],
 )
 def test_periods_follow_the_zones_clock(zone, day, every_s, hours):
-    since, until = (parse_moment(text, ZoneInfo(zone)).timestamp() for text in (day, f"{day}T23:59"))
+    since, until = (parse_time(text, ZoneInfo(zone)).timestamp() for text in (day, f"{day}T23:59"))
     bounds = period_bounds(since, until, every_s, ZoneInfo(zone))
     assert [(end - start) / HOUR for start, end in pairwise(bounds)] == hours
     assert datetime.fromtimestamp(bounds[-1], ZoneInfo(zone)).strftime("%H:%M") == "00:00"
@@ -254,7 +254,11 @@ def test_periods_follow_the_zones_clock(zone, day, every_s, hours):
 )
 def test_time_that_is_not_one_moment_is_refused(text, zone, fault):
     with pytest.raises(BadInput, match=fault):
-        parse_moment(text, zone)
+        parse_time(text, zone)
+
+
+def test_totals_have_the_figures_of_a_stored_count_in_their_order():
+    assert PartialCount.__struct_fields__[-len(_Totals.__struct_fields__) :] == _Totals.__struct_fields__
 
 
 def test_command_points_out_a_mistyped_class_and_a_minute_that_is_not_reported_yet(site, monkeypatch):

@@ -99,7 +99,9 @@ def _lock_updates(uow: UnitOfWork, *conditions: ColumnElement[bool]) -> list[tup
     query = joined.where(IN_SERVICE, *conditions)
     ids = uow.db.scalars(query.with_only_columns(DeviceRow.id)).all()
     uow.lock_devices(ids)
-    return [pair for some in in_lists(ids) for pair in uow.db.execute(query.where(DeviceRow.id.in_(some))).tuples()]
+    return [
+        (one, other) for some in in_lists(ids) for one, other in uow.db.execute(query.where(DeviceRow.id.in_(some)))
+    ]
 
 
 def may_return(last_seen: float | None, request: AgentUpdate, now: float) -> bool:

@@ -64,7 +64,7 @@ def _has_regression(db: Session, row: BenchRow) -> bool:
     query = select(BenchRow.kind, BenchRow.passed, BenchRow.summary).order_by(BenchRow.id)
     query = query.filter_by(suite=row.suite, manifest=row.manifest, variant=row.variant, simulated=row.simulated)
     # Past the session's filter by scope: a regression in one lab stands in every other.
-    return regression_stands(db.connection().execute(query).tuples(), row.kind)
+    return regression_stands(db.connection().execute(query), row.kind)
 
 
 def _describe(row: BenchRow, bundle: BundleRow, device: str) -> BenchResult:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgeward_bundles.manifest import Port
-from edgeward_bundles.models.xmodel_graph import Operator, sizes_of
+from edgeward_bundles.models.xmodel_graph import Operator
 from edgeward_inference.tasks.decoders.base import sigmoid, softmax
 from edgeward_inference.tensors import Array
 from edgeward_protocol.errors import EdgewardError
@@ -116,7 +116,7 @@ def _pool(step: Operator, inputs: Sequence[Array]) -> Any:
     is_max = _choice(step, "type", "MAX", {"MAX": True, "AVG": False})
     (width, height), (across, down) = _attribute(step, "kernel"), _attribute(step, "stride")
     left, right, top, bottom = _attribute(step, "pad", (0, 0, 0, 0))
-    _, rows, columns, _ = sizes_of(step.output)
+    _, rows, columns, _ = step.output.sizes
     # One more stride of padding holds the last window of an output whose size was rounded up.
     pads = ((0, 0), (top, bottom + down), (left, right + across), (0, 0))
     padded = np.pad(inputs[0], pads, constant_values=-np.inf if is_max else 0)
@@ -180,7 +180,7 @@ OPERATORS: dict[str, Compute] = {
 def run_operator(step: Operator, inputs: Sequence[Array]) -> Array:
     """Run an operator on one item of a batch, which is what the shapes in an .xmodel describe."""
     with np.errstate(all="ignore"):
-        result: Array = np.asarray(OPERATORS[step.type](step, inputs), np.float32).reshape(sizes_of(step.output))
+        result: Array = np.asarray(OPERATORS[step.type](step, inputs), np.float32).reshape(step.output.sizes)
     fix_point, dtype = step.output.fix_point, step.output.dtype
     if step.type == "fix":
         fix_point, dtype = _attribute(step, "fix_point"), f"int{_attribute(step, 'bit_width', 8)}"

@@ -18,7 +18,7 @@ from edgeward_bundles.manifest import Port, Variant
 from edgeward_bundles.models.onnx_file import read_onnx
 from edgeward_bundles.models.vitis_releases import OPERATORS_SINCE_3, VITIS_AI_3, release_of
 from edgeward_bundles.models.xmodel_file import Subgraph, XModel, read_xmodel
-from edgeward_bundles.models.xmodel_graph import Operator, sizes_of
+from edgeward_bundles.models.xmodel_graph import Operator
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.runtimes.vart.operators import (
     CONVERSIONS,
@@ -29,7 +29,7 @@ from edgeward_inference.runtimes.vart.operators import (
     to_fixed,
     to_real,
 )
-from edgeward_inference.tensors import Array, Tensors, batch_size, dtype_named, item_sizes
+from edgeward_inference.tensors import Array, Tensors, batch_size, dtype_named
 from edgeward_overlays.fingerprint import Fingerprint
 from edgeward_overlays.programming.kernel import ROOT_VARIABLE
 from edgeward_overlays.xdputil import query_dpus
@@ -121,7 +121,7 @@ class _Postprocess:
         self._session, self._inputs = OnnxSession(path, threads=threads), read_onnx(path).inputs
 
     def run(self, item: Tensors, ports: Mapping[str, Port]) -> Tensors:
-        heads = {spec.name: to_caller(item, ports[spec.name], sizes_of(spec)) for spec in self._inputs}
+        heads = {spec.name: to_caller(item, ports[spec.name], spec.sizes) for spec in self._inputs}
         return self._session.run({name: np.ascontiguousarray(head) for name, head in heads.items()})
 
 
@@ -146,7 +146,7 @@ class Vart(Runtime):
         _check_fingerprint(self._model)
         self._postprocess = _Postprocess(release.file(variant.postprocess), threads) if variant.postprocess else None
         self._variant, self._ports = variant, {port.name: port for port in variant.ports}
-        self._sizes = {tensor.name: sizes_of(tensor) for tensor in self._model.inputs}
+        self._sizes = {tensor.name: tensor.sizes for tensor in self._model.inputs}
         # The subgraphs point into the graph, so it must outlive the runners.
         self._graph = xir.Graph.deserialize(str(path))
         children = {child.get_name(): child for child in self._graph.get_root_subgraph().toposort_child_subgraph()}
@@ -205,7 +205,7 @@ class Vart(Runtime):
 
 
 def _empty(spec: TensorSpec, count: int) -> Array:
-    return np.empty((count, *item_sizes(spec)), dtype_named(spec.dtype))
+    return np.empty((count, *spec.item_sizes), dtype_named(spec.dtype))
 
 
 def _root() -> Path:

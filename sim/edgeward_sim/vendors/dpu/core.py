@@ -16,7 +16,6 @@ from edgeward_bundles.manifest import Port
 from edgeward_bundles.models import xmodel_graph as xir
 from edgeward_bundles.models.protobuf import Message
 from edgeward_bundles.models.xmodel_file import Subgraph
-from edgeward_bundles.models.xmodel_graph import sizes_of
 from edgeward_inference.runtimes.onnx_session import FATAL_ONLY
 from edgeward_inference.runtimes.vart.operators import to_caller, to_compiled, to_fixed, to_real
 from edgeward_inference.tensors import Array, Tensors
@@ -86,7 +85,7 @@ class Core:
         }
 
     def _split(self, item: Array, port: Port) -> Tensors:
-        shapes = [sizes_of(self._specs[name]) for name in port.tensors]
+        shapes = [self._specs[name].sizes for name in port.tensors]
         cells = to_compiled(item, port, (-1, shapes[0][-1]))
         if port.sigmoid_from is not None:
             shares = np.clip(cells[:, port.sigmoid_from :], _NEAREST_TO_CERTAIN, 1 - _NEAREST_TO_CERTAIN)

@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 
 from edgeward_agent.probes.capabilities import SIMULATOR_FOLDER
-from edgeward_bundles.models.xmodel_graph import sizes_of
 from edgeward_inference.tensors import Array, Tensors
 from edgeward_protocol.serving.tensors import TensorSpec
 from edgeward_sim.boards.board_file import read_booted_board
@@ -104,7 +103,7 @@ class Runner:
         return 0
 
     def _tensors(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
-        return [Tensor(spec.name, [self._batch, *sizes_of(spec)[1:]], spec.dtype, spec.fix_point) for spec in specs]
+        return [Tensor(spec.name, [self._batch, *spec.item_sizes], spec.dtype, spec.fix_point) for spec in specs]
 
     def _check_fingerprint(self) -> None:
         """Abort on a mismatch. VART checks at a run, and not before (dpu_runner_base_imp.cpp)."""
