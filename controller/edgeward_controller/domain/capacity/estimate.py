@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 from edgeward_protocol.api.capacity import PROCESSOR, Capacity, ResourceLoad
 from edgeward_protocol.camera_views import views_of
-from edgeward_protocol.camera_views import views_of
 from edgeward_protocol.mqtt.reported import Trial
 from edgeward_protocol.mqtt.sources import SourceSettings
 from edgeward_protocol.quantities import counted

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sqlalchemy.orm import Session
 
 from edgeward_bundles.manifest import Manifest, Variant
+from edgeward_bundles.matching import provider_of
 from edgeward_controller.domain.bundles.compatibility import VariantMatcher, variant_matcher
 from edgeward_controller.domain.capacity.estimate import (
     Cost,
@@ -179,11 +180,11 @@ class CapacityEstimator:
         proof = next((one for one in report.proofs if one.variant == name), None)
         if variant is None or proof is None:
             return None
-        dpu = device.capabilities.dpu if variant.provider == "dpu" else None
+        dpu = device.capabilities.dpu if provider_of(variant) == "dpu" else None
         cost = model_cost(
             proof,
             [one for one in report.trials if one.variant == name],
-            variant.provider,
+            provider_of(variant),
             cores=_cores(device) or 1,
             accelerator_cores=max(1, (dpu and dpu.cores) or 1),
         )
