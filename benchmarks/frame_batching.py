@@ -1,0 +1,123 @@
+"""Frames a second through a real worker with many cameras, against one frame at a time on each core or accelerator.
+
+    python benchmarks/frame_batching.py
+
+The DPUs are simulated: they keep the board's pace and batch, and the worker's own work is real. The models are made
+up. Targets: no case is slower with many frames in hand, and a fixed or hardware batch is at least twice as fast.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+import onnx
+from msgspec.structs import replace
+from onnx import helper, numpy_helper
+from worker_rig import lay_out
+
+from edgeward_agent.probes.worker_environment import worker_environment
+from edgeward_inference.pipeline.ring_buffer import RingBuffer
+from edgeward_inference.resources import usable_cores
+from edgeward_protocol.serving.frames import pack_frame, read_frame
+from edgeward_protocol.serving.worker import WORKER_MODULE, Failed, Load, Look, WorkerReply
+from edgeward_protocol.wire import decode
+from edgeward_sim import Machine, load_board
+from edgeward_sim.boards.board_file import Speed
+from edgeward_sim.mixed_bundle import write_mixed_bundle
+from edgeward_sim.vendors.install import install_vendors
+
+CAMERAS, FRAMES, ROUNDS = 18, 108, 5
+DPU_FRAMES_A_SECOND = 190
+"""YOLOv3 on a VCK190, by AMD's model zoo."""
+
+
+def classifier(path: Path, batch: int | str, side: int, channels: int, classes: int) -> Path:
+    """A convolution, and a dense layer whose weights a batch reads only once."""
+    random, cells = np.random.default_rng(0), channels * (side // 16) ** 2
+    weights = {"kernel": random.normal(0, 1e-4, (channels, 3, 16, 16)), "head": random.normal(0, 0.01, (classes, cells))}
+    nodes = [
+        helper.make_node("Conv", ["x", "kernel"], ["map"], strides=[16, 16]),
+        helper.make_node("Flatten", ["map"], ["flat"]),
+        helper.make_node("Gemm", ["flat", "head"], ["y"], transB=1),
+    ]
+    x, y = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, *shape])
+        for name, shape in (("x", (3, side, side)), ("y", (classes,)))
+    )
+    constants = [numpy_helper.from_array(array.astype(np.float32), name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "classifier", [x], [y], constants)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    return path
+
+
+@contextmanager
+def serving(load: Load, environment: dict[str, str] | None) -> Iterator[subprocess.Popen[bytes]]:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-m", WORKER_MODULE], env=environment, **pipes) as worker:
+        rate(worker, load, 1, 1)
+        yield worker
+
+
+def rate(worker: subprocess.Popen[bytes], request: Load | Look, in_hand: int, count: int = FRAMES) -> float:
+    started = time.perf_counter()
+    for number in range(count + in_hand):
+        if number >= in_hand and isinstance(reply := decode(read_frame(worker.stdout)[0], WorkerReply, "it"), Failed):
+            raise reply.failure.error()
+        if number < count:
+            worker.stdin.write(pack_frame(request))
+            worker.stdin.flush()
+    return count / (time.perf_counter() - started)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, cores, failed = Path(scratch), usable_cores(), False
+
+        def on_cpu(*shape: int | str) -> tuple[Load, None, int]:
+            return lay_out(classifier(folder / "m.onnx", *shape), folder, task="classify"), None, cores
+
+        def on_dpu(batch: int) -> tuple[Load, dict[str, str], int]:
+            board = load_board("vck190")
+            pace = Speed(points=((1e-6, DPU_FRAMES_A_SECOND), (100, DPU_FRAMES_A_SECOND)))
+            machine = Machine(replace(board, speed=pace, dpu=replace(board.dpu, batch=batch)), folder / f"{batch}", seed=1)
+            machine.boot()
+            install_vendors(machine)
+            model = classifier(folder / "m.onnx", 1, 224, 4, 10)
+            recipe = write_mixed_bundle(model, folder / f"mixed-{batch}", ["vck190"], name="m", task="classify")
+            return lay_out(recipe, folder, "vck190"), worker_environment(folder / f"{batch}", os.environ), 1
+
+        cases = [
+            ("CPU, a fixed batch of 4", on_cpu(4, 224, 256, 10), 2),
+            ("CPU, a free batch, mostly a dense layer", on_cpu("n", 96, 256, 1000), 0.9),
+            ("CPU, a free batch, mostly a convolution", on_cpu("n", 224, 1024, 2), 0.9),
+            ("simulated DPU, a batch of 1", on_dpu(1), 1),
+            ("simulated DPU, a batch of 6", on_dpu(6), 2),
+        ]
+        noise = np.random.default_rng(0).integers(0, 256, (1620, 1920), np.uint8)
+        with RingBuffer(1, folder).holding(av.VideoFrame.from_ndarray(noise, "yuv420p")) as held:
+            for name, (load, environment, few), target in cases:
+                with serving(load, environment) as worker:
+                    look = Look(frame=held, for_throughput=True)
+                    # A fixed batch is trusted only after frames that differ.
+                    for left in range(0, 1600, 100):
+                        worker.stdin.write(pack_frame(replace(look, region=(left, 0, left + 300, 300))))
+                    worker.stdin.flush()
+                    for _ in range(16):
+                        read_frame(worker.stdout)
+                    rates = [(rate(worker, look, CAMERAS), rate(worker, look, few, FRAMES // 4)) for _ in range(ROUNDS)]
+                ratio = statistics.median(many / alone for many, alone in rates)
+                print(f"{name}: {statistics.median(many for many, _ in rates):.0f} frames/s, {ratio:.2f} times")
+                failed |= ratio < target
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
