@@ -42,7 +42,10 @@ DPU_FRAMES_A_SECOND = 190
 def classifier(path: Path, batch: int | str, side: int, channels: int, classes: int) -> Path:
     """A convolution, and a dense layer whose weights a batch reads only once."""
     random, cells = np.random.default_rng(0), channels * (side // 16) ** 2
-    weights = {"kernel": random.normal(0, 1e-4, (channels, 3, 16, 16)), "head": random.normal(0, 0.01, (classes, cells))}
+    weights = {
+        "kernel": random.normal(0, 1e-4, (channels, 3, 16, 16)),
+        "head": random.normal(0, 0.01, (classes, cells)),
+    }
     nodes = [
         helper.make_node("Conv", ["x", "kernel"], ["map"], strides=[16, 16]),
         helper.make_node("Flatten", ["map"], ["flat"]),
@@ -87,7 +90,9 @@ def main() -> int:
         def on_dpu(batch: int) -> tuple[Load, dict[str, str], int]:
             board = load_board("vck190")
             pace = Speed(points=((1e-6, DPU_FRAMES_A_SECOND), (100, DPU_FRAMES_A_SECOND)))
-            machine = Machine(replace(board, speed=pace, dpu=replace(board.dpu, batch=batch)), folder / f"{batch}", seed=1)
+            machine = Machine(
+                replace(board, speed=pace, dpu=replace(board.dpu, batch=batch)), folder / f"{batch}", seed=1
+            )
             machine.boot()
             install_vendors(machine)
             model = classifier(folder / "m.onnx", 1, 224, 4, 10)

@@ -81,7 +81,11 @@ def main(video: Path, model: Path) -> int:
             f"Edgeward, {name}": partial(side_by_side, LoadedVariant(replace(load, frame_runtime=name)))
             for name in ("onnxruntime", "openvino")
         }
-        loops = {PEER: openvino_loop(model, frame), **ours, "all cores on each frame": partial(as_calls, LoadedVariant(load))}
+        loops = {
+            PEER: openvino_loop(model, frame),
+            **ours,
+            "all cores on each frame": partial(as_calls, LoadedVariant(load)),
+        }
         costs: dict[str, list[float]] = {name: [] for name in loops}
         for _ in range(ROUNDS):
             for name, loop in loops.items():
@@ -90,7 +94,9 @@ def main(video: Path, model: Path) -> int:
                 costs[name].append((time.process_time() - started) * 1000 / FRAMES)
     ratios = {name: statistics.median(np.divide(costs[PEER], each)) for name, each in costs.items()}
     for name, each in costs.items():
-        print(f"{name}: {statistics.median(each):.1f} ms of CPU a frame, {ratios[name]:.2f} times cheaper than the loop")
+        print(
+            f"{name}: {statistics.median(each):.1f} ms of CPU a frame, {ratios[name]:.2f} times cheaper than the loop"
+        )
     return int(max(ratios[name] for name in ours) <= 1)
 
 

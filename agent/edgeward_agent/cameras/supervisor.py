@@ -18,6 +18,7 @@ from edgeward_agent.cameras.scene_outbox import SceneOutbox
 from edgeward_agent.cameras.source_status import SourceStatusTracker
 from edgeward_agent.context import DeviceContext
 from edgeward_agent.logs.handler import lines_of, log_child_output
+from edgeward_agent.probes.video_decoding import VideoDecoding, find_video_decoding
 from edgeward_agent.probes.worker_command import worker_command
 from edgeward_agent.probes.worker_environment import worker_environment, worker_python
 from edgeward_agent.supervision.server import WorkloadServer
@@ -61,6 +62,7 @@ from edgeward_system.deadline import kill, last_lines
 from edgeward_system.pipe_rpc import PipeRpc
 from edgeward_system.redaction import redact
 
+MAX_GPU_FAILURES = 2
 SILENCE_S = 60.0
 EXIT_GRACE_S = 4.0
 
@@ -79,10 +81,11 @@ class PipelineProcess:
     def __init__(
         self,
         host: DeviceContext,
+        video: VideoDecoding,
         on_notification: Callable[[PipelineMessage, bytes], None],
         answer: Callable[[PipelineMessage], tuple[PipelineMessage, bytes]],
     ) -> None:
-        python, pipe = worker_python(host.root), subprocess.PIPE
+        python, pipe, self.gpu = video.python, subprocess.PIPE, video.device
         try:
             self._process = subprocess.Popen(
                 [*worker_command(python, PIPELINE_MODULE), host.folder.pipeline],
@@ -194,6 +197,7 @@ class PipelineSupervisor:
         peer.on_scenes_stored = self.scenes.confirm
         self._followers = LocalStreamServer(host.folder.watch)
         self._process: PipelineProcess | None = None
+        self._gpu_failures = 0
         self._is_ending = False
         peer.has_unsent_results = lambda: (
             self._process is not None or self._is_ending or self.outbox.has_unsent or not self.scenes.spool.is_empty
@@ -274,15 +278,15 @@ class PipelineSupervisor:
     def _ensure_pipeline(self) -> None:
         self._followers.open()
         if self._process and (cause := self._process.failure()):
+            self._gpu_failures += self._process.gpu is not None
             raise EdgewardError(cause)
         state = self._host.state.now
         is_needed = state.sources or time.monotonic() < self._needed_until_s
         if is_needed and self._process is None:
-            self._process = PipelineProcess(self._host, self._on_notification, self._on_request)
+            self._process = PipelineProcess(self._host, self._video_decoding(), self._on_notification, self._on_request)
         if self._process:
             serving = frozenset(name for name, record in state.workloads.items() if record.serving)
-            nodes = sorted((self._host.root / "dev/dri").glob("renderD*"))
-            node, models = str(nodes[0]) if nodes else None, self._model_inputs()
+            node, models = self._process.gpu, self._model_inputs()
             wanted = Configure(sources=state.sources, serving=serving, render_node=node, models=models)
             if wanted != self._configured:
                 flags = {(one.workload, one.name): one.settings.events_only for one in state.sources}
@@ -294,6 +298,17 @@ class PipelineSupervisor:
                     self._changed.notify_all()
         if not is_needed:
             self._stop_pipeline()
+
+    def _video_decoding(self) -> VideoDecoding:
+        """Choose how a new pipeline decodes. A driver that keeps crashing or hanging it is given up."""
+        root = self._host.root
+        if self._gpu_failures >= MAX_GPU_FAILURES:
+            log.warning("video is decoded on the CPU: the pipeline failed %d times with the GPU", self._gpu_failures)
+            return VideoDecoding(worker_python(root))
+        video = find_video_decoding(root, worker_environment(root, os.environ))
+        if video.probe and not video.device:
+            log.warning("video is decoded on the CPU (see `edgeward-agent doctor`): %s", video.probe.reason)
+        return video
 
     def _model_inputs(self) -> dict[str, ModelInputs]:
         """Describe each serving model that takes several cameras, or has state."""

@@ -1,12 +1,14 @@
 """The doctor's checks of the machine, FPGA, GPUs, NPU and workers, and their findings."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from enum import Enum
 
 from msgspec import Struct
 
 from edgeward_agent.doctor.facts import WORKERS_LIBRARIES, DeviceFacts
+from edgeward_agent.probes.video_decoding import VIDEO_PREFIX
 from edgeward_bundles.manifest import VART_ML
 from edgeward_protocol.capabilities import Capabilities, Fpga, Npu
 from edgeward_protocol.quantities import format_bytes
@@ -143,6 +145,31 @@ def check_workers(seen: DeviceFacts) -> Iterator[Finding]:
         failure = seen.import_failures.get("onnxruntime", "")
         found = ": ".join(filter(None, ["ONNX Runtime does not load", failure]))
         yield report("runtime", found, _import_fix(failure, f"run: {install} onnxruntime"))
+
+
+def check_video(seen: DeviceFacts) -> Iterator[Finding]:
+    """Check that a GPU which may decode video does."""
+    if (probe := seen.video.probe) is None:
+        yield ok("video", "decoded on the CPU")
+        return
+    if probe.device:
+        yield ok("video", f"decoded by {probe.api} on {probe.device}", seen.video.python)
+        return
+    if seen.device.system == "windows":
+        fix = _RADEON_DRIVER
+    elif not probe.is_built_in or not probe.api:
+        # With the agent's own version of Python, it borrows every other library from the agent.
+        python = f"python=3.{max(sys.version_info.minor, 10)}"
+        more = " cryptography ml_dtypes msgspec numpy pillow" if sys.version_info.minor < 10 else ""
+        fix = (
+            f"run: micromamba create -y -p /{VIDEO_PREFIX} -c conda-forge {python} 'av>=17'{more}, "
+            "and restart the agent"
+        )
+    elif any(path.startswith("/dev/dri") for path in seen.forbidden):
+        fix = _JOIN_GROUPS
+    else:
+        fix = "run: apt install mesa-va-drivers, or install another VAAPI driver with H.264, and restart the agent"
+    yield warning("video", f"decoded on the CPU: {probe.reason}", fix)
 
 
 def _import_fix(failure: str, otherwise: str) -> str:
@@ -338,7 +365,7 @@ def _check_windows_ml(seen: DeviceFacts, provider: str, title: str, driver_fix: 
         yield warning("windows ml", f"{found}: its catalog has none for this chip and driver", driver_fix)
 
 
-_CHECKS = (check_machine, check_fabric, check_gpus, check_npu, check_workers, check_upkeep)
+_CHECKS = (check_machine, check_fabric, check_gpus, check_npu, check_workers, check_video, check_upkeep)
 
 
 def diagnose(seen: DeviceFacts, more: Iterable[Finding] = ()) -> Diagnosis:

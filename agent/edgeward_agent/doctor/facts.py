@@ -16,6 +16,7 @@ from edgeward_agent.probes.clock import clock_is_trusted
 from edgeward_agent.probes.runtimes import DEADLINE_S, ask_for_runtimes
 from edgeward_agent.probes.sensors import Sensors
 from edgeward_agent.probes.sysfs import SysfsPath
+from edgeward_agent.probes.video_decoding import VideoDecoding, find_video_decoding
 from edgeward_agent.probes.worker_command import worker_command
 from edgeward_agent.probes.worker_environment import (
     SETTINGS,
@@ -64,6 +65,7 @@ class DeviceFacts:
     fpga_state: str | None
     gpus_on_the_bus: int
     workers_env: Path
+    video: VideoDecoding
 
     def has_provider(self, provider: str) -> bool:
         return any(provider in runtime.providers for runtime in self.device.runtimes)
@@ -98,6 +100,7 @@ def gather_facts(root: Path, state: Path, inherited: Mapping[str, str]) -> Devic
         fpga_state=tree.line(f"{MANAGER}/state"),
         gpus_on_the_bus=_count_gpus(tree, device),
         workers_env=tree.path / SETTINGS,
+        video=find_video_decoding(root, environment),
     )
 
 

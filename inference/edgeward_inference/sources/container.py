@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import av
-from av.codec.hwaccel import HWAccel, hwdevices_available
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
+from edgeward_inference.sources.hardware_decoding import acceleration
 from edgeward_inference.sources.mjpeg import MjpegBody, open_mjpeg
 from edgeward_inference.sources.scaling import IS_PYAV_15
 from edgeward_inference.sources.tunnel import open_tunnel
@@ -140,13 +141,13 @@ def _open(
         # RTMP's tracks appear only after its header, and PyAV 15 then crashes over options that are meant for them.
         options = {"container_options": _RTMP_OPTIONS if is_checked else _RTMP_OPTIONS | tls}
 
-    def attempt(acceleration: HWAccel | None) -> InputContainer:
+    def attempt(hwaccel: HWAccel | None) -> InputContainer:
         container: InputContainer = av.open(
             open_tunnel(address, certificate, OPEN_S, signs=signs) if is_checked or signs else address,
             "r",
             format="v4l2" if kind is SourceKind.V4L2 else None,
             timeout=None if kind is SourceKind.PATH else (OPEN_S, STALL_S),
-            hwaccel=acceleration,
+            hwaccel=hwaccel,
             **options,
             **_LENIENT_METADATA,
         )
@@ -156,10 +157,10 @@ def _open(
 
     if kind is SourceKind.V4L2 and "video4linux2,v4l2" not in av.formats_available:
         raise BadInput("this system has no V4L2")
-    if render_node and "vaapi" in hwdevices_available():
+    if on_gpu := acceleration(render_node):
         # Whatever is wrong with the source itself shows again in the plain attempt.
         with suppress(av.error.FFmpegError, RuntimeError, NotImplementedError):
-            return attempt(HWAccel("vaapi", render_node, allow_software_fallback=True))
+            return attempt(on_gpu)
     return attempt(None)
 
 

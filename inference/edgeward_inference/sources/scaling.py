@@ -44,3 +44,12 @@ def scale(
     )
     scaled.color_range = ColorRange.JPEG
     return scaled
+
+
+def deinterleave(scaler: VideoReformatter, frame: av.VideoFrame) -> av.VideoFrame:
+    """Return a GPU's NV12 frame as planar 4:2:0 with the same values, which is far quicker than `scale`."""
+    planar = (
+        scaler.reformat(frame, format="yuv420p") if IS_PYAV_15 else scaler.reformat(frame, format="yuv420p", threads=1)
+    )
+    planar.colorspace, planar.color_range = frame.colorspace, frame.color_range
+    return planar

@@ -20,8 +20,9 @@ from PIL import Image
 from edgeward_inference.sources.clips import ClipSource
 from edgeward_inference.sources.container import MAX_PIXELS, STALL_S, open_video, translate_error
 from edgeward_inference.sources.frames import DamagedFrame, Frame
+from edgeward_inference.sources.hardware_decoding import decoder_name
 from edgeward_inference.sources.packet_gate import MotionWatcher, PacketGate
-from edgeward_inference.sources.scaling import scale
+from edgeward_inference.sources.scaling import deinterleave, scale
 from edgeward_inference.sources.stream_meter import StreamMeter
 from edgeward_protocol.errors import Unreachable
 from edgeward_protocol.source_urls import SourceKind, kind_of
@@ -92,6 +93,8 @@ def as_displayed(
         if is_mirrored:
             picture = picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
         return picture.rotate(frame.rotation, expand=True)
+    if frame.format.name == "nv12" and width == frame.width:
+        return deinterleave(scaler, frame)
     if frame.format.name not in ("yuv420p", "yuvj420p") or width != frame.width:
         return scale(scaler, frame, (width, frame.height), "yuv420p")
     return frame
@@ -223,7 +226,7 @@ class _Decoder:
             if is_joining:
                 return
             if codec.is_hwaccel and not self._has_decoded:
-                raise GpuFailed(f"VAAPI cannot decode it ({error.strerror}), so the CPU takes over") from None
+                raise GpuFailed(f"the GPU cannot decode it ({error.strerror}), so the CPU takes over") from None
             self._is_patched = True
             if codec.name == "hevc":
                 # It still gives the frame later, without a flag, and that may be a key frame.
@@ -255,7 +258,7 @@ class _Decoder:
         # MPEG-TS counts from wherever the recorder's clock stood.
         self._start_s = frame.time if self._start_s is None else self._start_s
         position_s = None if self._is_live or frame.time is None else frame.time - (self._start_s or 0)
-        name = f"{self._codec.name} (vaapi)" if self._codec.is_hwaccel else self._codec.name
+        name = decoder_name(self._codec, frame)
         pixels = as_displayed(frame, self.stream.sample_aspect_ratio, self._scaler)
         clips = self._clips
         stream_time_s = ((clips and clips.buffer.latest_s) or 0.0) if frame.time is None else frame.time

@@ -12,6 +12,7 @@ from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceSample
 from edgeward_protocol.serving.calls import Inferred
 from edgeward_protocol.serving.worker import LinkAddress, Look, Shadow
 
+DECODER_PROBE_MODULE = "edgeward_inference.sources.hardware_decoding"
 PIPELINE_MODULE = "edgeward_inference.pipeline"
 MAX_REASON_CHARACTERS = 500
 
@@ -25,6 +26,17 @@ class ModelInputs(Struct, frozen=True, kw_only=True):
     has_state: bool = False
 
 
+class DecoderProbe(Struct, frozen=True, kw_only=True):
+    """Whether an interpreter can decode on a GPU, as `DECODER_PROBE_MODULE` prints it."""
+
+    api: str = ""
+    device: str | None = None
+    """The one that works, if any does."""
+    is_built_in: bool = True
+    """Whether this PyAV could use a GPU at all."""
+    reason: str = ""
+
+
 class Configure(Struct, frozen=True, kw_only=True, tag="configure"):
     """Sets the pipeline's sources. Passwords travel this way, and never in arguments or the environment.
 
@@ -35,7 +47,7 @@ class Configure(Struct, frozen=True, kw_only=True, tag="configure"):
     serving: frozenset[str]
     """The workloads that have a proven version."""
     render_node: str | None = None
-    """Of a GPU that may decode."""
+    """Of a GPU that has shown that it decodes; on Windows, its adapter's number."""
     models: dict[str, ModelInputs] = {}
     """By workload."""
 

@@ -11,6 +11,7 @@ import psutil
 
 from edgeward_agent.cameras.scene_spool import SceneSpool
 from edgeward_agent.cameras.supervisor import PipelineProcess
+from edgeward_agent.probes.video_decoding import VideoDecoding
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.supervision.worker import Worker
 from edgeward_protocol.mqtt.results import FrameResults
@@ -58,7 +59,7 @@ class PipelineHarness:
 
     def start(self):
         before = set(psutil.Process().children())
-        self.pipeline = PipelineProcess(self.host, self._hear, self._answer)
+        self.pipeline = PipelineProcess(self.host, VideoDecoding(Path(sys.executable)), self._hear, self._answer)
         (self.process,) = set(psutil.Process().children()) - before
         self.reset()
 

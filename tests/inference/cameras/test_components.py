@@ -19,7 +19,7 @@ from edgeward_inference.pipeline.frame_queue import FrameQueue
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
 from edgeward_inference.pipeline.source_session import NumberedFrame
 from edgeward_inference.serving import frame_inference
-from edgeward_inference.sources import container
+from edgeward_inference.sources import hardware_decoding
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.video import LagLimiter, read_video
 from edgeward_inference.tasks.preprocessing import preprocess
@@ -62,7 +62,7 @@ def test_password_with_every_odd_character_reaches_the_camera_whole():
 
 
 def test_cpu_decodes_where_vaapi_does_not_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "hwdevices_available", lambda: ["vaapi"])
+    monkeypatch.setattr(hardware_decoding, "hwdevices_available", lambda: ["vaapi"])
     frames = list(read_video(str(write_video(tmp_path / "a.mp4", 3)), str(tmp_path / "renderD128")))
     assert [frame.decoder for frame in frames] == ["h264"] * 3
 
