@@ -20,6 +20,7 @@ from edgeward_protocol.api.deployments import (
     Status,
 )
 from edgeward_protocol.errors import BadInput
+from edgeward_protocol.names import check_word
 from edgeward_protocol.quantities import parse_share
 
 Location = str | os.PathLike[str]
@@ -77,7 +78,7 @@ class Client(BaseClient):
             policy: The rollout's waves, gates and limits.
             inherit: Take what `policy` omits from the previous deployment.
             require_bench: Deploy only variants that passed this suite, given by name or path.
-            variant: Force this variant. It works only under a lease.
+            variant: Devices take this variant or none, in place of their fastest. It overrides that of `policy`.
             dry_run: Report which device would get which variant and could carry its cameras, and change nothing.
             wait: True or a `Waiting`, to return only when the devices run the version.
             inherit_task: A bare model takes the task, labels and samples that it omits from the serving version.
@@ -93,6 +94,7 @@ class Client(BaseClient):
         policy = policy or Policy()
         suite = policy.require_bench if require_bench is None else require_bench
         policy = structs.replace(policy, require_bench=None if suite is None else suite_name(suite) if suite else "")
+        policy = structs.replace(policy, variant=policy.variant if variant is None else check_word(variant, "variant"))
         # The cheap checks come before the slow build, and before anything is stored.
         selected = self.api.post(Status, PreviewRequest(selector=to, policy=policy), "deployments", "previews").devices
         total = len(selected)
@@ -108,9 +110,7 @@ class Client(BaseClient):
                 return self.api.post(Status, preview, "deployments", "previews")
             if release.sources is not None:
                 self.bundles.push_release(release, _path(key))
-        request = DeployRequest(
-            name=release.name, version=release.version, selector=to, policy=policy, inherit=inherit, variant=variant
-        )
+        request = DeployRequest(name=release.name, version=release.version, selector=to, policy=policy, inherit=inherit)
         return self._finish(self.api.post(Status, request, "deployments"), wait)
 
     def apply(

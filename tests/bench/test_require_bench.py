@@ -5,9 +5,10 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from edgeward import BadInput, Client, Conflict, EdgewardError, NotFound, Policy
+from edgeward import Client, Conflict, EdgewardError, NotFound, Policy
 from edgeward_protocol.api.benches import Benched, BenchRun
 from edgeward_protocol.errors import Forbidden
+from edgeward_protocol.features import NAMED_VARIANTS
 from tests import models
 from tests.fleet.scripted import Scripted
 from tests.fleet.site import Site, until
@@ -169,6 +170,23 @@ def test_runs_keep_to_roles_and_scopes_and_a_pass_in_the_lab_counts_on_the_road(
     assert (entry.action, entry.details) == ("POST /v1/benches", "suite=adas passed=True")
 
 
-def test_a_variant_can_be_named_only_under_a_lease(release):
-    with pytest.raises(BadInput, match="only under a lease"):
-        release.deploy(require_bench=None, variant="portable")
+def test_only_a_named_variant_needs_a_pass_and_a_pin_and_an_abort_keep_the_one_that_was_reached(site, release):
+    both = device(site, "both", runtimes=("onnxruntime", "openvino"))
+    release.bench(site.lab)
+    release.bench(site.lab, False, variant="tuned")
+    assert 'variant "tuned" failed' in release.refusal(to="both")
+    release.deploy(to="both", variant="portable")
+    order = both.answer(release.name)
+    assert (order.variants, NAMED_VARIANTS in order.requires) == (("portable",), True)
+    until(lambda: site.client.status(release.name).rollout.state == "done")
+
+    release.deploy(to="both", require_bench="", variant="tuned")
+    tried = until(lambda: both.order(release.name) != order and both.order(release.name))
+    site.client.steer(release.name, "abort")
+    undone = both.answer(release.name, after=tried)
+    site.client.pin("both", release.name)
+    assert [one.variants for one in (tried, undone, both.answer(release.name, after=undone))] == [
+        ("tuned",),
+        ("portable",),
+        ("portable",),
+    ]

@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -8,7 +9,7 @@ from onnx import TensorProto
 from onnx.helper import make_node
 from PIL import Image
 
-from edgeward import DeploymentFailed
+from edgeward import DeploymentFailed, NotFound, Policy
 from tests import models
 from tests.fleet.bundles import wrong_bundle
 from tests.fleet.site import until
@@ -94,6 +95,26 @@ def test_next_variant_serves_when_the_first_fails_its_proof(shared, name, tmp_pa
     assert device.variant == "right"
     assert '"wrong" failed' in device.reason
     assert shared.factor("ryzen-1", name) == 2
+
+
+def test_named_variant_serves_outlasts_a_rollback_and_is_not_inherited(shared, name, tmp_path):
+    def served(status):
+        return status.devices[0].version, status.devices[0].variant
+
+    models.affine(tmp_path / "m.onnx", 3)
+    bundle = tmp_path / "bundle.toml"
+    bundle.write_text("".join(f'[[variant]]\nname = "{one}"\nmodel = "m.onnx"\n' for one in ("first", "second")))
+    deploy = partial(shared.client.deploy, to="ryzen-1", wait=True)
+    assert served(deploy(bundle, name=name, version="1", policy=Policy(autotune=False))) == ("1", "first")
+    for dry_run in (True, False):
+        with pytest.raises(NotFound, match='no variant "secnod"; did you mean "second"'):
+            deploy(f"{name}:1", variant="secnod", dry_run=dry_run)
+    assert deploy(f"{name}:1", variant="second", dry_run=True).devices[0].variant == "second"
+    switched = shared.edgeward("deploy", f"{name}:1", "--to", "ryzen-1", "--variant", "second", "--wait", "--json")
+    assert switched.json["devices"][0]["variant"] == "second"
+    assert served(deploy(bundle, name=name, version="2")) == ("2", "first")
+    assert served(shared.client.rollback(name, wait=True)) == ("1", "second")
+    assert served(deploy(f"{name}:1")) == ("1", "first")
 
 
 def test_rollbacks_go_back_step_by_step_past_a_rejected_version_with_no_download(shared, name, tmp_path):

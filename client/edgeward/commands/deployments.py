@@ -43,6 +43,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option(
     "--allow-change", is_flag=True, default=None, help="Accept a version whose results differ from the serving one's."
 )
+@click.option("--variant", metavar="NAME", help="Devices take only this variant, in place of their fastest.")
 @click.option("--waves", metavar="LIST", help="Devices updated after each wave (1,10%,100%); 100% is all at once.")
 @duration_option("--soak", "soak_s", "Watch each wave's health this long before the next.")
 @click.option("--max-failures", type=click.IntRange(0), help="Halt and roll back when more devices than this fail.")
@@ -72,7 +73,8 @@ def deploy(path: str, reset_policy: bool, reset_task: bool, as_json: bool, **fla
     it before it serves, and keeps what it had if that fails. An update inherits the policy flags, from --waves on,
     from the deployments that it replaces. A bare .onnx file also inherits their task, labels and samples.
     """
-    passed = {key: flags.pop(key) for key in ("to", "name", "version", "task", "labels", "samples", "key", "dry_run")}
+    arguments = ("to", "name", "version", "task", "labels", "samples", "key", "variant", "dry_run")
+    passed = {key: flags.pop(key) for key in arguments}
     waits = {key: flags.pop(key) for key in ("wait", "timeout_s", "min_ready")}
     given = {flag: value for flag, value in flags.items() if value is not None}
     for flag, value in given.items():

@@ -135,6 +135,7 @@ def policy_of(given: schema.DeploymentKeys) -> Policy:
         max_rate=_size(given.max_rate, "max_rate", 1),
         autotune=given.autotune,
         allow_change=given.allow_change,
+        variant=None if given.variant is None else check_word(given.variant, "variant"),
         require_bench=suite_name(given.require_bench) if given.require_bench else None,
         max_error_percent=given.max_error_percent,
         max_p99_ms=given.max_p99_ms,

@@ -71,6 +71,7 @@ class DeploymentKeys(Struct, frozen=True):
     autotune: bool | None = None
     require_bench: str | None = None
     allow_change: bool | None = None
+    variant: str | None = None
 
 
 class ShapeKeys(Struct, frozen=True):

@@ -64,6 +64,7 @@ def policy_keys(policy: Policy) -> TomlTable:
         max_downloads=policy.max_downloads,
         max_rate=policy.max_rate,
         autotune=policy.autotune,
+        variant=policy.variant,
         require_bench=policy.require_bench or None,
     )
 

@@ -62,6 +62,8 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The suite that each variant must have passed on real hardware. Empty for none."""
     allow_change: bool | None = None
     """Accepts a version that sees something else than the serving one. It is never inherited."""
+    variant: Word | None = None
+    """Devices take this variant or none, in place of their fastest. It is never inherited."""
 
     @property
     def starts_with_one(self) -> bool:
@@ -84,7 +86,7 @@ class DeployRequest(Struct, frozen=True, kw_only=True):
     policy: Policy = Policy()
     inherit: bool = True
     variant: Word | None = None
-    """Only under a lease: the device takes this one or none."""
+    """In place of the policy's."""
 
 
 class RollbackRequest(Struct, frozen=True, kw_only=True):

@@ -140,13 +140,16 @@ def test_summary_of_thousands_is_a_few_lines_with_the_fullest_first():
     assert len(lines) == 15
 
 
-def manifest(version, weights, task=None):
-    file = File(path="model.onnx", digest=digest_of(weights), size=1)
-    variant = Variant(name="portable", runtime="onnxruntime", model=file.path, files=(file,))
-    return encode(Manifest(name="w", version=version, requires=(), variants=(variant,), task=task))
+def manifest(version, weights, task=None, **others):
+    variants = tuple(
+        Variant(name=name, runtime="onnxruntime", files=(File(path=name, digest=digest_of(own), size=1),))
+        for name, own in {**others, "portable": weights}.items()
+    )
+    return encode(Manifest(name="w", version=version, requires=(), variants=variants, task=task))
 
 
 FIRST, HEAVY = manifest("1", b"light"), manifest("2", b"heavy")
+BOTH = manifest("4", b"light", accurate=b"heavy")
 STEREO = manifest("5", b"light", Task(kind="tensor", cameras=(("c0", "left"), ("c1", "right"))))
 
 
@@ -155,7 +158,7 @@ def db(tmp_path):
     with closing(Inventory(tmp_path / "inventory.sqlite")) as inventory:
         inventory.migrate()
         with inventory.write() as db:
-            for number, payload in enumerate((FIRST, HEAVY, STEREO)):
+            for number, payload in enumerate((FIRST, HEAVY, STEREO, BOTH)):
                 envelope = Envelope(payload_type="t", payload=payload, signatures=())
                 pushed = {"name": "w", "version": str(number), "pushed_by": "", "pushed_at": 0}
                 db.add(BundleRow(digest=digest_of(payload), envelope=envelope, **pushed))
@@ -220,6 +223,15 @@ def test_candidate_is_judged_by_its_model_and_one_that_never_ran_does_not_fit(db
     assert estimate(db, row, HEAVY).verdict == "unknown"
     device(db, "canary", [], serves=HEAVY, ms=400)
     assert (estimate(db, row, HEAVY).verdict, loads(estimate(db, row, HEAVY))) == ("overloaded", {"cpu": (2.1, 2.1)})
+
+
+def test_named_variant_is_judged_by_its_own_proof_though_another_serves(db):
+    row = device(db, "a", [4], serves=BOTH)
+    report = row.workloads[0].report
+    slow = ProofReport(variant="accurate", passed=True, p50_ms=400)
+    row.workloads[0].report = replace(report, proofs=(slow, *report.proofs))
+    verdicts = [CapacityEstimator(db, variant_matcher(BOTH, only)).of(row).verdict for only in (None, "accurate")]
+    assert verdicts == ["fits", "overloaded"]
 
 
 def test_timing_of_a_rejected_version_is_not_taken_for_that_of_the_serving_one(db):

@@ -15,6 +15,7 @@ from edgeward_controller.api.dependencies import CallsDependency, ControllerDepe
 from edgeward_controller.api.limits.route_classes import CALL, CHANNEL
 from edgeward_controller.api.stream_relay import Channels, Receive, Send
 from edgeward_controller.controller import Controller
+from edgeward_controller.domain.bundles.compatibility import variant_matcher
 from edgeward_controller.domain.bundles.service import versions_of
 from edgeward_controller.domain.capacity.service import preview_with_capacity
 from edgeward_controller.domain.deployments import service
@@ -37,7 +38,7 @@ from edgeward_protocol.api.deployments import (
     Status,
     Steering,
 )
-from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
+from edgeward_protocol.errors import EdgewardError, NotFound, Unreachable, suggest
 from edgeward_protocol.features import REPLAY
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import MAX_FRAME_BYTES, pack_frame, unpack_frame
@@ -47,11 +48,10 @@ from edgeward_protocol.serving.replay import OpenChannel
 @post("/deployments", opt=SCOPED_OPERATOR, sync_to_thread=True)
 def deploy(controller: ControllerDependency, request: AnyRequest, data: DeployRequest) -> Status:
     """Deploy a pushed bundle to the selected devices."""
+    data = replace(data, policy=replace(data.policy, variant=data.variant or data.policy.variant))
     with controller.transaction() as uow:
         if lease_id := LEASE.get():
             return holder_changes.deploy(uow, lease_id, data)
-        if data.variant:
-            raise BadInput("a variant can be named only under a lease: in the fleet, each device chooses its own")
         made = service.deploy(uow, data, caller_name(request))
     return _status_after(controller, data.name, made.id)
 
@@ -62,7 +62,11 @@ def preview_deployment(controller: ControllerDependency, data: PreviewRequest) -
     with controller.inventory.read() as db:
         lease_id = LEASE.get()
         found = preview(db, data, holder_changes.held_devices(db, lease_id, data.selector) if lease_id else None)
-        return preview_with_capacity(db, found, data.manifest) if data.manifest else found
+        return (
+            preview_with_capacity(db, found, variant_matcher(data.manifest, data.policy.variant))
+            if data.manifest
+            else found
+        )
 
 
 @get("/workloads", opt=SCOPED_VIEWER, sync_to_thread=True)

@@ -109,17 +109,17 @@ def bench_gate_of(db: Session, manifest: str | bytes | None, policy: Policy) -> 
     """Return the policy's gate for a pushed manifest's digest or any manifest's bytes, read once per session."""
     if not (manifest and (suite := policy.require_bench)):
         return None
-    gates: dict[tuple[str | bytes, str], BenchGate] = db.info.setdefault(BenchGate, {})
-    if (manifest, suite) not in gates:
+    gates: dict[tuple[str | bytes, str, str | None], BenchGate] = db.info.setdefault(BenchGate, {})
+    if (key := (manifest, suite, policy.variant)) not in gates:
         payload = manifest if isinstance(manifest, bytes) else db.get_one(BundleRow, manifest).envelope.payload
         query = select(*(getattr(BenchRow, field) for field in BenchOutcome._fields)).order_by(BenchRow.id.desc())
         newest: dict[object, BenchOutcome] = {}
         # Past the session's filter by scope: a pass in the lab counts for the whole fleet.
         rows = db.connection().execute(query.filter_by(manifest=digest_of(payload), suite=suite))
-        history = [BenchOutcome(*row) for row in rows]
+        history = [BenchOutcome(*row) for row in rows if policy.variant in (None, row.variant)]
         for result in history:
             newest.setdefault((result.variant, result.kind, result.simulated), result)
-        gates[manifest, suite] = BenchGate(
-            suite, variant_matcher(payload), tuple(reversed(newest.values())), tuple(history[::-1])
+        gates[key] = BenchGate(
+            suite, variant_matcher(payload, policy.variant), tuple(reversed(newest.values())), tuple(history[::-1])
         )
-    return gates[manifest, suite]
+    return gates[key]

@@ -9,6 +9,8 @@ from edgeward_bundles.matching import match, why_not
 from edgeward_controller.domain.bundles.service import parsed_manifest
 from edgeward_controller.store.tables import DeviceRow
 from edgeward_protocol.capabilities import Capabilities
+from edgeward_protocol.errors import NotFound, suggest
+from edgeward_protocol.features import NAMED_VARIANTS
 from edgeward_protocol.wire import decode, encode
 
 
@@ -34,9 +36,17 @@ class Candidate:
 class VariantMatcher:
     """Matches the variants of one manifest to devices. Like devices are matched once."""
 
-    def __init__(self, payload: bytes) -> None:
+    def __init__(self, payload: bytes, only: str | None = None) -> None:
+        """With `only`, no other variant counts. Raises `NotFound` if the manifest has none of that name."""
         self.manifest = parsed_manifest(payload)
         self._requires = frozenset(self.manifest.requires)
+        if only:
+            variants = {one.name: one for one in self.manifest.variants}
+            if only not in variants:
+                release = f"{self.manifest.name}:{self.manifest.version}"
+                raise NotFound(f'{release} has no variant "{only}"{suggest(only, variants)}')
+            self.manifest = structs.replace(self.manifest, variants=(variants[only],))
+            self._requires |= {NAMED_VARIANTS}
         self._matched = lru_cache(maxsize=1024)(self._match)
 
     def fit(self, device: DeviceRow) -> DeviceFit:
@@ -58,4 +68,4 @@ class VariantMatcher:
 
 
 variant_matcher = lru_cache(maxsize=32)(VariantMatcher)
-"""By a manifest's bytes."""
+"""By a manifest's bytes, and the variant that a policy names."""

@@ -38,7 +38,7 @@ _NO_STREAM = StreamCost(None, unmeasured("no such camera has been measured on th
 
 
 class _Timing(NamedTuple):
-    """What one device measured of the variant that it serves."""
+    """What one device measured of one variant."""
 
     model: Hashable
     cost: ModelCost
@@ -50,9 +50,9 @@ def with_capacity(db: Session, sources: Sequence[SourceStatus]) -> list[SourceSt
     return [replace(one, capacity=found.get(one.device or "")) for one in sources]
 
 
-def preview_with_capacity(db: Session, preview: Status, manifest: bytes) -> Status:
+def preview_with_capacity(db: Session, preview: Status, candidate: VariantMatcher) -> Status:
     """Return a dry run, with an estimate for each device that would take the version."""
-    found = CapacityEstimator(db, variant_matcher(manifest)).by_name({one.name for one in preview.devices})
+    found = CapacityEstimator(db, candidate).by_name({one.name for one in preview.devices})
     return replace(preview, devices=tuple(replace(one, capacity=found.get(one.name)) for one in preview.devices))
 
 
@@ -152,43 +152,49 @@ class CapacityEstimator:
     def _timed_cost(self, device: DeviceRow, workload: WorkloadRow | None, wanted: VariantMatcher) -> ModelCost | None:
         """Return the cost of a version, from this device or its like. Another version with the same model will do."""
         manifest = wanted.manifest
-        own = self._timing(device, workload) if workload else None
-        if own and any(own.model == _model_of(one) for one in manifest.variants):
-            return own.cost
+        models = set(map(_model_of, manifest.variants))
+        for own in self._timings(device, workload) if workload else ():
+            if own.model in models:
+                return own.cost
         usual, fitting = self._usual_timings(_hardware(device)), wanted.fit(device).variants
-        for variant in (one for one in manifest.variants if one.name in fitting):
-            if cost := usual.get(_model_of(variant)):
-                assumption = f'variant "{variant.name}" of {manifest.name} runs as on devices with the same hardware'
-                return cost._replace(assumption=assumption)
-        return None
+        costs = {
+            one.name: cost for one in manifest.variants if one.name in fitting and (cost := usual.get(_model_of(one)))
+        }
+        if not costs:
+            return None
+        name = min(costs, key=lambda one: _duration(costs[one]))
+        return costs[name]._replace(
+            assumption=f'variant "{name}" of {manifest.name} runs as on the same hardware elsewhere'
+        )
 
     def _find_usual_timings(self, hardware: Hashable) -> dict[Hashable, ModelCost]:
-        """Return the median cost of each model that such devices serve."""
+        """Return the median cost of each model that such devices have timed."""
         costs = defaultdict[Hashable, list[ModelCost]](list)
         for device in self._by_hardware[hardware]:
-            for timing in filter(None, (self._timing(device, one) for one in device.workloads)):
+            for timing in (timing for one in device.workloads for timing in self._timings(device, one)):
                 costs[timing.model].append(timing.cost)
         return {model: sorted(own, key=_duration)[len(own) // 2] for model, own in costs.items()}
 
-    def _timing(self, device: DeviceRow, workload: WorkloadRow) -> _Timing | None:
+    def _timings(self, device: DeviceRow, workload: WorkloadRow) -> Iterator[_Timing]:
+        """Yield the timing of each variant of the serving version that passed its proof, the serving one first."""
         report = workload.report
         # The proofs are those of the latest attempt, which may have failed.
         if not (report and report.serving and report.serving.manifest == report.manifest):
-            return None
-        name, matcher = report.serving.variant, self._matcher(report.manifest)
-        variant = _variant(matcher.manifest, name) if matcher else None
-        proof = next((one for one in report.proofs if one.variant == name), None)
-        if variant is None or proof is None:
-            return None
-        dpu = device.capabilities.dpu if provider_of(variant) == "dpu" else None
-        cost = model_cost(
-            proof,
-            [one for one in report.trials if one.variant == name],
-            provider_of(variant),
-            cores=_cores(device) or 1,
-            accelerator_cores=max(1, (dpu and dpu.cores) or 1),
-        )
-        return cost and _Timing(_model_of(variant), cost)
+            return
+        serving, matcher = report.serving.variant, self._matcher(report.manifest)
+        for proof in sorted(report.proofs, key=lambda one: one.variant != serving):
+            if not (proof.passed and matcher and (variant := _variant(matcher.manifest, proof.variant))):
+                continue
+            dpu = device.capabilities.dpu if provider_of(variant) == "dpu" else None
+            cost = model_cost(
+                proof,
+                [one for one in report.trials if one.variant == proof.variant],
+                provider_of(variant),
+                cores=_cores(device) or 1,
+                accelerator_cores=max(1, (dpu and dpu.cores) or 1),
+            )
+            if cost:
+                yield _Timing(_model_of(variant), cost)
 
     def _read_matcher(self, digest: str | None) -> VariantMatcher | None:
         bundle = self._db.get(BundleRow, digest) if digest else None

@@ -19,6 +19,7 @@ from edgeward_controller.store.locks import Lock, lock
 from edgeward_controller.store.scopes import DeviceSelector, scoped
 from edgeward_controller.store.tables import BundleRow, DeploymentRow, WorkloadRow
 from edgeward_controller.store.unit_of_work import UnitOfWork
+from edgeward_protocol.api.deployments import Policy
 
 ASSIGNED_AT_ONCE = 250
 
@@ -28,9 +29,9 @@ def unassigned_deployments(db: Session) -> Sequence[DeploymentRow]:
     return db.scalars(select(DeploymentRow).where(~DeploymentRow.is_assigned).order_by(DeploymentRow.id.desc())).all()
 
 
-def waves_of(entries: Sequence[CachedDevice], bundle: BundleRow, waves: str | None) -> dict[str, int]:
-    fitting = variant_matcher(bundle.envelope.payload)
-    return plan_waves([entry.derive(Candidate, _candidate, fitting) for entry in entries], waves)
+def waves_of(entries: Sequence[CachedDevice], bundle: BundleRow, policy: Policy) -> dict[str, int]:
+    fitting = variant_matcher(bundle.envelope.payload, policy.variant)
+    return plan_waves([entry.derive(Candidate, _candidate, fitting) for entry in entries], policy.waves)
 
 
 def _candidate(entry: CachedDevice, fitting: VariantMatcher) -> Candidate:
@@ -51,7 +52,7 @@ def remaining_waves(db: Session, deployment: DeploymentRow) -> dict[str, int]:
     """Return the wave of each device that has yet to be assigned."""
     entries = matched_by(db, deployment)
     waiting = [one.id for one in entries if lacks(one.workloads.get(deployment.name), deployment)]
-    waves = waves_of(entries, db.get_one(BundleRow, deployment.manifest), deployment.policy.waves) if waiting else {}
+    waves = waves_of(entries, db.get_one(BundleRow, deployment.manifest), deployment.policy) if waiting else {}
     return {device_id: min(waves[device_id], deployment.waves) for device_id in waiting}
 
 

@@ -85,7 +85,7 @@ def deploy(uow: UnitOfWork, request: DeployRequest, by: str) -> DeploymentRow:
     policy = full_policy(history, request.policy, devices, inherit=request.inherit)
     if (bench := bench_gate_of(uow.db, bundle.digest, policy)) and (refusal := bench.refusal(devices)):
         raise EdgewardError(refusal)
-    waves = assignment.waves_of(entries, bundle, policy.waves)
+    waves = assignment.waves_of(entries, bundle, policy)
     deployment = _append(uow, history, Action.DEPLOY, bundle, selector, by, policy)
     deployment.waves, deployment.is_assigned, uow.wakes_scheduler = max(waves.values()), False, True
     if len(waves) <= assignment.ASSIGNED_AT_ONCE:
@@ -212,8 +212,9 @@ def pin(uow: UnitOfWork, name: str, request: PinRequest, by: str) -> None:
         device = workload.device
         if request.pinned:
             bundle = named or _served_bundle(uow, workload)
-            workload.pin, workload.released, workload.failure = bundle.digest, False, None
+            workload.pin, workload.failure = bundle.digest, None
             order(uow, workload, bundle.digest)
+            workload.released = False
             uow.record("pin", f"{by}: pinned to {bundle.version}", device=device, workload=name)
         elif workload.pin:
             workload.pin = None

@@ -133,7 +133,7 @@ def _stage(db: Session, deployment: DeploymentRow) -> _RolloutContext:
 def preview(db: Session, request: PreviewRequest, held: list[DeviceRow] | None = None) -> Status:
     """Return what a deployment would do. `held` are the chosen devices of the caller's lease, if it has one."""
     devices = held or [one.row for one in deployment_entries(db, DeviceSelector(request.selector))]
-    fitting = variant_matcher(request.manifest) if request.manifest else None
+    fitting = variant_matcher(request.manifest, request.policy.variant) if request.manifest else None
     history = History(db, fitting.manifest.name if fitting else "")
     policy = full_policy(history, request.policy, devices, inherit=request.inherit)
     if fitting is None:

@@ -8,7 +8,8 @@ from msgspec import structs
 from msgspec.structs import replace
 from sqlalchemy.orm import Session
 
-from edgeward_controller.domain.bundles.service import find_bundle, manifest_of, versions_of
+from edgeward_controller.domain.bundles.compatibility import variant_matcher
+from edgeward_controller.domain.bundles.service import find_bundle, versions_of
 from edgeward_controller.domain.deployments.service import check_room
 from edgeward_controller.domain.deployments.status import device_row
 from edgeward_controller.domain.deployments.targets import workload_of
@@ -22,8 +23,7 @@ from edgeward_controller.store.tables import DeviceRow, WorkloadRow
 from edgeward_controller.store.unit_of_work import UnitOfWork
 from edgeward_protocol.api.deployments import DeployRequest, DeviceStatus, Policy, Status
 from edgeward_protocol.api.sources import SettingsChange
-from edgeward_protocol.errors import Conflict, NotFound, suggest
-from edgeward_protocol.features import NAMED_VARIANTS
+from edgeward_protocol.errors import Conflict, NotFound
 from edgeward_protocol.mqtt.reported import FAILED_STATES, State
 from edgeward_protocol.mqtt.sources import Source
 from edgeward_protocol.selectors import brief, parse_selector
@@ -41,19 +41,12 @@ def held_devices(db: Session, lease_id: str, selector: str = "all") -> list[Devi
 def deploy(uow: UnitOfWork, lease_id: str, request: DeployRequest) -> Status:
     bundle = find_bundle(uow.db, request.name, request.version)
     devices = held_devices(uow.db, lease_id, request.selector)
-    variants = [variant.name for variant in manifest_of(bundle).variants]
-    if request.variant and request.variant not in variants:
-        release = f"{bundle.name}:{bundle.version}"
-        raise NotFound(f'{release} has no variant "{request.variant}"{suggest(request.variant, variants)}')
+    variant_matcher(bundle.envelope.payload, request.policy.variant)  # It refuses an unknown variant.
     step = _new_step()
     for device in devices:
         check_room(device, request.name)
         workload = workload_of(uow, device, request.name)
         _order(uow, workload, bundle.digest, request.policy, step)
-        if request.variant and (told := workload.desired):
-            workload.desired = structs.replace(
-                told, variants=(request.variant,), requires=(*told.requires, NAMED_VARIANTS)
-            )
         uow.record("lease", f"lease {lease_id}: deploy {bundle.version}", device=device, workload=request.name)
     return _status(uow.db, request.name, devices, step)
 

@@ -2,13 +2,16 @@
 
 import secrets
 
+from sqlalchemy import select
+
 from edgeward_controller.domain.benches.gate import bench_gate_of
 from edgeward_controller.domain.bundles.service import manifest_of
-from edgeward_controller.store.tables import WorkloadRow
+from edgeward_controller.store.scopes import parse_stored
+from edgeward_controller.store.tables import DeploymentRow, WorkloadRow
 from edgeward_controller.store.unit_of_work import UnitOfWork
 from edgeward_controller.store.workload_health import WorkloadHealth
-from edgeward_protocol.api.deployments import Policy
-from edgeward_protocol.features import SHADOW
+from edgeward_protocol.api.deployments import UNDER_WAY_STATES, UNDONE_STATES, Action, Policy, RolloutState
+from edgeward_protocol.features import NAMED_VARIANTS, SHADOW
 from edgeward_protocol.mqtt.desired import DesiredWorkload, ShadowPolicy
 from edgeward_protocol.mqtt.reported import ENDED_STATES, FAILED_STATES
 
@@ -22,17 +25,20 @@ def order(
     if manifest is None:
         workload.desired = DesiredWorkload(name=workload.name, attempt=attempt, remove=True)
     else:
+        variant = policy.variant if policy and not retreat else _variant_named_before(uow, workload, manifest)
         policy = policy or Policy()
         # A device may serve a manifest that only it knows: one installed by hand, or pushed after a backup.
         bundle = uow.bundle(manifest)
         bench = bench_gate_of(uow.db, manifest, policy)
+        features = [name for name, is_used in ((SHADOW, policy.shadow), (NAMED_VARIANTS, variant)) if is_used]
+        cleared = bench.cleared(workload.device.capabilities.kind) if bench else ()
         workload.desired = DesiredWorkload(
             name=workload.name,
             manifest=manifest,
             attempt=attempt,
-            requires=(*(manifest_of(bundle).requires if bundle else ()), *([SHADOW] if policy.shadow else [])),
+            requires=(*(manifest_of(bundle).requires if bundle else ()), *features),
             autotune=policy.autotune is not False,
-            variants=bench.cleared(workload.device.capabilities.kind) if bench else (),
+            variants=(variant,) if variant else cleared,
             shadow=(policy.shadow_policy or ShadowPolicy()) if policy.shadow else None,
             max_rate=policy.max_rate,
             retreat=retreat,
@@ -40,6 +46,21 @@ def order(
         )
     workload.progressed = uow.now
     uow.new_generation(workload.device)
+
+
+def _variant_named_before(uow: UnitOfWork, workload: WorkloadRow, manifest: str) -> str | None:
+    """Return the variant with which a version was deployed to the device, so that a rollback or a pin keeps it."""
+    known: dict[str, list[DeploymentRow]] = uow.db.info.setdefault(_variant_named_before, {})
+    if manifest not in known:
+        query = select(DeploymentRow).filter_by(manifest=manifest, action=Action.DEPLOY.value)
+        found = list(uow.db.scalars(query.order_by(DeploymentRow.id.desc())))
+        known[manifest] = found if any(one.policy.variant for one in found) else []
+    for one in known[manifest]:
+        is_to_come = one.state in UNDER_WAY_STATES and one.id == workload.deployment_id and not workload.released
+        is_void = one.state in (*UNDONE_STATES, RolloutState.FAILED)
+        if not (is_to_come or is_void) and parse_stored(one.selector).matches(workload.device.facts):
+            return one.policy.variant
+    return None
 
 
 def _goes_back(workload: WorkloadRow, manifest: str, *, retreat: bool) -> bool:

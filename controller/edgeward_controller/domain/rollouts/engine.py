@@ -153,7 +153,7 @@ def advance(uow: UnitOfWork, deployment: DeploymentRow, *, is_new: bool = False)
         return
     policy, fitting = (
         deployment.policy,
-        variant_matcher(uow.db.get_one(BundleRow, deployment.manifest).envelope.payload),
+        variant_matcher(uow.db.get_one(BundleRow, deployment.manifest).envelope.payload, deployment.policy.variant),
     )
     terms = _MemberContext(deployment.name, fitting, policy, bench_gate_of(uow.db, deployment.manifest, policy))
     entries, slot = view_of(uow.db).members.get(deployment.id, ()), (Member, terms.name)
