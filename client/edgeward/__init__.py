@@ -37,6 +37,7 @@ from edgeward_protocol.errors import (
 from edgeward_protocol.mqtt.desired import ShadowPolicy
 from edgeward_protocol.mqtt.results import ResultGap
 from edgeward_protocol.mqtt.sources import CountingLine, Crops, MaskArea, Zone
+from edgeward_protocol.serving.tuning import Shortcuts, Tuning, TuningTrial
 
 __all__ = [
     "AgentStatus",
@@ -83,9 +84,12 @@ __all__ = [
     "SavedFrame",
     "SettingsChange",
     "ShadowPolicy",
+    "Shortcuts",
     "SourceStatus",
     "Status",
     "TooLarge",
+    "Tuning",
+    "TuningTrial",
     "Unreachable",
     "Untrusted",
     "Waiting",

@@ -35,14 +35,14 @@ class Api:
     def get(self, kind: type[T], /, *parts: str, **query: object) -> T:
         return self.connection.call("GET", route(*parts, **query), None, kind)
 
-    def post(self, kind: type[T], body: object, *parts: str) -> T:
+    def post(self, kind: type[T], body: object, *parts: str, **query: object) -> T:
         try:
             decode(encode(body), type(body), "the request")
         except BadInput as error:
             raise _readable_limit_error(error) from None
         except UnicodeError as error:
             raise BadInput(f"{error.args[1]!r} is not valid text") from None
-        return self.connection.call("POST", route(*parts), body, kind)
+        return self.connection.call("POST", route(*parts, **query), body, kind)
 
 
 class SubClient:

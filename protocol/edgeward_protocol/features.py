@@ -28,6 +28,7 @@ HTTP_AND_RTMP = "sources.http-rtmp"
 GROUND_TRUTH = "sources.ground-truth"
 SHORTCUTS = "sources.shortcuts"
 """The settings `detect_every`, `region`, `tiles` and `sub_stream`."""
+TUNING = "sources.tuning"
 LOGS = "logs.v1"
 RESTART = "restart.v1"
 SUPPORT = "support.v1"
@@ -53,6 +54,7 @@ FEATURES = frozenset(
         HTTP_AND_RTMP,
         GROUND_TRUTH,
         SHORTCUTS,
+        TUNING,
         LOGS,
         RESTART,
         SUPPORT,

@@ -152,7 +152,8 @@ def test_state_starts_again_with_the_first_frame_of_a_new_connection_while_older
     session = SourceSession(source("/dev/video0"), tmp_path / "scene.json", lambda *_: None, None, "")
     agent = SimpleNamespace(ask=ask)
     client, background = ModelClient("colours", agent), BackgroundJobs(agent, FrameStore(tmp_path / "kept"))
-    dispatcher = FrameDispatcher({session: None}, 1, lambda _: client, background, tmp_path)
+    client.fair_share.slots = 1
+    dispatcher = FrameDispatcher({session: None}, lambda _: client, background, tmp_path)
     put(0)
     until(lambda: len(restarts) == 4)
     dispatcher.drain()

@@ -32,6 +32,8 @@ HANDLERS = {
     "add-labelled": "edgeward_agent.store.labelled_frames:answer",
     "list-labelled": "edgeward_agent.store.labelled_frames:answer",
     "remove-labelled": "edgeward_agent.store.labelled_frames:answer",
+    "start-tuning": "edgeward_agent.cameras.tuning:answer",
+    "poll-tuning": "edgeward_agent.cameras.tuning:answer",
     "logs": "edgeward_agent.logs.reader:answer",
     "support": "edgeward_agent.doctor.support_archive_handler:answer",
     "channel": "edgeward_agent.replay.session:answer",

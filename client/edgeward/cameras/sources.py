@@ -1,10 +1,12 @@
 """The sub-client that connects cameras, videos and folders to workloads."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from edgeward.api import SubClient
 from edgeward.cameras.settings import check_not_url, resolve_location
+from edgeward.cameras.tuning import change_to, run_tuning
 from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import (
     SettingsChange,
@@ -15,6 +17,7 @@ from edgeward_protocol.api.sources import (
     SourceStatus,
 )
 from edgeward_protocol.names import check_word
+from edgeward_protocol.serving.tuning import StartTuning, Tuning
 
 Location = str | os.PathLike[str]
 Statuses = list[SourceStatus]
@@ -102,6 +105,43 @@ class Sources(SubClient):
     def capacity(self, selector: str = "all") -> Capacities:
         """Estimate whether each device that has live cameras can carry them."""
         return self._api.get(Capacities, "sources", "capacity", selector=check_not_url(selector, "selector"))
+
+    def tune(
+        self,
+        device: str,
+        workload: str,
+        source: str | None = None,
+        *,
+        seconds: float | None = None,
+        footage: Location | None = None,
+        sub_stream: str | None = None,
+        max_loss: float = 0.0,
+        apply: bool = False,
+        on_step: Callable[[str], object] = lambda step: None,
+    ) -> Tuning:
+        """Count footage of a source at full rate on its device, and find the cheapest settings that count the same.
+
+        Args:
+            source: Its name, which may be left out if the workload has only one on the device.
+            seconds: How long to record the camera (120), or how much of a file to use (up to an hour).
+            footage: A video file on the device, in place of a recording.
+            sub_stream: The path or URL of the camera's smaller stream, to try that too.
+            max_loss: The share of the events that may be missed or extra.
+            apply: Give the source the settings of `best`, if there is one and the source is a camera.
+            on_step: Called with a line of progress.
+        """
+        _check(device, workload)
+        request = StartTuning(
+            source=source and check_word(check_not_url(source, "source name"), "source name"),
+            seconds=seconds,
+            footage=None if footage is None else resolve_location(footage),
+            sub_stream=sub_stream,
+            max_loss=max_loss,
+        )
+        tuning = run_tuning(self._api, device, workload, request, on_step)
+        if apply and tuning.best and tuning.best != tuning.current and not tuning.is_file:
+            self.set(device, workload, tuning.source, settings=change_to(tuning.best.settings, request))
+        return tuning
 
     def _add(self, additions: tuple[SourceAddition, ...], later: bool) -> Statuses:
         return self._api.post(Statuses, SourceAdditions(sources=additions, later=later), "sources")

@@ -13,12 +13,14 @@ from edgeward.cameras.settings import parse_certificate
 from edgeward.client import Client
 from edgeward.commands.options import PATH, combine_options, duration_option, parse_with
 from edgeward.commands.output import explain_empty, mark_simulated, print_records, print_result
+from edgeward.commands.tuning_report import print_tuning
 from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import FrameCounts, SettingsChange, SourceStatus
-from edgeward_protocol.errors import BadInput
+from edgeward_protocol.errors import BadInput, EdgewardError
 from edgeward_protocol.mqtt.sources import SourceSettings
-from edgeward_protocol.quantities import parse_size
-from edgeward_system.commandline import json_option, print_line
+from edgeward_protocol.quantities import format_duration, parse_size
+from edgeward_protocol.serving.tuning import MAX_SECONDS
+from edgeward_system.commandline import json_option, print_json, print_line
 
 _SHAPE = "NAME=X,Y,X,Y[:LABELS]"
 
@@ -158,6 +160,38 @@ def capacity(selector: str, as_json: bool) -> None:
     found = sorted(client.sources.capacity(selector), key=fullness, reverse=True)
     empty = "" if found else explain_empty(client, selector, "No device has a live camera.")
     print_records(found, as_json, ("device", "verdict", "reason", "ways out", "assumed"), row, empty)
+
+
+@source.command(cls=_UrlCommand)
+@click.argument("device")
+@click.argument("workload", metavar="NAME")
+@click.argument("which", metavar="[SOURCE]", required=False)
+@duration_option("--for", "seconds", "Record the camera for this long (2m), or use this much of a file; up to 1h.")
+@click.option("--footage", metavar="FILE", help="A video of this camera on the device, in place of a recording.")
+@click.option("--sub-stream", metavar="PATH|URL", help="Try this smaller stream too; - reads standard input.")
+@click.option(
+    "--max-loss",
+    metavar="SHARE",
+    default="0",
+    callback=parse_with(settings.parse_fraction),
+    help="Accept this share of missed or extra events (0%).",
+)
+@click.option("--apply", is_flag=True, help="Give the source the best settings.")
+@json_option
+def tune(device: str, workload: str, which: str | None, as_json: bool, **given: Any) -> None:
+    """Find the cheapest settings with which a source gives the counts of every frame.
+
+    The device records the camera, counts that at full rate, and tries frame rates, motion gates, detection intervals,
+    streams and variants on it. The source goes on running, and changes only with --apply. It exits 1 if the footage has
+    too few events to tell.
+    """
+    if given["seconds"] is not None and not 0 < given["seconds"] <= MAX_SECONDS:
+        raise BadInput(f"--for must be above 0, and at most {format_duration(MAX_SECONDS)}")
+    given["sub_stream"] = given["sub_stream"] and _url(given["sub_stream"])
+    tuning = Client().sources.tune(device, workload, which, **given, on_step=lambda step: print_line(step, aside=True))
+    print_json(tuning) if as_json else print_tuning(tuning, device, workload, is_applied=given["apply"])
+    if tuning.best is None:
+        sys.exit(EdgewardError.exit_status)
 
 
 @source.command("import")

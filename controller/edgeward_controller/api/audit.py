@@ -31,7 +31,7 @@ _SHOWN = {
     *("kit", "passed", "suite", "variant"),
 }
 _LISTS = ("devices", "sources")
-_FREQUENT = ("/calls", "/snapshots", "/renewals", "/farewells")
+_FREQUENT = ("/calls", "/snapshots", "/renewals", "/farewells", "/tunings/polls")
 
 
 class AuditMiddleware:

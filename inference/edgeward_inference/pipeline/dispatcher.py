@@ -3,8 +3,7 @@
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,17 +19,17 @@ from edgeward_inference.pipeline.model_client import Answer, ModelClient, ModelF
 from edgeward_inference.pipeline.motion_gate import MotionGate
 from edgeward_inference.pipeline.overload import OverloadMeter
 from edgeward_inference.pipeline.rate_cap import RateCap
-from edgeward_inference.pipeline.ring_buffer import RingBuffer
+from edgeward_inference.pipeline.ring_buffer import RingBuffer, shared_memory
 from edgeward_inference.pipeline.source_session import NumberedFrame, SourceSession
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable
 from edgeward_protocol.serving.pipeline import ModelInputs
-from edgeward_protocol.serving.worker import RingFrame
 from edgeward_protocol.source_urls import SourceKind, kind_of
 
 T = TypeVar("T")
 
+RING_SLOTS = 3
 RETRY_S = 0.5
 TRIES = 3
 """Of a file's frame on which the model or its worker fails."""
@@ -40,7 +39,7 @@ CATCH_UP_SPEED = 2
 """Frames that are decoded late wait for the model, but go by at least this many times as fast as they came."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     """One frame on its way through a chain."""
 
@@ -61,16 +60,17 @@ class FrameDispatcher:
     def __init__(
         self,
         chain: Chain,
-        threads: int,
         client_of: Callable[[str], ModelClient],
         background: BackgroundJobs,
         rings: Path,
+        *,
+        is_companion: bool = False,
     ) -> None:
         self.chain, self._client_of, self._background = chain, client_of, background
         self._is_file = kind_of(self.root.source.url) is SourceKind.PATH
         self.queue, self.gate, self.overload = FrameQueue(), MotionGate(), OverloadMeter()
         self._file_cap, self._usage, self._totals = RateCap(), Usage(), Counter[str]()
-        new_ring = partial(RingBuffer, threads + 1, rings)
+        new_ring = partial(RingBuffer, RING_SLOTS, rings)
         self._rings = defaultdict(new_ring, {"": new_ring()})
         """By the name of a further camera. The first has no name."""
         self._detectors: dict[SourceSession, Detector] = {}
@@ -80,7 +80,7 @@ class FrameDispatcher:
         self.models: Mapping[str, ModelInputs] = {}
         self.companions: Mapping[SourceSession, Companion] = {}
         """The further cameras of the first model."""
-        self.history = None if threads else LiveCompanion()
+        self.history = LiveCompanion() if is_companion else None
         """Takes the frames in place of the queue, if the source is itself a further camera."""
         self.main_stream: MainStream | None = None
         """Gives the evidence, if the frames are of a sub-stream."""
@@ -88,8 +88,9 @@ class FrameDispatcher:
         self._connection = 0
         self._state_connection: int | None = None
         """That of the frames which made the model's state. They may still be under way when the next one begins."""
-        for _ in range(threads):
-            threading.Thread(target=self._process_frames, name="inference", daemon=True).start()
+        self._threads, self._in_hand = 0, list[_Job]()
+        if not is_companion:
+            self._add_thread()
 
     @property
     def root(self) -> SourceSession:
@@ -172,6 +173,16 @@ class FrameDispatcher:
         for ring in self._rings.copy().values():
             ring.release()
 
+    def _add_thread(self) -> None:
+        """Start another thread if all are busy. A camera that its model keeps up with needs only two.
+
+        A file may have one more than the model has slots, so that no slot idles while results are recorded.
+        """
+        most = self._client_of(self.root.source.workload).fair_share.slots + self._is_file
+        if self._threads <= len(self._in_hand) and self._threads < most:
+            self._threads += 1
+            threading.Thread(target=self._process_frames, name="inference", daemon=True).start()
+
     def _process_frames(self) -> None:
         while job := self._take():
             if job.others is not None:
@@ -183,6 +194,7 @@ class FrameDispatcher:
                     self.note_blindness()
                 for session in () if self.queue.closed.is_set() else job.chain:
                     self._record(job, session)
+                self._in_hand.remove(job)
             del job
         self._release_rings()
 
@@ -200,7 +212,8 @@ class FrameDispatcher:
             if (taken := self.queue.take()) is None:
                 free_slot()
                 return None
-            job = _Job(*taken, self.chain, free_slot)
+            self._in_hand.append(job := _Job(*taken, self.chain, free_slot))
+            self._add_thread()
             if self._is_file:
                 self._file_cap.take(self._max_fps, time.monotonic())
             if self._is_file and not self._has_moved(job.item):
@@ -245,7 +258,7 @@ class FrameDispatcher:
     def _infer_chain(self, job: _Job) -> None:
         item, may_reuse = job.item, bool(self.root.source.settings.motion)
         companions = {session.source.name: frame for session, frame in (job.others or {}).items()}
-        with self._shared_memory() as share:
+        with shared_memory(self._rings) as share:
             for session, parent in job.chain.items():
                 source, detector = session.source, self._detector_of(session)
                 if parent is None:
@@ -269,21 +282,6 @@ class FrameDispatcher:
                 session: detector
             }
         return detector
-
-    @contextmanager
-    def _shared_memory(self) -> Iterator[Callable[[str, Frame], RingFrame]]:
-        """Yield a `ModelFrames.share` that copies each frame once. Rings are kept only while frames need them."""
-        held: dict[str, RingFrame] = {}
-        with ExitStack() as slots:
-
-            def share(name: str, frame: Frame) -> RingFrame:
-                if name not in held:
-                    held[name] = slots.enter_context(self._rings[name].holding(frame.pixels))
-                return held[name]
-
-            yield share
-        if not held:
-            self._release_rings()
 
     def _retry(self, job: _Job, session: SourceSession, step: Callable[[], T]) -> T | None:
         """Return what `step` does, or else note in the job why the session is left without an answer.

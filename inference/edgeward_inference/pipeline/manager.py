@@ -20,7 +20,6 @@ from edgeward_inference.pipeline.picture_export import PictureExport
 from edgeward_inference.pipeline.privacy import PrivacyFilter
 from edgeward_inference.pipeline.source_plan import SourceKey, SourcePlan, key_of, plan_sources
 from edgeward_inference.pipeline.source_session import SourceSession
-from edgeward_inference.serving.model_pool import inference_threads
 from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
 from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence, Snapshot
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
@@ -241,13 +240,11 @@ class PipelineManager:
         self, chain: Chain, cameras: dict[_Camera, Capture], render_node: str | None
     ) -> tuple[FrameDispatcher, Capture]:
         capture = Capture(*_camera_of(chain), render_node)
-        # A file has one more frame ready, so that no core idles between two.
-        threads = inference_threads() + 1
+        is_companion = key_of(next(iter(chain)).source) in self._plan.companions
         if _is_live(chain):
             capture = cameras.setdefault(capture.camera, capture)
-            threads = 0 if key_of(next(iter(chain)).source) in self._plan.companions else inference_threads()
         background = BackgroundJobs(self._agent, self._store)
-        return FrameDispatcher(chain, threads, self._client_of, background, self._rings), capture
+        return FrameDispatcher(chain, self._client_of, background, self._rings, is_companion=is_companion), capture
 
     def _reports(self) -> tuple[SourceReport, ...]:
         with self._lock:

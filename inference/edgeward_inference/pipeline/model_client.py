@@ -12,6 +12,7 @@ import av
 from msgspec.structs import replace
 
 from edgeward_inference.pipeline.fair_share import FairShare
+from edgeward_inference.pipeline.ring_buffer import Pixels
 from edgeward_inference.serving.frame_link import LinkBroken, LinkClient
 from edgeward_inference.serving.model_pool import inference_threads
 from edgeward_inference.sources.frames import Frame
@@ -44,14 +45,16 @@ class ModelFrames:
     """A frame for a model, with those of any further cameras, by their names."""
 
     frame: Frame
-    share: Callable[[str, Frame], RingFrame]
+    share: Callable[[str, Pixels], RingFrame]
     """Puts a camera's frame in shared memory until the model is done with it. The first camera's name is empty."""
     companions: Mapping[str, Frame] = field(default_factory=dict)
 
     def in_shared_memory(self, look: Look) -> Look:
         """Return a request that names the frames."""
-        inputs: dict[str, RingFrame | str] = {name: self.share(name, one) for name, one in self.companions.items()}
-        return replace(look, frame=self.share("", self.frame), inputs=inputs)
+        inputs: dict[str, RingFrame | str] = {
+            name: self.share(name, one.pixels) for name, one in self.companions.items()
+        }
+        return replace(look, frame=self.share("", self.frame.pixels), inputs=inputs)
 
 
 class ScaledInput(NamedTuple):

@@ -11,8 +11,8 @@ import secrets
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import av
@@ -27,6 +27,8 @@ from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.serving.worker import RingFrame
 from edgeward_system.memory_files import memory_file
 from edgeward_system.windows.files import open_shared_memory
+
+Pixels = av.VideoFrame | Image.Image
 
 MAPPED_S = 2.0
 _FULL_RANGE = 2
@@ -60,7 +62,7 @@ class Slot:
             self.close()
             raise
 
-    def put(self, pixels: av.VideoFrame | Image.Image) -> RingFrame:
+    def put(self, pixels: Pixels) -> RingFrame:
         size = pixels.width, pixels.height
         if isinstance(pixels, Image.Image):
             self._bytes[: bytes_of(size, yuv=False)] = np.asarray(pixels).ravel()
@@ -83,7 +85,7 @@ class Slot:
 
 
 class RingBuffer:
-    """A pool of `count` slots, all reserved at the first video frame and again if its size changes."""
+    """A pool of slots: `count` from the first video frame of each size on, and more as they are needed."""
 
     def __init__(self, count: int, folder: Path) -> None:
         self._count, self._folder = count, folder
@@ -92,8 +94,8 @@ class RingBuffer:
         self._free: list[Slot] = []
 
     @contextmanager
-    def holding(self, pixels: av.VideoFrame | Image.Image) -> Iterator[RingFrame]:
-        """Copy a frame into a slot, for up to `count` threads at once. A picture gets a slot of its own size."""
+    def holding(self, pixels: Pixels) -> Iterator[RingFrame]:
+        """Copy a frame into a slot. A picture gets a slot of its own size."""
         is_video = isinstance(pixels, av.VideoFrame)
         size = bytes_of((pixels.width, pixels.height), yuv=is_video)
         slot = self._take(size) if is_video else reserve(1, size, self._folder)[0]
@@ -117,12 +119,34 @@ class RingBuffer:
                 self._release()
                 self._slots = reserve(self._count, size, self._folder)
                 self._free = list(self._slots)
+            if not self._free:
+                self._free = reserve(1, size, self._folder)
+                self._slots += self._free
             return self._free.pop()
 
     def _release(self) -> None:
         for slot in self._free:
             slot.close()
         self._slots, self._free = [], []
+
+
+@contextmanager
+def shared_memory(rings: Mapping[str, RingBuffer]) -> Iterator[Callable[[str, Pixels], RingFrame]]:
+    """Yield a function that copies a camera's frame into the ring of its name, once, until the block ends.
+
+    If the block needs none, the rings are released.
+    """
+    held: dict[str, RingFrame] = {}
+    with ExitStack() as slots:
+
+        def share(name: str, pixels: Pixels) -> RingFrame:
+            if name not in held:
+                held[name] = slots.enter_context(rings[name].holding(pixels))
+            return held[name]
+
+        yield share
+    for ring in () if held else list(rings.values()):
+        ring.release()
 
 
 def reserve(count: int, size: int, folder: Path) -> list[Slot]:

@@ -139,13 +139,13 @@ def read_video(
     kind = kind_of(url)
     is_live = kind is not SourceKind.PATH
     with open_video(url, render_node, certificate) as container, ExitStack() as ending:
-        decoder, lag = _Decoder(container.streams.video[0], threads, meter, is_live=is_live), LagLimiter()
+        decoder, lag = Decoder(container.streams.video[0], threads, meter, is_live=is_live), LagLimiter()
         gate = watcher and PacketGate(decoder, watcher)
         ending.callback(lambda: decoder.hold(None))
         for packet, waited_s in _packets(container, kind):
             if packet.stream is not decoder.stream:
                 decoder.hold(None)
-                decoder = _Decoder(packet.stream, threads, meter, is_live=is_live)
+                decoder = Decoder(packet.stream, threads, meter, is_live=is_live)
                 gate = watcher and PacketGate(decoder, watcher)
             decoder.hold(packet if wants_clips() else None)
             now = time.monotonic()
@@ -178,7 +178,7 @@ def read_packets(url: str, certificate: str | None) -> Generator["av.Packet[av.V
     raise Unreachable("the camera ended the stream")
 
 
-class _Decoder:
+class Decoder:
     """Decodes one track, and follows damage from a packet to its frame and on to the frames that build on that."""
 
     def __init__(

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from edgeward_protocol.mqtt.pictures import Collected, FetchedEvidence, PictureRequest, Snapped
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceSample
 from edgeward_protocol.serving.calls import Inferred
+from edgeward_protocol.serving.tuning import TuningProgress
 from edgeward_protocol.serving.worker import LinkAddress, Look, Shadow
 
 DECODER_PROBE_MODULE = "edgeward_inference.sources.hardware_decoding"
@@ -161,4 +162,5 @@ PipelineMessage = (
     | Snapped
     | Collected
     | FetchedEvidence
+    | TuningProgress
 )

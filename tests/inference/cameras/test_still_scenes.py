@@ -19,7 +19,7 @@ from edgeward_inference.sources import packet_gate
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.packet_gate import PacketGate
 from edgeward_inference.sources.scaling import IS_PYAV_15
-from edgeward_inference.sources.video import LagLimiter, _Decoder
+from edgeward_inference.sources.video import Decoder, LagLimiter
 from edgeward_protocol.mqtt.pictures import FetchedEvidence, FetchEvidence, Snapped, Snapshot
 from edgeward_protocol.mqtt.results import Crossings
 from edgeward_protocol.mqtt.scenes import SceneEvent, ScenePeriod
@@ -74,7 +74,7 @@ class Watcher:
         self.frames, self.passed, self.decoded_at = {}, [], {}
         began_s = time.monotonic() - 1000
         with av.open(str(path)) as container:
-            packets = PacketGate(_Decoder(container.streams.video[0], 1, is_live=True), self)
+            packets = PacketGate(Decoder(container.streams.video[0], 1, is_live=True), self)
             for self.number, packet in enumerate(container.demux(video=0)):
                 stamp_s = self.number / RATE
                 for frame in packets.feed(packet, stamp_s, began_s + stamp_s + delay_s(self.number), has_waited=True):

@@ -32,12 +32,13 @@ from edgeward_controller.store.tables import FleetRow
 from edgeward_controller.timeseries.metrics import frame_counts
 from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import ResultsPage, SourceAdditions, SourceChange, SourceSelection, SourceStatus
-from edgeward_protocol.features import GROUND_TRUTH, SCENE_EVENTS, SOURCES
+from edgeward_protocol.features import GROUND_TRUTH, SCENE_EVENTS, SOURCES, TUNING
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence, PictureRequest, Snapshot
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
-from edgeward_protocol.serving.frames import pack_frame
-from edgeward_protocol.wire import encode
+from edgeward_protocol.serving.frames import pack_frame, unpack_frame
+from edgeward_protocol.serving.tuning import PollTuning, StartTuning, TuningProgress
+from edgeward_protocol.wire import decode, encode
 
 
 @get("/sources", opt=SCOPED_VIEWER, sync_to_thread=True)
@@ -139,6 +140,30 @@ async def fetch_evidence(
 ) -> Response[bytes]:
     """Fetch a scene event's evidence. The answer is a frame, as of a call: its kind, and a JPEG or MP4 file."""
     return await _ask(controller, calls, name, device, data)
+
+
+@post("/workloads/{name:str}/tunings", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
+async def start_tuning(
+    controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: StartTuning
+) -> TuningProgress:
+    """Have a device start to look for the cheapest settings with which a source counts the same. It changes none."""
+    return await _tune(controller, calls, name, device, data)
+
+
+@post("/workloads/{name:str}/tunings/polls", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
+async def poll_tuning(
+    controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: PollTuning
+) -> TuningProgress:
+    """Get a tuning's progress or result, or cancel it. The device gives it up after two minutes without a poll."""
+    return await _tune(controller, calls, name, device, data)
+
+
+async def _tune(
+    controller: Controller, calls: DeviceCalls, name: str, device: str, request: StartTuning | PollTuning
+) -> TuningProgress:
+    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name, TUNING)
+    header, _ = unpack_frame(await calls.call(device_id, device, name, pack_frame(request)))
+    return decode(header, TuningProgress, f'the answer of device "{device}"')
 
 
 async def _ask(
