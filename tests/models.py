@@ -82,3 +82,25 @@ def slow_affine(path, **options):
     ]
     weights = {"square": np.array([700, 700]), "zero": np.float32(0)}
     return save(path, nodes, [tensor("x", ["batch", 4])], [tensor("y", ["batch", 4])], weights, **options)
+
+
+def spot_detector(path, *, level=0.6, size=64):
+    """One row of a box, a score and the class 0, around all that is brighter than `level` in a picture from 0 to 1."""
+    nodes = [
+        make_node("Greater", ["image", "level"], ["is_bright"]),
+        make_node("Cast", ["is_bright"], ["bright"], to=1),
+    ]
+    for name, axes in (("x", [1, 2]), ("y", [1, 3])):
+        nodes.append(make_node("ReduceMax", ["bright"], [name], axes=axes, keepdims=0))
+        for last in (0, 1):
+            nodes.append(make_node("ArgMax", [name], [f"{name}{last}"], axis=1, select_last_index=last))
+    nodes += [
+        make_node("Concat", ["x0", "y0", "x1", "y1"], ["edges"], axis=1),
+        make_node("Cast", ["edges"], ["box"], to=1),
+        make_node("ReduceMax", ["x"], ["score"], axes=[1]),
+        make_node("Concat", ["box", "score", "zero"], ["row"], axis=1),
+        make_node("Add", ["row", "past_the_end"], ["boxes"]),
+    ]
+    weights = {"level": np.float32(level), "zero": np.zeros((1, 1), np.float32)}
+    weights["past_the_end"] = np.array([[[0, 0, 1, 1, 0, 0]]], np.float32)
+    return save(path, nodes, [tensor("image", [1, 3, size, size])], [tensor("boxes", [1, 1, 6])], weights)

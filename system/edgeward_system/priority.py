@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 
-_NICENESS = 10
+_NICENESS = 5
 
 
 def yield_to_others(pid: int) -> None:

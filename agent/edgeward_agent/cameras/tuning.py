@@ -28,6 +28,7 @@ from edgeward_protocol.serving.frames import pack_frame
 from edgeward_protocol.serving.pipeline import FrameReply, FrameRequest, LinkReply, LinkRequest, PipelineMessage
 from edgeward_protocol.serving.tuning import (
     ABANDONED_AFTER_S,
+    DEFAULT_SECONDS,
     TUNER_MODULE,
     PollTuning,
     StartTuning,
@@ -43,8 +44,8 @@ from edgeward_system.priority import yield_to_others
 log = logging.getLogger(__name__)
 
 POLL_WAIT_S = 1.0
-SILENCE_S = 1800.0
-"""Beyond the time of the recording. Ten seconds of footage make a step, and a slow model takes long for them."""
+SILENCE_S = 900.0
+"""Beyond the time of the recording. A variant may take minutes to compile."""
 MEMORY_SHARE = 1 / 8
 """Of the device's memory, the most that a worker of the tuner's own may need."""
 
@@ -206,7 +207,7 @@ class _TuningRun:
                 log_child_output("pipeline", self._job.source.workload, line)
 
     def _watch(self) -> None:
-        longest_s = SILENCE_S + (self._job.request.seconds or 0)
+        longest_s = SILENCE_S + (self._job.request.seconds or DEFAULT_SECONDS)
         while not self.has_ended.wait(POLL_WAIT_S):
             if time.monotonic() > min(self._polled_s + ABANDONED_AFTER_S, self._heard_s + longest_s):
                 log.warning('gave up tuning "%s", since it hung or nobody asked after it', self.source)

@@ -1,5 +1,6 @@
 """Prints the result of `edgeward source tune`."""
 
+import math
 import shlex
 
 from edgeward.commands.output import mark_simulated, print_table
@@ -57,6 +58,9 @@ def _advice(tuning: Tuning, device: str, workload: str, *, is_applied: bool) -> 
     else:
         place = f"{device} {workload} {tuning.source}"
         lines.append(f"To take the best settings: edgeward source set {place} {_change(tuning.current, best)}")
+    if lossy := next((one for one in tuning.rejected if not one.warning), None):
+        percent = math.ceil(100 * (lossy.missed + lossy.extra) / tuning.events)
+        lines.append(f"To accept the loss of {_flags(lossy.settings)}, tune with --max-loss {percent}%.")
     if other := tuning.other_variant:
         lines.append(
             f"For the other variant: edgeward deploy {shlex.quote(f'{workload}:{tuning.version}')} --to {device} "

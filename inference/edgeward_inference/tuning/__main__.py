@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, sub
 from edgeward_protocol.wire import decode
 from edgeward_system.pipe_rpc import PipeRpc
 from edgeward_system.priority import yield_to_others
+
+HEARTBEAT_S = 10.0
 
 
 def gather_footage(job: TuningJob, folder: Path, report: Callable[[str], None]) -> dict[bool, Footage]:
@@ -46,12 +49,13 @@ def gather_footage(job: TuningJob, folder: Path, report: Callable[[str], None]) 
 
 
 def tune(job: TuningJob, agent: PipeRpc, folder: Path) -> TuningProgress:
-    last_step = ""
+    last_step, due_s = "", 0.0
 
     def report(step: str) -> None:
-        nonlocal last_step
-        if step != last_step:
-            agent.notify(TuningProgress(step=(last_step := step)))
+        nonlocal last_step, due_s
+        if step != last_step or time.monotonic() > due_s:
+            last_step, due_s = step, time.monotonic() + HEARTBEAT_S
+            agent.notify(TuningProgress(step=step))
 
     try:
         footages = gather_footage(job, folder, report)

@@ -137,7 +137,12 @@ class Search:
             stream = self._streams[screened.settings.sub_stream]
             run = TrialRun(self._job.source, screened.settings, stream.model, PROOF_PHASE)
             started_s = time.thread_time() - stream.model.thread_s
-            play(stream.footage, [run], self._ring, partial(self._note_time, f"check {len(self._proven) + 1}"))
+            play(
+                stream.footage,
+                [run],
+                self._ring,
+                partial(self._note_time, "running the cheapest candidates by themselves"),
+            )
             alone = self._trial(screened.variant, run, stream, time.thread_time() - stream.model.thread_s - started_s)
             self._proven[key] = replace(
                 max(alone, screened, key=_badness),
@@ -183,7 +188,7 @@ class Search:
         )
 
     def _note_time(self, step: str, seconds: float) -> None:
-        self._report(f"{step}, at {seconds // 10 * 10:.0f} s")
+        self._report(f"{step}, minute {seconds // 60 + 1:.0f}" if seconds >= 60 else step)
 
 
 def _badness(trial: TuningTrial) -> tuple[int, bool, int]:

@@ -45,6 +45,13 @@ def halves_bundle(folder):
     return _bundle(folder, task)
 
 
+def spots_bundle(folder):
+    """A detector that finds the box around all that is bright."""
+    folder.mkdir()
+    models.spot_detector(folder / "model.onnx")
+    return _bundle(folder, 'kind = "detect"\ndecoder = "boxes"\nresize = "stretch"\nscale = 0.00392\nlabels = ["car"]')
+
+
 def _bundle(folder, task):
     (folder / "bundle.toml").write_text(f'[task]\n{task}\n\n[[variant]]\nname = "portable"\nmodel = "model.onnx"\n')
     return folder
