@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import av
 import numpy as np
 import onnx
 from msgspec.structs import replace
@@ -24,7 +23,6 @@ from onnx import helper, numpy_helper
 from worker_rig import lay_out
 
 from edgeward_agent.probes.worker_environment import worker_environment
-from edgeward_inference.pipeline.ring_buffer import RingBuffer
 from edgeward_inference.resources import usable_cores
 from edgeward_protocol.serving.frames import pack_frame, read_frame
 from edgeward_protocol.serving.worker import WORKER_MODULE, Failed, Load, Look, WorkerReply
@@ -65,17 +63,17 @@ def classifier(path: Path, batch: int | str, side: int, channels: int, classes: 
 def serving(load: Load, environment: dict[str, str] | None) -> Iterator[subprocess.Popen[bytes]]:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-m", WORKER_MODULE], env=environment, **pipes) as worker:
-        rate(worker, load, 1, 1)
+        rate(worker, [pack_frame(load)], 1, 1)
         yield worker
 
 
-def rate(worker: subprocess.Popen[bytes], request: Load | Look, in_hand: int, count: int = FRAMES) -> float:
+def rate(worker: subprocess.Popen[bytes], requests: list[bytes], in_hand: int, count: int = FRAMES) -> float:
     started = time.perf_counter()
     for number in range(count + in_hand):
         if number >= in_hand and isinstance(reply := decode(read_frame(worker.stdout)[0], WorkerReply, "it"), Failed):
             raise reply.failure.error()
         if number < count:
-            worker.stdin.write(pack_frame(request))
+            worker.stdin.write(requests[number % len(requests)])
             worker.stdin.flush()
     return count / (time.perf_counter() - started)
 
@@ -84,10 +82,15 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder, cores, failed = Path(scratch), usable_cores(), False
 
-        def on_cpu(*shape: int | str) -> tuple[Load, None, int]:
-            return lay_out(classifier(folder / "m.onnx", *shape), folder, task="classify"), None, cores
+        def on_cpu(batch: int | str, side: int, *sizes: int) -> tuple[Load, None, int, int]:
+            return (
+                lay_out(classifier(folder / "m.onnx", batch, side, *sizes), folder, task="classify"),
+                None,
+                cores,
+                side,
+            )
 
-        def on_dpu(batch: int) -> tuple[Load, dict[str, str], int]:
+        def on_dpu(batch: int) -> tuple[Load, dict[str, str], int, int]:
             board = load_board("vck190")
             pace = Speed(points=((1e-6, DPU_FRAMES_A_SECOND), (100, DPU_FRAMES_A_SECOND)))
             machine = Machine(
@@ -97,7 +100,7 @@ def main() -> int:
             install_vendors(machine)
             model = classifier(folder / "m.onnx", 1, 224, 4, 10)
             recipe = write_mixed_bundle(model, folder / f"mixed-{batch}", ["vck190"], name="m", task="classify")
-            return lay_out(recipe, folder, "vck190"), worker_environment(folder / f"{batch}", os.environ), 1
+            return lay_out(recipe, folder, "vck190"), worker_environment(folder / f"{batch}", os.environ), 1, 224
 
         cases = [
             ("CPU, a fixed batch of 4", on_cpu(4, 224, 256, 10), 2),
@@ -106,21 +109,15 @@ def main() -> int:
             ("simulated DPU, a batch of 1", on_dpu(1), 1),
             ("simulated DPU, a batch of 6", on_dpu(6), 2),
         ]
-        noise = np.random.default_rng(0).integers(0, 256, (1620, 1920), np.uint8)
-        with RingBuffer(1, folder).holding(av.VideoFrame.from_ndarray(noise, "yuv420p")) as held:
-            for name, (load, environment, few), target in cases:
-                with serving(load, environment) as worker:
-                    look = Look(frame=held, for_throughput=True)
-                    # A fixed batch is trusted only after frames that differ.
-                    for left in range(0, 1600, 100):
-                        worker.stdin.write(pack_frame(replace(look, region=(left, 0, left + 300, 300))))
-                    worker.stdin.flush()
-                    for _ in range(16):
-                        read_frame(worker.stdout)
-                    rates = [(rate(worker, look, CAMERAS), rate(worker, look, few, FRAMES // 4)) for _ in range(ROUNDS)]
-                ratio = statistics.median(many / alone for many, alone in rates)
-                print(f"{name}: {statistics.median(many for many, _ in rates):.0f} frames/s, {ratio:.2f} times")
-                failed |= ratio < target
+        for name, (load, environment, few, side), target in cases:
+            look, random = Look(scaled_from=(1920, 1080), for_throughput=True), np.random.default_rng(0)
+            frames = [pack_frame(look, random.bytes(3 * side * side)) for _ in range(CAMERAS)]
+            with serving(load, environment) as worker:
+                rate(worker, frames, CAMERAS)
+                rates = [(rate(worker, frames, CAMERAS), rate(worker, frames, few, FRAMES // 4)) for _ in range(ROUNDS)]
+            ratio = statistics.median(many / alone for many, alone in rates)
+            print(f"{name}: {statistics.median(many for many, _ in rates):.0f} frames/s, {ratio:.2f} times")
+            failed |= ratio < target
     return int(failed)
 
 

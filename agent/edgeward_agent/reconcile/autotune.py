@@ -11,7 +11,13 @@ from msgspec import structs
 from edgeward_agent.fpga.conflicts import displaces, uses_fabric
 from edgeward_agent.probes.sensors import Sensors
 from edgeward_agent.reconcile.attempt import Attempt
-from edgeward_agent.reconcile.autotune_rules import CLOSE, cheaper_for_frames, contenders, remaining_contenders
+from edgeward_agent.reconcile.autotune_rules import (
+    CLOSE,
+    MIN_ROUNDS,
+    cheaper_for_frames,
+    contenders,
+    remaining_contenders,
+)
 from edgeward_agent.reconcile.reference_check import ReferenceCheck
 from edgeward_agent.supervision.model_loader import Candidate, load, prove
 from edgeward_agent.supervision.server import WorkloadServer
@@ -38,6 +44,10 @@ class CandidateRun:
     worker: Worker | None = None
     timings: list[Timed] = field(default_factory=list)
     power_w: float | None = None
+
+    @property
+    def model_cpu_ms(self) -> list[float]:
+        return [timed.model_cpu_ms for timed in self.timings]
 
     def trial(self, *, chosen: bool = False) -> Trial:
         def middle(figure: Callable[[Timed], float]) -> float | None:
@@ -108,17 +118,22 @@ class Autotuner:
             and (entry.candidate.choice.variant, entry.candidate.choice.threads) == (choice.variant, 1)
         ]
         rivals.sort(key=lambda entry: entry.candidate.choice.runtime != choice.runtime)
-        if manifest.task is None or choice.threads == 1 or len(rivals) != 2:
+        if manifest.task is None or len(rivals) != 2:
             return None
-        own, other = rivals
-        faster, slower = sorted(entry.trial().p50_ms or 0 for entry in rivals)
-        if slower <= CLOSE * faster and self._room_for(other) >= len(rivals):
+        cheaper, dearer = sorted(statistics.median(entry.model_cpu_ms) for entry in rivals)
+        if dearer <= CLOSE * cheaper and self._room_for(winner) > len(rivals):
+            # These copies keep the trials, and the winner's worker, as they are.
+            rivals = [CandidateRun(entry.candidate, entry.proof) for entry in rivals]
             for entry in rivals:
                 self._load_and_prove(entry)
-            self._play_off(rivals)
+            for entry in rivals * MIN_ROUNDS:
+                self._time(entry, PLAYOFF_TIMING_S)
             for entry in rivals:
                 entry.stop()
-        is_cheaper = other.proof.passed and cheaper_for_frames(own.trial(), other.trial())
+        own, other = rivals
+        is_cheaper = (
+            own.proof.passed and other.proof.passed and cheaper_for_frames(own.model_cpu_ms, other.model_cpu_ms)
+        )
         return other.candidate.choice.runtime if is_cheaper else None
 
     def _room_for(self, entry: CandidateRun) -> int:

@@ -39,9 +39,9 @@ def remaining_contenders(rounds: Sequence[Sequence[float]]) -> list[int]:
     return [leader] if len(rounds) >= MAX_ROUNDS else [leader, *(place for place in others if not is_beaten(place))]
 
 
-def cheaper_for_frames(own: Trial, other: Trial) -> bool:
-    """Whether another runtime, which takes memory too, is clearly faster on the one thread that a frame gets."""
-    return bool(own.p50_ms and other.p50_ms and own.p50_ms > WORTH_A_SECOND_RUNTIME * other.p50_ms + NEGLIGIBLE_MS)
+def cheaper_for_frames(own_ms: Sequence[float], other_ms: Sequence[float]) -> bool:
+    """Whether another runtime, which takes memory too, clearly costs less processor time than the one for calls."""
+    return statistics.median(own_ms) > WORTH_A_SECOND_RUNTIME * statistics.median(other_ms) + NEGLIGIBLE_MS
 
 
 def usable_cores() -> int:

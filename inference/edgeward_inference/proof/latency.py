@@ -3,7 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import cycle
+
+from msgspec import structs
 
 from edgeward_inference.tensors import Tensors
 from edgeward_inference.workload import NO_CONTEXT, Answer, Context, Input, Workload
@@ -13,13 +16,13 @@ from edgeward_protocol.serving.worker import Timed
 class TimedRuns:
     """Stands in for the function that runs a model, and sums the milliseconds that it takes."""
 
-    def __init__(self, run: Callable[[Tensors], Tensors]) -> None:
-        self._run, self.total_ms = run, 0.0
+    def __init__(self, run: Callable[[Tensors], Tensors], clock: Callable[[], float] = time.perf_counter) -> None:
+        self._run, self._clock, self.total_ms = run, clock, 0.0
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        start = time.perf_counter()
+        start = self._clock()
         outputs = self._run(inputs)
-        self.total_ms += (time.perf_counter() - start) * 1000
+        self.total_ms += (self._clock() - start) * 1000
         return outputs
 
 
@@ -33,12 +36,13 @@ def timed_answer(workload: Workload, given: Input, context: Context = NO_CONTEXT
 def time_runs(workload: Workload, inputs: Sequence[Input], *, seconds: float, at_least: int, at_most: int) -> Timed:
     """Cycle through the inputs for `seconds`, within the limits on the number of runs."""
     latencies: list[float] = []
-    end = time.perf_counter() + seconds
+    model = TimedRuns(workload.run, time.process_time)
+    workload, end = replace(workload, run=model), time.perf_counter() + seconds
     for given in cycle(inputs):
         latencies.append(timed_answer(workload, given)[1])
         if len(latencies) >= at_most or (len(latencies) >= at_least and time.perf_counter() >= end):
             break
-    return summarise_latencies(latencies)
+    return structs.replace(summarise_latencies(latencies), model_cpu_ms=model.total_ms / len(latencies))
 
 
 def summarise_latencies(latencies_ms: Sequence[float]) -> Timed:

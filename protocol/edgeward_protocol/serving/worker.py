@@ -101,6 +101,8 @@ class Timed(Struct, frozen=True, kw_only=True, tag="timed"):
     p99_ms: float
     throughput: float
     """Inputs a second, one at a time."""
+    model_cpu_ms: float = 0.0
+    """The mean processor time of the model alone, which other load on the device hardly changes."""
 
 
 class RingFrame(Struct, frozen=True, kw_only=True):

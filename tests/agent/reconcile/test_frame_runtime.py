@@ -30,7 +30,8 @@ class Scripted(autotune.Autotuner):
     def _time(self, entry, seconds):
         if entry.worker:
             ms = self._milliseconds[entry.worker.choice.runtime, entry.worker.choice.threads]
-            entry.timings.append(Timed(runs=3, p50_ms=ms, p99_ms=ms, throughput=1000 / ms))
+            # Preprocessing and other load make up most of a call.
+            entry.timings.append(Timed(runs=3, p50_ms=200 + ms, p99_ms=300, throughput=5, model_cpu_ms=ms))
 
 
 @pytest.mark.parametrize(
