@@ -19,7 +19,9 @@ from edgeward_protocol.serving.calls import Inferred, Result
 BLOCK = 4
 """In pixels of the model's input. Sensor noise averages out over a block, and no detector sees a smaller object."""
 LEAST_CHANGE, MOST_CHANGE = 2, 8
-"""Of 255. A block has changed if the mean of one of its colours differs by more than a level between these."""
+"""Of 255. A block has changed if its mean green or grey differs by more than a level between these."""
+COLOUR_NOISE = 2
+"""Blue and red may differ by this many times as much, since video codes colour coarsely."""
 CONTRAST_SHARE = 0.25
 """Of the picture's standard deviation, so that the level is lower at night and in fog."""
 LONGEST_REUSE_S = 30.0
@@ -44,8 +46,10 @@ class KnownAnswer:
 
     def shows_same(self, blocks: Array, conditions: Hashable) -> bool:
         """Say whether another input differs by no more than noise, in every block."""
-        is_comparable = conditions == self.conditions and blocks.shape == self.blocks.shape
-        return is_comparable and int(np.abs(blocks - self.blocks).max()) <= self.level
+        if conditions != self.conditions or blocks.shape != self.blocks.shape:
+            return False
+        green, *others = np.abs(blocks - self.blocks).max(axis=(1, 2)).tolist()
+        return bool(green <= self.level and max(others, default=0) <= COLOUR_NOISE * self.level)
 
     def is_fresh(self, time_s: float) -> bool:
         return 0 <= time_s - self.time_s < LONGEST_REUSE_S
