@@ -104,7 +104,7 @@ class FrameDispatcher:
         """
         if self.history or self.companions:
             return 0
-        return self.gate.still_share(self.root.source.settings, is_following=self.root.is_active)
+        return self.gate.still_share(self.root.source.settings, self.root.activity)
 
     def put(self, item: NumberedFrame, *, is_due: bool = True) -> None:
         """Take a decoded frame. A camera's meets the motion gate here, and a file's in `_take`.
@@ -166,8 +166,7 @@ class FrameDispatcher:
             self.count("dropped")
 
     def _has_moved(self, item: NumberedFrame) -> bool:
-        # What the model finds moving is followed, however small a share of the frame it is.
-        return self.gate.passes(item.frame, self.root.source.settings, item.time_s, is_following=self.root.is_active)
+        return self.gate.passes(item.frame, self.root.source.settings, item.time_s, self.root.activity)
 
     def _release_rings(self) -> None:
         for ring in self._rings.copy().values():

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from PIL import Image
 
+from edgeward_inference.scenes.scene import Activity
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.scaling import plane_pixels
 from edgeward_inference.tensors import Array
-from edgeward_protocol.camera_views import WHOLE, region_of
+from edgeward_protocol.camera_views import region_of
 from edgeward_protocol.mqtt.sources import Rectangle, SourceSettings
 
 COLUMNS = 160
@@ -24,6 +25,7 @@ PAUSE_SHARE = 0.95
 RAPID_S = 0.25
 """A change is rapid if it follows another this soon, or in the very next frame. Swaying on the spot is slow."""
 STILL_AFTER_S = 1.0
+NO_TRACKS = Activity()
 
 
 class MotionGate:
@@ -43,15 +45,15 @@ class MotionGate:
         self.changes = 0
         """How many rapid changes there have been."""
 
-    def still_share(self, settings: SourceSettings, *, is_following: bool = False) -> float:
+    def still_share(self, settings: SourceSettings, activity: Activity = NO_TRACKS) -> float:
         """Return the least share of the whole picture whose change matters, or 0 if something has moved of late."""
-        return _share_of_picture(settings) if self._is_still and not is_following else 0
+        return _share_of_picture(settings) if self._is_still and not activity.is_moving else 0
 
-    def passes(self, frame: Frame, settings: SourceSettings, time_s: float, *, is_following: bool = False) -> bool:
-        """Say whether the model should see a frame. `time_s` is the source's own time. `is_following` passes all."""
+    def passes(self, frame: Frame, settings: SourceSettings, time_s: float, activity: Activity = NO_TRACKS) -> bool:
+        """Say whether the model should see a frame. `time_s` is the source's own time."""
         if not settings.motion:
             return True
-        changed = self._changed_points(frame)
+        changed = self._changed_points(frame, activity)
         if has_changed := bool(changed.mean() >= _share_of_picture(settings)):
             if self._has_just_changed or time_s < self._changed_s + RAPID_S:
                 self.changes, self._rapid_s = self.changes + 1, time_s
@@ -59,16 +61,17 @@ class MotionGate:
         self._has_just_changed, self._is_still = has_changed, time_s >= self._rapid_s + STILL_AFTER_S
         is_recent = 0 <= time_s - self._passed_s < LONGEST_SKIP_S - PAUSE_SHARE * frame.pause_s
         matters = has_changed and _within(changed, region_of(settings)).mean() >= settings.motion
-        if is_recent and not (matters or is_following):
+        # What the model finds moving is followed, however small a share of the frame it is.
+        if is_recent and not (matters or activity.is_moving):
             return False
         self._passed, self._passed_s = _brightness(frame), time_s
         return True
 
-    def has_changed(self, frame: Frame, settings: SourceSettings) -> bool:
+    def has_changed(self, frame: Frame, settings: SourceSettings, activity: Activity = NO_TRACKS) -> bool:
         """Say whether a frame differs anywhere from the last that passed, and leave the gate as it is."""
-        return bool(self._changed_points(frame).mean() >= _share_of_picture(settings))
+        return bool(self._changed_points(frame, activity).mean() >= _share_of_picture(settings))
 
-    def _changed_points(self, frame: Frame) -> Array:
+    def _changed_points(self, frame: Frame, activity: Activity) -> Array:
         before, now = self._passed, _brightness(frame)
         if before is None or before.shape != now.shape:
             return np.ones(now.shape, bool)
@@ -76,6 +79,8 @@ class MotionGate:
         median = int(np.searchsorted(np.bincount(differences.ravel()).cumsum(), now.size / 2))
         level = max(NOISE_FACTOR * median, int(CONTRAST_SHARE * before[::4, ::4].std()), LEAST_CHANGE)
         changed: Array = differences > min(level, MOST_CHANGE)
+        for box in activity.parked:
+            _within(changed, box)[:] = False
         return changed
 
 
@@ -85,9 +90,8 @@ def _share_of_picture(settings: SourceSettings) -> float:
 
 
 def _within(points: Array, region: Rectangle) -> Array:
-    if region == WHOLE:
-        return points
-    (rows, columns), (left, top, right, bottom) = points.shape, region
+    """Return a view of the points in a rectangle, which holds at least one."""
+    (rows, columns), (left, top, right, bottom) = points.shape, (max(0, edge) for edge in region)
     first_row, first_column = min(int(top * rows), rows - 1), min(int(left * columns), columns - 1)
     last_row, last_column = (
         max(math.ceil(bottom * rows), first_row + 1),

@@ -22,6 +22,7 @@ from edgeward_inference.pipeline.scene_recorder import Details, SceneRecorder
 from edgeward_inference.scenes import Observation, Scene, SceneState
 from edgeward_inference.scenes.masks import has_map, without_maps
 from edgeward_inference.scenes.prediction import Predictor
+from edgeward_inference.scenes.scene import Activity
 from edgeward_inference.sources.frames import Frame
 from edgeward_protocol.errors import BadInput
 from edgeward_protocol.histogram import Histogram, bucket_of
@@ -153,9 +154,8 @@ class SourceSession:
         return self.path.with_suffix(".playlist")
 
     @property
-    def is_active(self) -> bool:
-        """Whether something that the model found is moving."""
-        return self._scene.is_active
+    def activity(self) -> Activity:
+        return self._scene.activity
 
     @property
     def count_warning(self) -> str:

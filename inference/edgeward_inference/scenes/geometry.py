@@ -52,6 +52,18 @@ def distance_to_outline(polygon: Sequence[Point], point: Point) -> float:
     return min(distances)
 
 
+def touches_outline(box: Box, polygon: Sequence[Point]) -> bool:
+    """Say whether any side of a polygon, which may be just a line's two ends, runs through a box."""
+    left, top, right, bottom = box
+    corners = (left, top), (right, top), (right, bottom), (left, bottom)
+    for start, end in zip(polygon, (*polygon[1:], polygon[0]), strict=True):
+        (x1, x2), (y1, y2) = (sorted(axis) for axis in zip(start, end, strict=True))
+        sides = [signed_distance(start, end, corner) for corner in corners]
+        if x1 <= right and left <= x2 and y1 <= bottom and top <= y2 and min(sides) <= 0 <= max(sides):
+            return True
+    return False
+
+
 def signed_distance(start: Point, end: Point, point: Point) -> float:
     """Return the signed distance from the line: positive on the right, looking from `start` to `end`."""
     across, down = end[0] - start[0], end[1] - start[1]

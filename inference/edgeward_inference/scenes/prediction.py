@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from edgeward_inference.scenes.geometry import bottom_centre, distance_to_outline
-from edgeward_inference.scenes.scene import SETTLED_AFTER_S, Observation, SceneState
+from edgeward_inference.scenes.scene import SETTLED_AFTER_S, Observation, SceneState, outlines_of
 from edgeward_inference.scenes.tracking import Track
 from edgeward_inference.tasks.placement import transformed
 from edgeward_protocol.mqtt.sources import SourceSettings
@@ -72,5 +72,4 @@ def _needs_detection(track: Track, settings: SourceSettings, time: float) -> boo
     left, top, right, bottom = track.place
     speed = math.hypot(*(axis.speed for axis in track.axes))
     reach = STEPS_AHEAD * speed * abs(time - track.seen) + min(right - left, bottom - top) / 4
-    outlines = [*((line.start, line.end) for line in settings.lines), *(zone.points for zone in settings.zones)]
-    return any(distance_to_outline(outline, bottom_centre(track.place)) <= reach for outline in outlines)
+    return any(distance_to_outline(outline, bottom_centre(track.place)) <= reach for outline in outlines_of(settings))

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from msgspec import Struct, field, structs
 
-from edgeward_inference.scenes.geometry import Box, bottom_centre, contains
+from edgeward_inference.scenes.geometry import Box, Point, bottom_centre, contains, touches_outline
 from edgeward_inference.scenes.line_crossing import RECENT_PASSAGES, Passage, conclude, cross, too_few_frames
 from edgeward_inference.scenes.tracking import (
     LOST_AFTER_S,
@@ -28,6 +28,8 @@ from edgeward_protocol.mqtt.sources import CountingLine, SourceSettings
 from edgeward_protocol.serving.calls import Result
 
 SETTLED_AFTER_S = 1.0
+_CLEARANCE = 0.03
+"""Of the frame, between a parked object and any line or outline, for motion within its box to be of no account."""
 _RECENT_FRAMES = 8
 _OUTAGE_FACTOR = 4
 """A time between two frames that is this many times the usual one is an outage, and not the frame rate."""
@@ -80,6 +82,21 @@ class Observation:
     """The track of each result, by its box."""
 
 
+@dataclass(frozen=True)
+class Activity:
+    """What the tracks tell a motion gate."""
+
+    is_moving: bool = False
+    """An object has just come, moved or gone, so the next frame matters however little it differs."""
+    parked: tuple[Box, ...] = ()
+    """The objects that stay in their places, clear of all lines and outlines. What stirs there changes no count."""
+
+
+def outlines_of(settings: SourceSettings) -> list[Sequence[Point]]:
+    """Return all that an object is counted for crossing: each line's two ends, and each zone's corners."""
+    return [*((line.start, line.end) for line in settings.lines), *(zone.points for zone in settings.zones)]
+
+
 class Scene:
     """Tracks and counts the objects of one source, frame after frame.
 
@@ -91,8 +108,7 @@ class Scene:
         self.settings = settings
         self.state = state or SceneState()
         self._times: deque[float] = deque(maxlen=_RECENT_FRAMES)
-        self.is_active = False
-        """Whether an object has just come, moved or gone, so that the next frame matters however little it differs."""
+        self.activity = Activity()
 
     @property
     def count_warning(self) -> str:
@@ -172,7 +188,7 @@ class Scene:
         """Move the state on by one frame, and return the track of each detection, and the events."""
         state, settings = self.state, self.settings
         if not is_tracked:
-            self.state, self.is_active = SceneState(last_number=state.last_number), False
+            self.state, self.activity = SceneState(last_number=state.last_number), Activity()
             return [], []
         self._times.append(time)
         tally, last_number = _Tally(state, settings.lines), state.last_number
@@ -195,12 +211,17 @@ class Scene:
         for track in (tracks + absent)[MAX_TRACKS:]:
             self._leave_zones(track, tally)
         self.state = SceneState(tracks=kept, last_number=last_number, lines=tally.totals, passages=tally.passages)
-        self.is_active = any(
-            self._counts(track.label)
-            and (abs(time - track.moved) < SETTLED_AFTER_S or any(side.step for side in track.sides.values()))
-            for track in kept
-        )
+        self.activity = self._activity([track for track in kept if self._counts(track.label)], time)
         return tracks, tally.events
+
+    def _activity(self, tracks: Sequence[Track], time: float) -> Activity:
+        if any(
+            abs(time - one.moved) < SETTLED_AFTER_S or any(side.step for side in one.sides.values()) for one in tracks
+        ):
+            return Activity(is_moving=True)
+        outlines = outlines_of(self.settings) if self.settings.motion else []
+        boxes = (one.box for one in tracks if outlines and one.missed_after_s is None)
+        return Activity(parked=tuple(box for box in boxes if _is_clear(box, outlines)))
 
     def _visit_zones(self, track: Track, tally: "_Tally") -> dict[str, Visit]:
         visits, entered = {}, _entered(track)
@@ -228,6 +249,11 @@ class Scene:
                     is_outage = passage and passage.interval_s > max(LOST_AFTER_S, _OUTAGE_FACTOR * usual_s)
                     tally.add(track, line.name, step, None if is_outage else passage)
             self._leave_zones(track, tally)
+
+
+def _is_clear(box: Box, outlines: Sequence[Sequence[Point]]) -> bool:
+    around = box[0] - _CLEARANCE, box[1] - _CLEARANCE, box[2] + _CLEARANCE, box[3] + _CLEARANCE
+    return not any(touches_outline(around, outline) for outline in outlines)
 
 
 def _entered(track: Track) -> list[str]:

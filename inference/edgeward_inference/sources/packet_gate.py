@@ -16,6 +16,10 @@ OVERDUE_PACKETS, OVERDUE_S = 5, 1.0
 """A group that outgrows the last by either is decoded after all. The time allows for the network's jitter."""
 MAX_PACKETS, MAX_BYTES = 600, 4_000_000
 """Of a group of pictures that is held, with its key frame."""
+CALM_PACKETS = 12
+"""After the sizes have shown motion, so many usual ones must pass before packets are held again."""
+LATE_HOLD_S = 2.5
+"""A scene that comes to rest within a group is held for at most this long, since no frame announced that pause."""
 MISSED_CHANGES = 3
 """If a group had so many rapid changes and no packet showed them, sizes are not trusted for `DISTRUST_S`."""
 DISTRUST_S = 600.0
@@ -57,7 +61,7 @@ class _Arrival(NamedTuple):
 
 
 class PacketGate:
-    """Decodes only the key frames of a still scene, and holds the packets after each until the next.
+    """Holds a still scene's packets undecoded until the next key frame, so that it decodes little but those.
 
     They are decoded late if their sizes show motion, if the next key frame differs, or if the watcher asks for frames.
     Otherwise they are discarded. A stream whose sizes would not show motion is decoded in full.
@@ -65,13 +69,18 @@ class PacketGate:
 
     def __init__(self, decoder: PacketDecoder, watcher: MotionWatcher) -> None:
         self._decoder, self._watcher, self._usual = decoder, watcher, PacketSizes()
-        self._held: list[_Arrival] = []
-        """The last key frame, which has been decoded, and the packets since, which have not."""
+        self._group: list[_Arrival] = []
+        """The packets from the last key frame on, if they may be held."""
+        self._decoded = 0
+        """How many of them have been decoded. The rest are held."""
         self._key_size = 0, 0
         self._sizes: list[int] = []
         """Of the group under way. Empty if it is of no use, since a part of it is missing or it is too large."""
         self._began_s, self._group_s, self._trusted_s = -math.inf, math.inf, -math.inf
-        self._was_still = self._has_shown_motion = False
+        self._hold_from_s = math.inf
+        self._was_still = False
+        self._motion_at: int | None = None
+        """The last place in the group under way at which the sizes showed motion."""
         self._changes = self._group_packets = 0
         self._last: tuple[float | None, float] = None, 0.0
         """The stamp and the time of the last packet."""
@@ -79,7 +88,11 @@ class PacketGate:
 
     @property
     def is_holding(self) -> bool:
-        return bool(self._held)
+        return len(self._group) > self._decoded
+
+    def note_rest(self) -> None:
+        """Say that the reader has paused, so that the next packets will have piled up."""
+        self._is_behind = True
 
     def discard(self) -> None:
         """Give up the group under way, since a packet of it is being left out."""
@@ -102,11 +115,17 @@ class PacketGate:
             yield from self._begin_group(arrival)
             return
         is_usual = self._measure(packet)
-        if self._held and is_usual and not self._is_overdue(arrival.time_s):
-            self._held.append(arrival)
+        may_hold = bool(self._group and self._sizes) and not self._is_overdue(arrival.time_s)
+        if may_hold and is_usual and arrival.time_s >= self._hold_from_s:
+            self._group.append(arrival)
             return
         yield from self._catch_up()
         yield from self._decode(arrival)
+        if may_hold:
+            self._group.append(arrival)
+            self._decoded, self._hold_from_s = len(self._group), self._began_s + self._group_s - LATE_HOLD_S
+        else:
+            self._drop_held()
 
     def _is_overdue(self, time_s: float) -> bool:
         is_long = len(self._sizes) > self._group_packets + OVERDUE_PACKETS
@@ -129,19 +148,23 @@ class PacketGate:
         if packet.is_corrupt or not packet.size or len(self._sizes) > MAX_PACKETS or sum(self._sizes) > MAX_BYTES:
             self._sizes = []
             return False
-        self._was_still = self._was_still and self._watcher.still_share() > 0
-        self._has_shown_motion = self._has_shown_motion or self._usual.shows_motion(self._sizes)
-        return self._was_still and not self._has_shown_motion
+        share = self._watcher.still_share()
+        self._was_still = self._was_still and share > 0
+        if self._usual.shows_motion(self._sizes):
+            self._motion_at = len(self._sizes)
+        is_calm = self._motion_at is None or len(self._sizes) > self._motion_at + CALM_PACKETS
+        return is_calm and self._usual.can_show(share)
 
     def _begin_group(self, key: _Arrival) -> Iterator[Frame | DamagedFrame]:
-        if len(self._held) > 1:
+        if self.is_holding:
             self._decoder.jump(is_back=False)
         frames = list(self._decode(key))
         frame = self._entry_frame(key, frames)
         # After a change of size, the decoder may no longer have the parameters of the earlier group.
-        if len(self._held) > 1 and (not frame or (frame.size == self._key_size and self._watcher.has_changed(frame))):
+        if self.is_holding and (not frame or (frame.size == self._key_size and self._watcher.has_changed(frame))):
             self._decoder.jump(is_back=True)
-            list(self._decoder.decode(self._held[0].packet))
+            for seen in self._group[: self._decoded]:
+                list(self._decoder.decode(seen.packet))
             self._was_still = False
             yield from self._catch_up()
             frames = list(self._decode(key))
@@ -150,10 +173,11 @@ class PacketGate:
         self._end_group(key.time_s)
         share = self._watcher.still_share()
         self._sizes, self._began_s = [key.packet.size], key.time_s
-        self._was_still, self._has_shown_motion, self._changes = share > 0, False, self._watcher.changes()
-        if frame and self._group_s <= LONGEST_GROUP_S and key.time_s >= self._trusted_s and self._usual.can_show(share):
-            self._held, self._key_size = [key], frame.size
-            frames = [replace(frame, pause_s=self._group_s)]
+        self._was_still, self._motion_at, self._changes = share > 0, None, self._watcher.changes()
+        if frame and self._group_s <= LONGEST_GROUP_S and key.time_s >= self._trusted_s and self._usual.can_show(1):
+            self._group, self._decoded, self._key_size, self._hold_from_s = [key], 1, frame.size, math.inf
+            if self._usual.can_show(share):
+                frames, self._hold_from_s = [replace(frame, pause_s=self._group_s)], -math.inf
         yield from frames
 
     def _end_group(self, time_s: float) -> None:
@@ -164,7 +188,7 @@ class PacketGate:
         has_moved = self._watcher.changes() >= self._changes + MISSED_CHANGES
         if self._was_still:
             self._usual.learn(self._sizes)
-        elif has_moved and self._usual.can_show(1) and not self._has_shown_motion:
+        elif has_moved and self._usual.can_show(1) and self._motion_at is None:
             self._trusted_s = time_s + DISTRUST_S
 
     def _entry_frame(self, key: _Arrival, frames: list[Frame | DamagedFrame]) -> Frame | None:
@@ -175,15 +199,15 @@ class PacketGate:
         return None
 
     def _catch_up(self) -> Iterator[Frame | DamagedFrame]:
-        held, self._held = self._held[1:], []
+        held, self._decoded = self._group[self._decoded :], len(self._group)
         self._is_behind = self._is_behind or bool(held)
         for arrival in held:
             yield from self._decode(arrival)
 
     def _drop_held(self) -> None:
-        if len(self._held) > 1:
-            self._watcher.count_still(len(self._held) - 1)
-        self._held = []
+        if self.is_holding:
+            self._watcher.count_still(len(self._group) - self._decoded)
+        self._group, self._decoded = [], 0
 
     def _decode(self, arrival: _Arrival) -> Iterator[Frame | DamagedFrame]:
         for frame in self._decoder.decode(arrival.packet):

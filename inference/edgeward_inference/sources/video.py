@@ -30,6 +30,8 @@ from edgeward_protocol.source_urls import SourceKind, kind_of
 MAX_LAG_S = 1.0
 WAITED_S = 0.01
 """A read that took this long found nothing piled up."""
+REST_S = 0.2
+"""Between two reads of a still scene. Waking for each packet would cost more than reading it."""
 CLOCK_DRIFT = 0.001
 MAX_REORDER_S, MAX_STEP_S = 0.5, 5.0
 
@@ -163,6 +165,9 @@ def read_video(
                 yield from gate.feed(packet, stamp_s, now, has_waited=waited_s >= WAITED_S)
                 if was_holding:
                     lag.excuse(time.monotonic() - now)
+                if gate.is_holding and waited_s >= WAITED_S and stamp_s is not None:
+                    time.sleep(REST_S)
+                    gate.note_rest()
             else:
                 yield from decoder.decode(packet)
         if decoder.end_s + CUT_OFF_S < (whole_s := _declared_s(container)):

@@ -76,7 +76,7 @@ class TrialRun:
         if (
             time_s < self._first_s + self._delay_s
             or not self._cap.admits(settings.max_fps, time_s, frame.pause_s)
-            or not self._gate.passes(frame, settings, time_s, is_following=scene.is_active)
+            or not self._gate.passes(frame, settings, time_s, scene.activity)
             or self._predictor.predict(scene.state, settings, frame.size, time_s)
         ):
             return
@@ -90,10 +90,10 @@ class TrialRun:
         self.warning = self.warning or scene.count_warning
 
     def still_share(self) -> float:
-        return self._gate.still_share(self._settings, is_following=self._scene.is_active)
+        return self._gate.still_share(self._settings, self._scene.activity)
 
     def has_changed(self, frame: Frame) -> bool:
-        return self._gate.has_changed(frame, self._settings)
+        return self._gate.has_changed(frame, self._settings, self._scene.activity)
 
     def changes(self) -> int:
         return self._gate.changes

@@ -12,12 +12,13 @@ from edgeward_inference.pipeline.detector import Detector
 from edgeward_inference.pipeline.known_answers import LONGEST_REUSE_S
 from edgeward_inference.pipeline.model_client import Answer, ModelFrames, ScaledInput
 from edgeward_inference.pipeline.motion_gate import MotionGate
+from edgeward_inference.scenes import Scene
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.model_input import plan_scaling, scaled_planes, whole_pixels
 from edgeward_protocol.camera_views import region_of, views_of
 from edgeward_protocol.mqtt.results import Crossings
 from edgeward_protocol.mqtt.scenes import SceneEvent
-from edgeward_protocol.mqtt.sources import MaskArea, SourceSettings
+from edgeward_protocol.mqtt.sources import CountingLine, MaskArea, SourceSettings
 from edgeward_protocol.serving.calls import Inferred, Result
 from tests.inference.cameras.footage import plain, write_video
 from tests.inference.cameras.harness import source
@@ -145,6 +146,28 @@ def test_motion_outside_the_region_passes_no_frame_but_the_scene_is_not_still():
     assert [passes(step / 10, 10 * step, 5) for step in range(15)] == [True] + [False] * 14
     assert gate.still_share(settings) == 0
     assert passes(1.5, 100, 60)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "matters"),
+    [
+        ({"lines": (DOOR,)}, False),
+        ({"zones": (YARD,)}, False),
+        ({"lines": (CountingLine(name="slant", start=(0.1, 0.9), end=(0.9, 0.1)),)}, True),
+        ({"lines": (CountingLine(name="near", start=(0.52, 1), end=(0.52, 0)),)}, True),
+        ({"track": True}, True),
+    ],
+)
+def test_stirring_within_a_parked_object_is_no_motion_unless_it_could_hide_a_count(shapes, matters):
+    settings = SourceSettings(motion=0.01, **shapes)
+    tracker, gate, pixels = Scene(settings), MotionGate(), np.zeros((90, 160), np.uint8)
+    for time_s in range(3):
+        tracker.observe([Result(label="car", score=1, index=0, box=(48, 27, 80, 63))], (160, 90), time_s)
+    gate.passes(Frame(Image.fromarray(pixels), ""), settings, 0)
+    pixels[30:60, 50:78] = 200
+    assert gate.has_changed(Frame(Image.fromarray(pixels), ""), settings, tracker.activity) is matters
+    pixels[30:60, 80:90] = 200
+    assert gate.has_changed(Frame(Image.fromarray(pixels), ""), settings, tracker.activity)
 
 
 def test_still_video_with_a_motion_gate_reuses_answers_and_says_so(stage, tmp_path):

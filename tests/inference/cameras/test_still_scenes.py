@@ -15,6 +15,7 @@ from av.video.frame import PictureType
 
 from edgeward_inference.camera_health.monitor import CameraMonitor
 from edgeward_inference.pipeline.motion_gate import MotionGate
+from edgeward_inference.scenes.scene import Activity
 from edgeward_inference.sources import packet_gate
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.packet_gate import PacketGate
@@ -92,7 +93,7 @@ class Watcher:
             assert np.array_equal(frame.pixels.to_ndarray(), whole[number])
 
     def still_share(self):
-        return self.gate.still_share(GATED, is_following=self.needs_frames(self.number))
+        return self.gate.still_share(GATED, Activity(self.needs_frames(self.number)))
 
     def has_changed(self, frame):
         return self.gate.has_changed(frame, GATED)
@@ -174,8 +175,17 @@ def test_slow_changes_that_sizes_do_not_show_leave_them_trusted(recorded, monkey
 
 
 def test_watcher_that_asks_for_frames_gets_them_from_the_last_key_frame(recorded):
-    seen = Watcher(recorded(VISIT), lambda number: number == 110)
+    seen = Watcher(recorded(VISIT), lambda number: number in (110, 111))
     assert [seen.decoded_at[number] for number in (101, 110, 111)] == [110, 110, 111]
+    assert [number for number in seen.frames if 112 <= number <= 125] == [125]
+
+
+@pytest.mark.parametrize(("codec", "params"), CODECS)
+def test_scene_that_came_to_rest_within_a_group_is_caught_up_from_there_if_the_next_key_frame_differs(
+    recorded, codec, params
+):
+    seen = Watcher(recorded(STILL * 149 + (100,) * 30, params, codec), lambda number: 125 <= number <= 130)
+    assert (seen.decoded_at[130], seen.decoded_at[131], 149 in seen.passed) == (130, 150, True)
 
 
 @pytest.mark.parametrize(("group", "gap"), [(12, 50), (25, 50), (38, 50), (50, 50), (100, 100)])
