@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -43,6 +44,11 @@ def follow(rig: Rig, workload: str, video: Path | str, settings: SettingsChange)
     finally:
         rig.client.sources.remove(DEVICE, workload)
         wait_until(lambda: "pipeline" not in processes(rig), "the pipeline to end")
+
+
+def cpu_s(pid: int) -> float:
+    """Return a process's CPU time by the clock of Linux's clock_getcpuclockid, since psutil's has steps of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def processes(rig: Rig) -> dict[str, psutil.Process]:
