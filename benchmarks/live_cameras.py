@@ -179,7 +179,9 @@ class Run:
         camera.play(tuning)
         sources, path = self.device.client.sources, "/" + camera.sub_url.rpartition("/")[2]
         best = sources.tune(DEVICE, WORKLOAD, seconds=(last - first) / RATE, sub_stream=path, apply=True).best
+        assert best, "`source tune` saw too few crossings"
         chosen = {name: getattr(best.settings, name) for name in TUNED}
+        chosen["sub_stream"] = path if best.settings.sub_stream else None
         print("a busy road, after `source tune` chose " + ", ".join(f"{name} {to}" for name, to in chosen.items()))
         return replace(ON_ROAD, **chosen)
 

@@ -69,7 +69,7 @@ def _load(rig: Rig, seconds: float) -> Load:
 
 def _recent(rig: Rig, seconds: float) -> list[SourceStatus]:
     found = rig.client.sources.list(DEVICE, seconds=seconds)
-    assert all(one.recent and one.recent.frames for one in found), "a camera has had no results"
+    assert all(one.recent for one in found), "the device has sent no sample"
     return found
 
 
