@@ -18,6 +18,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - guides/cameras.md
+      - guides/capacity.md
       - guides/releases.md
       - guides/models.md
       - guides/boards.md
