@@ -220,6 +220,12 @@ def test_car_that_is_called_a_truck_near_the_line_counts_as_a_car(wrong):
     assert {frame.zones["trucks"] for frame in play(frames, Scene(SourceSettings(zones=(everywhere,))))} == {0}
 
 
+@pytest.mark.parametrize(("other", "shift", "objects"), [("truck", 9, 1), ("bicycle", 18, 2)], ids=["van", "rider"])
+def test_boxes_with_two_labels_are_one_object_only_if_they_nearly_coincide(other, shift, objects):
+    frames = [[person(x, label="car"), person(x + shift, label=other, score=0.5)] for x in range(300, 700, 20)] + GONE
+    assert counts(play(frames)) == (objects, 0)
+
+
 def test_unrelated_pictures_are_each_judged_alone():
     scene = Scene(SourceSettings(zones=(replace(LEFT, labels=("cat",)),)))
     labels = ["cat", "cat", "dog", "cat"]

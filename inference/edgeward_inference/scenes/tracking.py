@@ -21,7 +21,8 @@ CLASS_MEMORY_S = 5.0
 
 _TENTATIVE_LOST_AFTER_S = 0.5
 _MAX_CLASSES = 4
-_DUPLICATE_OVERLAP = 0.85
+_DUPLICATE_OVERLAP = 0.7
+"""Of two boxes with different labels. Those of a van as a car and as a truck often overlap by no more than 0.8."""
 _RELABELLED_OVERLAP = 0.5
 """A detector may call the same van a car in one frame and a truck in the next."""
 _RESUMED_OVERLAP = 0.2
