@@ -68,10 +68,15 @@ class ActiveWorker:
         """How long the worker may hold a request without using the processor."""
         return health.hang_s(self.release.proof, self.call_s)
 
+    @property
+    def frame_s(self) -> float:
+        """How long the worker may compute on one frame."""
+        return min(self.call_s, BUSY_FACTOR * self.stall_s)
+
     def ask(self, request: Struct, kind: type[T], payload: bytes = b"") -> tuple[T, bytes]:
         """Ask the worker. A frame is as much work as the proof's inputs were, while a call may be any amount."""
         is_short = isinstance(request, Look | Measure | OpenLink | CloseLink)
-        seconds = min(self.call_s, BUSY_FACTOR * self.stall_s) if is_short else self.call_s
+        seconds = self.frame_s if is_short else self.call_s
         variant = self.candidate.variant
         # An accelerator may work on a large call for long while the processor idles.
         is_bounded = is_short or (variant.provider == "cpu" and not uses_fabric(variant))
@@ -252,6 +257,12 @@ class WorkloadServer:
             self._drop_worker(running, str(error))
             return
         running.tally.measure(measured)
+        if measured.link_latency.count:
+            running.errors_in_a_row = 0
+        if measured.link_busy_s > running.frame_s:
+            running.tally.add_error()
+            self._drop_worker(running, f"the worker hung on a camera's frame for {running.frame_s:g} s")
+            return
         proof = running.release.proof
         limit, proven = running.candidate.manifest.proof.max_memory_bytes, proof.memory_bytes if proof else None
         if cause := health.leak(measured.memory_bytes, limit, proven, self._host.capabilities.memory_bytes):

@@ -31,6 +31,7 @@ class WorkerCounters:
     def measure(self, measured: Measured) -> None:
         with self._lock:
             self._buckets.update(dict(measured.link_latency.buckets))
+            self._errors += measured.link_errors
             self._last = time.monotonic(), measured
             self._first = self._first or self._last
 

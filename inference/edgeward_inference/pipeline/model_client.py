@@ -18,6 +18,7 @@ from edgeward_inference.serving.model_pool import inference_threads
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.model_input import Region, plan_scaling, scaled_planes, whole_pixels
 from edgeward_inference.tensors import Array
+from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.calls import Inferred
 from edgeward_protocol.serving.pipeline import FrameReply, FrameRequest, LinkReply, LinkRequest
 from edgeward_protocol.serving.worker import Look, RingFrame, Shadow
@@ -91,6 +92,9 @@ class ModelClient:
             except LinkBroken as error:
                 log.debug("the frame link to %s broke: %s", self._workload, error)
                 self._link_at_s = math.inf
+            except EdgewardError:
+                self._link_at_s = math.inf
+                raise
         look = frames.in_shared_memory(look)
         reply = self._agent.ask(FrameRequest(workload=self._workload, request=look), FrameReply)[0]
         if reply.shadowed or self._link_at_s == math.inf:

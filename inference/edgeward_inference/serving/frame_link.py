@@ -1,27 +1,32 @@
 """The frame link: a local socket that carries camera frames from the pipeline to a worker, and their results back.
 
-The agent is not on that path, and so sees no failure on it. A frame that fails is sent again through the agent.
+The agent is not on that path, so the worker tells it of the latencies, errors and hangs there when it is measured.
 """
 
+import logging
 import os
 import secrets
 import sys
 import threading
+import time
 from collections import Counter, deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Listener, answer_challenge, deliver_challenge
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from edgeward_bundles.task import Task
-from edgeward_protocol.errors import EdgewardError
+from edgeward_protocol.errors import BadInput, EdgewardError, Failure
 from edgeward_protocol.histogram import Histogram, bucket_of
 from edgeward_protocol.serving.calls import Inferred
 from edgeward_protocol.serving.frames import pack_frame, unpack_frame
 from edgeward_protocol.serving.worker import LinkAddress, Look
 from edgeward_protocol.wire import decode, encode
+
+log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 256
 _REFUSAL = b""
@@ -53,8 +58,18 @@ class Servable(Protocol):
 
 
 class _LinkAnswer(Struct, frozen=True):
-    inferred: Inferred
     concurrency: int
+    inferred: Inferred | None = None
+    failure: Failure | None = None
+
+
+class LinkStatistics(NamedTuple):
+    """What happened on a link since it was last asked."""
+
+    latency: Histogram
+    errors: int
+    busy_s: float
+    """How long the oldest frame that is still in hand has taken."""
 
 
 class LinkServer:
@@ -71,6 +86,9 @@ class LinkServer:
         self._connections: dict[_Connection, threading.Lock] = {}
         """Those of the present key, each with the lock that is held while it has a frame in hand."""
         self._latencies: Counter[int] = Counter()
+        self._errors = 0
+        self._began_s: dict[_Connection, float] = {}
+        """Of the frames in hand."""
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         threading.Thread(target=self._accept, name="frame link", daemon=True).start()
 
@@ -87,10 +105,20 @@ class LinkServer:
             with in_hand, suppress(OSError):
                 connection.send_bytes(_REFUSAL)
 
-    def take_latencies(self) -> Histogram:
+    def take_statistics(self) -> LinkStatistics:
         with self._lock:
-            latencies, self._latencies = self._latencies, Counter()
-        return Histogram.of(latencies)
+            latencies, errors, self._latencies, self._errors = self._latencies, self._errors, Counter(), 0
+            now_s = time.monotonic()
+            return LinkStatistics(Histogram.of(latencies), errors, now_s - min(self._began_s.values(), default=now_s))
+
+    @contextmanager
+    def excusing_frames(self) -> Iterator[None]:
+        """Leave the block's time out of `busy_s`, since frames may wait for the model while it runs a long call."""
+        started_s = time.monotonic()
+        yield
+        with self._lock:
+            now_s = time.monotonic()
+            self._began_s = {one: min(now_s, began + now_s - started_s) for one, began in self._began_s.items()}
 
     def _accept(self) -> None:
         while self._room.acquire():
@@ -128,18 +156,43 @@ class LinkServer:
         with in_hand:
             if connection not in self._connections:
                 return False
-            try:
-                answer = self._variant.infer_frame(decode(header, Look, "the frame"), payload)
-            except Exception:  # it is reported when it happens again, with the agent watching
-                return False
             with self._lock:
-                self._latencies[bucket_of(answer.latency_ms)] += 1
-            connection.send_bytes(encode(_LinkAnswer(answer, self._variant.concurrency)))
+                self._began_s[connection] = time.monotonic()
+            try:
+                answer = self._infer(header, payload)
+            except BadInput:  # the model has no fault, and may take the frame whole from the agent
+                return False
+            finally:
+                with self._lock:
+                    del self._began_s[connection]
+            connection.send_bytes(encode(answer))
         return True
+
+    def _infer(self, header: bytes, payload: bytes) -> _LinkAnswer:
+        """Run a frame, and count its latency or its failure. Raises BadInput if it does not suit the model."""
+        try:
+            inferred = self._variant.infer_frame(decode(header, Look, "the frame"), payload)
+        except BadInput:
+            raise
+        except Exception as error:  # a vendor's library may raise anything
+            with self._lock:
+                self._errors += 1
+            return _LinkAnswer(self._variant.concurrency, failure=failure_of(error))
+        with self._lock:
+            self._latencies[bucket_of(inferred.latency_ms)] += 1
+        return _LinkAnswer(self._variant.concurrency, inferred)
+
+
+def failure_of(error: Exception) -> Failure:
+    """Return any error of a request as it is sent. One that is not Edgeward's own is logged with its traceback."""
+    if isinstance(error, EdgewardError):
+        return Failure.of(error)
+    log.error("a request failed", exc_info=error)
+    return Failure.of(EdgewardError(f"{type(error).__name__}: {str(error)[:600]}"))
 
 
 class LinkBroken(EdgewardError):
-    """The worker closed its frame link, failed on a frame, took too long or ended."""
+    """The worker closed its frame link, refused a frame, took too long or ended."""
 
 
 class LinkClient:
@@ -165,7 +218,12 @@ class LinkClient:
         return not self._is_closed
 
     def infer(self, look: Look, payload: bytes = b"") -> Inferred:
-        """Run a frame. Raises LinkBroken if that fails in any way, which also closes the link."""
+        """Run a frame. Any failure closes the link.
+
+        Raises:
+            LinkBroken: The frame got no answer, and may be sent again.
+            EdgewardError: The model failed on it, and the worker has counted that.
+        """
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -173,13 +231,16 @@ class LinkClient:
         try:
             connection.send_bytes(pack_frame(look, payload))
             answer = decode(self._receive(connection), _LinkAnswer, "the worker's answer")
-            self.concurrency = answer.concurrency
-            return answer.inferred
+            self.concurrency, self._is_closed = answer.concurrency, self._is_closed or answer.inferred is None
         except (OSError, EOFError, EdgewardError) as error:
             self._is_closed = True
             raise LinkBroken(str(error)) from None
         finally:
             self._put_back(connection)
+        if answer.failure:
+            raise answer.failure.error()
+        assert answer.inferred
+        return answer.inferred
 
     def close(self) -> None:
         self._is_closed = True
@@ -194,15 +255,21 @@ class LinkClient:
 
     def _connect(self) -> tuple[_Connection, ServedModel]:
         try:
-            connection = Client(self._link.address, authkey=self._link.key)
+            # With `authkey`, this would wait for ever on a worker that takes no more connections.
+            self._wait_for(connection := Client(self._link.address))
+            answer_challenge(connection, self._link.key)
+            deliver_challenge(connection, self._link.key)
             return connection, decode(self._receive(connection), ServedModel, "the worker's greeting")
         except (OSError, EOFError, AuthenticationError, EdgewardError) as error:
             self._is_closed = True
             raise LinkBroken(f"cannot connect to the worker: {error}") from None
 
-    def _receive(self, connection: _Connection) -> bytes:
+    def _wait_for(self, connection: _Connection) -> None:
         if not connection.poll(self._timeout_s):
             raise TimeoutError(f"no answer in {self._timeout_s:g} s")
+
+    def _receive(self, connection: _Connection) -> bytes:
+        self._wait_for(connection)
         message: bytes = connection.recv_bytes()
         if message == _REFUSAL:
             raise EOFError("the worker has closed the link")

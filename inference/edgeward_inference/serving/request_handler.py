@@ -1,7 +1,6 @@
 """Answers each of the agent's requests to a worker exactly once: load, infer, prove, shadow and measure."""
 
 import dataclasses
-import logging
 import mmap
 import os
 import re
@@ -9,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -26,12 +25,12 @@ from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.sandbox.custom_code import CustomCode
 from edgeward_inference.sandbox.process import sandbox_pids
 from edgeward_inference.sandbox.runtime import ConfinedRuntime
-from edgeward_inference.serving.frame_link import LinkServer, ServedModel
+from edgeward_inference.serving.frame_link import LinkServer, ServedModel, failure_of
 from edgeward_inference.serving.model_pool import MAX_CONCURRENCY, ModelPool, has_room_for_replica
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.tensor_io import npz_bytes, pack_parts, read_tensors, unpack
 from edgeward_inference.workload import Answer, Context, Input, Workload
-from edgeward_protocol.errors import BadInput, Conflict, EdgewardError, Failure, Forbidden, NotFound, suggest
+from edgeward_protocol.errors import BadInput, Conflict, EdgewardError, Forbidden, NotFound, suggest
 from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.serving import worker
 from edgeward_protocol.serving.calls import Infer, Inferred
@@ -42,8 +41,6 @@ from edgeward_protocol.wire import decode
 
 _TIMED_INPUTS = 4
 _LATENCY_SECONDS = 5.0
-
-log = logging.getLogger(__name__)
 
 
 @cache
@@ -298,20 +295,24 @@ class RequestHandler:
             return _failed(error)
         if isinstance(request, worker.Look):
             return self._executor.submit(self._handle_or_fail, request, payload)
-        return self._handle_or_fail(request, payload)
+        with self._link.excusing_frames() if self._link else nullcontext():
+            return self._handle_or_fail(request, payload)
 
     def _handle_or_fail(self, request: worker.WorkerRequest, payload: bytes) -> bytes:
         try:
             return self._dispatch(request, payload)
-        except EdgewardError as error:
-            return _failed(error)
         except Exception as error:  # a vendor's library may raise anything
-            log.exception("a request failed")
-            return _failed(EdgewardError(f"{type(error).__name__}: {str(error)[:600]}"))
+            return _failed(error)
 
     def _measure(self) -> worker.Measured:
-        latency = self._link.take_latencies() if self._link else Histogram()
-        return worker.Measured(cpu_seconds=cpu_seconds(), memory_bytes=resident_bytes(), link_latency=latency)
+        latency, errors, busy_s = self._link.take_statistics() if self._link else (Histogram(), 0, 0.0)
+        return worker.Measured(
+            cpu_seconds=cpu_seconds(),
+            memory_bytes=resident_bytes(),
+            link_latency=latency,
+            link_errors=errors,
+            link_busy_s=busy_s,
+        )
 
     def _dispatch(self, request: worker.WorkerRequest, payload: bytes) -> bytes:
         match request, self._loaded:
@@ -342,5 +343,5 @@ class RequestHandler:
         raise Conflict("this worker has loaded a variant already" if self._loaded else "this worker has loaded nothing")
 
 
-def _failed(error: EdgewardError) -> bytes:
-    return pack_frame(worker.Failed(failure=Failure.of(error)))
+def _failed(error: Exception) -> bytes:
+    return pack_frame(worker.Failed(failure=failure_of(error)))

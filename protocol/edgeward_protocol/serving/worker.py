@@ -69,6 +69,10 @@ class Measured(Struct, frozen=True, kw_only=True, tag="measured"):
     memory_bytes: int | None
     link_latency: Histogram = Histogram()
     """Of the frames that came over the frame link since the last such answer."""
+    link_errors: int = 0
+    """How many more of them the model failed on."""
+    link_busy_s: float = 0.0
+    """How long the oldest of them that is still in hand has taken."""
 
 
 class OpenLink(Struct, frozen=True, kw_only=True, tag="open-link"):
