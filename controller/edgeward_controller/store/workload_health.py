@@ -20,13 +20,22 @@ class Detections(Struct, frozen=True, array_like=True, gc=False):
     active_s: float = 0.0
     """The length of the samples that held an object. Objects of one visit are no independent evidence; visits are."""
     seconds: float = 0.0
+    unseen_frames: int = 0
+    """Those that were left out, by a frame rate, a motion gate or overload."""
+    unseen_objects: int = 0
+    """What they would have held, if they were like the frames around them."""
 
     def __add__(self, other: "Detections") -> "Detections":
         return Detections(*map(add, structs.astuple(self), structs.astuple(other)))
 
     @property
+    def camera_frames(self) -> int:
+        return self.frames + self.unseen_frames
+
+    @property
     def objects_per_frame(self) -> float | None:
-        return self.objects / self.frames if self.frames else None
+        """Over all the camera's frames. A motion gate shows the model the busy ones, which would overstate it."""
+        return (self.objects + self.unseen_objects) / self.camera_frames if self.frames else None
 
     @property
     def mean_score(self) -> float | None:
@@ -40,6 +49,15 @@ def total(parts: Iterable[Detections]) -> Detections:
     return sum(parts, NO_DETECTIONS)
 
 
+def weight_of(source: SourceSample) -> float:
+    """Return for how many of a camera's frames each one with results stands.
+
+    A motion gate leaves out the frames that show only what is parked. Unweighted, turning it on would look like a
+    change in what the camera sees.
+    """
+    return 1 + (source.skipped + source.still + source.dropped) / source.frames if source.frames else 1.0
+
+
 def detections_of(source: SourceSample, sample: Sample) -> Detections:
     """Return what one source saw in a sample. One that spans a switch mixes two versions, and counts for neither."""
     if not (source.frames or source.errors):
@@ -48,7 +66,9 @@ def detections_of(source: SourceSample, sample: Sample) -> Detections:
         return NO_DETECTIONS
     objects = sum(source.confidence)
     score_sum = sum(count * (tenth + 0.5) / 10 for tenth, count in enumerate(source.confidence))
-    return Detections(source.frames, objects, score_sum, source.errors, sample.seconds * bool(objects), sample.seconds)
+    active_s, more = sample.seconds * bool(objects), weight_of(source) - 1
+    unseen = round(more * source.frames), round(more * objects)
+    return Detections(source.frames, objects, score_sum, source.errors, active_s, sample.seconds, *unseen)
 
 
 class WorkloadHealth(Struct, frozen=True, kw_only=True, omit_defaults=True):

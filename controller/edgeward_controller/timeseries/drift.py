@@ -13,11 +13,11 @@ from edgeward_controller.store.data_database import data_of, lock
 from edgeward_controller.store.database import utc_datetime
 from edgeward_controller.store.tables import DeviceRow
 from edgeward_controller.store.unit_of_work import UnitOfWork
+from edgeward_controller.store.workload_health import weight_of
 from edgeward_controller.timeseries.tables import BaselineRow
 from edgeward_protocol.api.live_feed import LiveDevice
 from edgeward_protocol.api.telemetry import DRIFTING_FROM, Drift
 from edgeward_protocol.mqtt.records import Sample
-from edgeward_protocol.mqtt.sources import SourceSample
 
 ROLLUPS_LOCK = "roll-ups"
 """Guards the roll-ups and the baselines."""
@@ -164,14 +164,6 @@ def update_baselines(db: Session, samples: Sequence[tuple[str, float, Sample]]) 
             own = drifts.setdefault(device_id, {})
             own[workload] = max(drift, own.get(workload, 0))
     return drifts
-
-
-def weight_of(source: SourceSample) -> float:
-    """Return for how many of a camera's frames each one with results stands.
-
-    A motion gate leaves out the frames that show only what is parked. Unweighted, turning it on would look like drift.
-    """
-    return 1 + (source.skipped + source.still + source.dropped) / source.frames if source.frames else 1.0
 
 
 def describe_drift(db: Session, devices: Mapping[str, LiveDevice], workload: str | None) -> list[Drift]:

@@ -161,6 +161,7 @@ class CameraFigures(Struct, frozen=True, kw_only=True):
 
     frames: int
     objects_per_frame: float | None
+    """Each frame also stands for those that were left out around it, as by a motion gate."""
     mean_score: float | None
     errors: int
     """Frames that were damaged, or on which the model failed."""

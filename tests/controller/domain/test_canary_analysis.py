@@ -1,16 +1,18 @@
 """What a wave's telemetry says of its version, and which policy a deployment inherits."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from edgeward_controller.domain.deployments.rules import inherit_policy
 from edgeward_controller.domain.rollouts.canary_analysis import Observation, analyse
 from edgeward_controller.domain.rollouts.health import can_move_gate
-from edgeward_controller.store.workload_health import Detections, WorkloadHealth
+from edgeward_controller.store.workload_health import Detections, WorkloadHealth, detections_of, total
 from edgeward_protocol.api.deployments import Policy
 from edgeward_protocol.errors import Conflict
 from edgeward_protocol.histogram import Histogram
+from edgeward_protocol.mqtt.sources import SourceSample
 
 SOAK = Policy(soak_s=600)
 
@@ -82,6 +84,29 @@ def test_default_policy_goes_on_at_night_only_with_evidence_or_with_nothing_to_l
     assert outcome([camera(0, seconds=10)], [camera(0)], Policy()) == "inconclusive"
     assert outcome([camera(0, 0, seconds=10)], [], Policy()) == "passed"
     assert outcome([camera(0), camera(0)], [camera(2)], Policy(allow_change=True)) == "passed"
+
+
+def door(samples, visitors, *, is_gated):
+    """Samples of 10 s at 5 frames a second, of which one in 20 has visitors. A gate passes a still frame every 2 s."""
+
+    def sample(frames, objects):
+        confidence = (0,) * 8 + (objects, 0)
+        source = SourceSample(name="door", workload="w", frames=frames, still=50 - frames, confidence=confidence)
+        return detections_of(source, SimpleNamespace(seconds=10, workloads=()))
+
+    return total(sample(50, 50 * visitors) if n % 20 == 0 else sample(5 if is_gated else 50, 0) for n in range(samples))
+
+
+@pytest.mark.parametrize(("was_gated", "is_gated"), [(False, True), (True, False), (True, True)])
+def test_motion_gate_neither_looks_like_a_change_nor_hides_one(was_gated, is_gated):
+    def analysis(visitors):
+        now, past = door(100, visitors, is_gated=is_gated), door(360, 40, is_gated=was_gated)
+        health = replace(camera(0), health=WorkloadHealth(cameras={"door": now}, past={"door": past}))
+        return analyse([health], [], SOAK).comparison
+
+    same = analysis(40)
+    assert (same.updated.before.objects_per_frame, same.updated.now.objects_per_frame, same.finding) == (2, 2, "")
+    assert "sees 0.20 objects a frame and saw 2.00" in analysis(4).finding
 
 
 def test_default_gate_waits_for_frames_of_the_new_version():

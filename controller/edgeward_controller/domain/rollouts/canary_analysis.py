@@ -114,17 +114,20 @@ def _cameras(devices: Sequence[Observation]) -> list[_CameraHistory]:
 
 def _trend(control: Sequence[_CameraHistory]) -> _Trend:
     known = [one for one in control if one.past.frames]
-    expected = sum(_expected(one, _Trend()) for one in known)
-    if expected < MIN_OBJECTS:
+    if sum(_expected(one, _Trend()) for one in known) < MIN_OBJECTS:
         return _Trend()
     past, now = total(one.past for one in known), total(one.now for one in known)
     score = now.mean_score / past.mean_score if now.mean_score and past.mean_score else 1.0
-    return _Trend(now.objects / expected, score, is_known=True)
+    usual = sum((one.past.objects_per_frame or 0) * one.now.camera_frames for one in known)
+    return _Trend((now.objects + now.unseen_objects) / usual, score, is_known=True)
 
 
 def _expected(camera: _CameraHistory, trend: _Trend) -> float:
     """Return how many objects the version before would have seen. A rush elsewhere does not raise that."""
-    return (camera.past.objects_per_frame or 0) * camera.now.frames * min(trend.objects, 1)
+    past, now = camera.past, camera.now
+    # Behind a motion gate, the frames of a quiet spell are few and the camera's are as many as ever.
+    periods = min(now.frames / past.frames, now.camera_frames / past.camera_frames) if past.frames else 0
+    return past.objects * periods * min(trend.objects, 1)
 
 
 def _symptom(camera: _CameraHistory, trend: _Trend) -> _Symptom | None:
@@ -134,7 +137,8 @@ def _symptom(camera: _CameraHistory, trend: _Trend) -> _Symptom | None:
     rates = f"sees {now.objects_per_frame:.2f} objects a frame and saw {past.objects_per_frame:.2f}"
     if now.objects >= MIN_OBJECTS and is_flood(now.objects_per_frame, past.objects_per_frame * max(trend.objects, 1)):
         return _Symptom(camera, rates, now.active_s)
-    if (expected := _expected(camera, trend)) >= MIN_OBJECTS and now.objects < BLIND_BELOW * expected:
+    is_blind = now.objects_per_frame < BLIND_BELOW * past.objects_per_frame * min(trend.objects, 1)
+    if is_blind and _expected(camera, trend) >= MIN_OBJECTS:
         return _Symptom(camera, rates, now.seconds * past.active_s / past.seconds * min(trend.objects, 1), True)
     if min(past.objects, now.objects) >= MIN_OBJECTS:
         own, usual = now.score_sum / now.objects, past.score_sum / past.objects
