@@ -53,24 +53,31 @@ def negate(inputs):
     return {"y": -inputs["x"]}
 
 
+def verified(queued):
+    """Let a full batch agree with its frames alone."""
+    queued.round(frames(queued.batcher.size + 1))
+    return queued
+
+
 def in_onnx_runtime(folder, node, first):
     return OnnxSession(save(folder / "m.onnx", [node], [tensor("x", [first, 2])], [tensor("y", [first, 2])])).run
 
 
 def test_first_frame_starts_at_once_and_those_that_wait_fill_the_hardwares_batch():
-    queued = Queued(negate, Batching(BatchKind.HARDWARE, 3))
+    queued = verified(Queued(negate, Batching(BatchKind.HARDWARE, 3)))
     np.testing.assert_array_equal(queued.round(frames(6)), -np.array(frames(6)))
     assert queued.sizes == [1, 3, 2]
 
 
 def test_second_run_on_one_accelerator_starts_only_with_a_full_batch():
     queued = Queued(negate, Batching(BatchKind.HARDWARE, 3), slots=2, shares_hardware=True)
+    verified(queued)
     queued.round(frames(5))
     assert queued.sizes == [1, 3, 1]
 
 
 def test_frames_of_other_shapes_are_not_joined():
-    queued = Queued(negate, Batching(BatchKind.HARDWARE, 3))
+    queued = verified(Queued(negate, Batching(BatchKind.HARDWARE, 3)))
     assert [each.shape[1] for each in queued.round([*frames(3), *frames(1, width=5)])] == [2, 2, 2, 5]
     assert queued.sizes == [1, 2, 1]
 
@@ -94,6 +101,38 @@ def test_fixed_batch_is_filled_only_if_the_model_keeps_its_rows_apart(tmp_path, 
     for _ in range(2):
         np.testing.assert_allclose(queued.round(given), [model({"x": each})["y"] for each in given], rtol=1e-5)
     assert len(queued.sizes) == runs
+
+
+@pytest.mark.parametrize("kind", [BatchKind.HARDWARE, BatchKind.FREE])
+def test_no_size_of_batch_answers_before_it_has_agreed_with_its_frames_alone(kind):
+    queued = Queued(lambda inputs: {"y": -inputs["x"][[0, 1, 0][: len(inputs["x"])]]}, Batching(kind, 3))
+    for count in (3, 4, 4):
+        np.testing.assert_array_equal(queued.round(frames(count)), -np.array(frames(count)))
+    assert queued.batcher.size == 1
+
+
+def test_batch_that_is_under_way_when_another_fails_the_comparison_is_not_trusted():
+    def mix(inputs):
+        if len(inputs["x"]) > 1 and inputs["x"][0, 0] == 4:
+            second_runs.set()
+            wait_until(lambda: queued.batcher.size == 1, "the verdict", 10, 0.001)
+        elif len(inputs["x"]) > 1:
+            assert second_runs.wait(10)
+        return {"y": -inputs["x"][::-1]}
+
+    queued, second_runs = Queued(mix, Batching(BatchKind.HARDWARE, 2), slots=2), threading.Event()
+    np.testing.assert_array_equal(queued.round(frames(6)), -np.array(frames(6)))
+
+
+def test_free_batch_that_the_device_cannot_hold_fails_no_frame():
+    def model(inputs):
+        if len(inputs["x"]) > 1:
+            raise EdgewardError("out of memory")
+        return negate(inputs)
+
+    queued = Queued(model, Batching(BatchKind.FREE, 2))
+    np.testing.assert_array_equal(queued.round(frames(3)), -np.array(frames(3)))
+    assert queued.batcher.size == 1
 
 
 def test_equal_frames_do_not_show_that_rows_stay_apart(tmp_path):

@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 
 
 class BatchKind(Enum):
-    """What gives a model room for several frames, and so what must be shown before it gets them."""
+    """What gives a model room for several frames."""
 
     HARDWARE = auto()
-    """The accelerator computes that many rows in any case, and keeps them apart."""
+    """The accelerator computes that many rows in any case."""
     FIXED = auto()
-    """The model takes exactly that many rows, and a lone frame fills all. It must show that it keeps them apart."""
+    """The model takes exactly that many rows, and a lone frame fills all."""
     FREE = auto()
-    """The model takes any number of rows, and keeps them apart. It must show that a full batch is faster."""
+    """The model takes any number of rows. It must show that a full batch is faster."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,9 @@ class _Frame:
 class FrameBatcher:
     """Runs frames in the order of their arrival, on their callers' threads. No frame waits while the model is idle.
 
+    The proof runs one input at a time. So the frames of a batch are also run alone, and get those answers, until a
+    batch of that size has agreed with them. `size`, the most frames in a batch, falls to 1 if one does not.
+
     Args:
         run: Runs the model.
         slots: How many runs may be under way at once.
@@ -79,18 +82,14 @@ class FrameBatcher:
         self, run: Callable[[Tensors], Tensors], slots: int, batching: Batching, *, shares_hardware: bool = False
     ) -> None:
         self._run, self._slots, self._shares_hardware = run, slots, shares_hardware
-        self._batching, self._is_on_trial = batching, batching.kind is not BatchKind.HARDWARE
+        self.size, self._kind = batching.size, batching.kind
+        self._verified_size, self._is_timed = 1, batching.kind is BatchKind.FREE
         self._rows = batching.size if batching.kind is BatchKind.FIXED else 1
         self._lock = threading.Lock()
         self._waiting: deque[_Frame] = deque()
         self._running, self._was_batch = 0, False
         self._single_s: deque[float] = deque(maxlen=TRIAL_RUNS)
         self._per_frame_s: list[float] = []
-
-    @property
-    def size(self) -> int:
-        """The most frames in a batch. It falls to 1 if batching fails its trial."""
-        return self._batching.size
 
     def run(self, inputs: Tensors) -> Tensors:
         """Return what the model gives for one frame's tensors, or raise what it raises."""
@@ -117,7 +116,7 @@ class FrameBatcher:
 
     def _next_count(self) -> int:
         """Return how many of the waiting frames to run now."""
-        size, kind = self._batching.size, self._batching.kind
+        size, kind = self.size, self._kind
         if self._shares_hardware and self._running and len(self._waiting) < size:
             return 0
         if size == 1 or len(self._waiting) == 1:
@@ -127,7 +126,7 @@ class FrameBatcher:
             while count < min(size, len(self._waiting)) and _shapes(self._waiting[count].inputs) == first:
                 count += 1
         # In its trial a free batch takes turns with single frames, so that both meet the same load.
-        if kind is BatchKind.FREE and (count < size or (self._is_on_trial and self._was_batch)):
+        if kind is BatchKind.FREE and (count < size or (self._is_timed and self._was_batch)):
             return 1
         return max(count, 1)
 
@@ -145,27 +144,27 @@ class FrameBatcher:
             frame.woken.set()
 
     def _answer(self, frames: list[Tensors]) -> Sequence[Tensors | BaseException]:
-        started, kind = time.perf_counter(), self._batching.kind
+        started, count = time.perf_counter(), len(frames)
+        # A hardware batch is the one that the proof ran, so any other error there is the device's.
+        fault = BadInput if self._kind is BatchKind.HARDWARE else Exception
         try:
-            answers = [self._run(frames[0])] if len(frames) == 1 else self._run_joined(frames)
-        except BadInput:
-            if len(frames) == 1:
+            answers = [self._run(frames[0])] if count == 1 else self._run_joined(frames)
+        except fault:
+            if count == 1:
                 raise
-            # One frame's fault must not fail the others.
+            # One frame's fault must not fail the others, and nor must a batch that is too large.
             alone = [self._run_alone(frame) for frame in frames]
-            if not any(isinstance(answer, BadInput) for answer in alone):
-                self._end_trial(False, "the model cannot run them together")
+            if not any(isinstance(answer, Exception) for answer in alone):
+                self._stop_batching("the model cannot run them together")
             return alone
-        if self._is_on_trial and kind is BatchKind.FREE:
-            self._compare_speeds(len(frames), time.perf_counter() - started)
-        elif self._is_on_trial and len(frames) > 1:
-            return self._compare_answers(frames, answers)
-        return answers
+        if self._is_timed:
+            self._compare_speeds(count, time.perf_counter() - started)
+        return answers if count <= self._verified_size else self._compare_answers(frames, answers)
 
-    def _run_alone(self, frame: Tensors) -> Tensors | BadInput:
+    def _run_alone(self, frame: Tensors) -> Tensors | Exception:
         try:
             return self._run(frame)
-        except BadInput as error:
+        except Exception as error:  # its own caller raises it
             return error
 
     def _run_joined(self, frames: list[Tensors]) -> list[Tensors]:
@@ -182,23 +181,28 @@ class FrameBatcher:
         with self._lock:
             (self._single_s if count == 1 else self._per_frame_s).append(seconds / count)
             gains = batch_gains(self._single_s, self._per_frame_s)
-        if gains is not None:
-            self._end_trial(gains, "they are no faster so")
+            self._is_timed &= gains is None
+        if gains is False:
+            self._stop_batching("they are no faster so")
 
-    def _compare_answers(self, frames: list[Tensors], together: list[Tensors]) -> list[Tensors]:
-        """Return the frames' answers when run alone. Frames that all have one answer show nothing."""
-        alone = [self._run(frame) for frame in frames]
-        if not all(map(_agree, alone, together)):
-            self._end_trial(False, "the model mixes the rows of a batch")
-        elif not all(_agree(alone[0], other) for other in alone[1:]):
-            self._end_trial(True)
+    def _compare_answers(self, frames: list[Tensors], together: list[Tensors]) -> list[Tensors | Exception]:
+        """Return the frames' answers when run alone, and trust batches of this size if those are the same."""
+        alone = [self._run_alone(frame) for frame in frames]
+        expected = [answer for answer in alone if not isinstance(answer, Exception)]
+        if len(expected) < len(alone):
+            return alone
+        if not all(map(_agree, expected, together)):
+            self._stop_batching("the model gives other answers in a batch")
+        # Frames that all have one answer show nothing.
+        elif not all(_agree(expected[0], other) for other in expected[1:]):
+            with self._lock:
+                self._verified_size = max(self._verified_size, len(frames))
         return alone
 
-    def _end_trial(self, has_passed: bool, why: str = "") -> None:
-        self._is_on_trial = False
-        if not has_passed:
-            log.info("frames are not batched: %s", why)
-            self._batching = NO_BATCHING
+    def _stop_batching(self, why: str) -> None:
+        log.info("frames are not batched: %s", why)
+        with self._lock:
+            self.size, self._is_timed = 1, False
 
 
 def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:
