@@ -25,13 +25,16 @@ def hang_s(proof: ProofReport | None, longest_s: float) -> float:
     return min(longest_s, max(LEAST_HANG_S, HANG_FACTOR * proof.p99_ms / 1000))
 
 
-def leak(resident: int | None, limit: int | None, proven: int | None, machine: int | None) -> str | None:
+def leak(
+    resident: int | None, limit: int | None, proven: int | None, machine: int | None, overlap: int = 0
+) -> str | None:
     """Return a reason if a worker uses too much memory.
 
     Without the bundle's own limit, that is far above what the proof needed, or near all that the machine has.
+    `overlap` is what frames may need beyond the proof, by running at once.
     """
     if limit is None and proven is not None:
-        limit = max(LEAK_FACTOR * proven, proven + LEAK_MARGIN_BYTES)
+        limit = max(LEAK_FACTOR * proven, proven + LEAK_MARGIN_BYTES) + overlap
         if machine:
             limit = min(limit, max(int(0.9 * machine), int(1.25 * proven)))
     if resident is None or limit is None or resident <= limit:

@@ -265,7 +265,8 @@ class WorkloadServer:
             return
         proof = running.release.proof
         limit, proven = running.candidate.manifest.proof.max_memory_bytes, proof.memory_bytes if proof else None
-        if cause := health.leak(measured.memory_bytes, limit, proven, self._host.capabilities.memory_bytes):
+        machine = self._host.capabilities.memory_bytes
+        if cause := health.leak(measured.memory_bytes, limit, proven, machine, measured.overlap_bytes):
             self._drop_worker(running, cause)
 
     def _drop_worker(self, running: ActiveWorker, cause: str) -> None:

@@ -7,10 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
 
 from edgeward_bundles.manifest import Manifest, Variant
 from edgeward_bundles.task import Task
-from edgeward_inference.resources import free_bytes, return_freed_memory, usable_cores
+from edgeward_inference.resources import free_bytes, usable_cores
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.serving.frame_batcher import NO_BATCHING, Batching, BatchKind, FrameBatcher
 from edgeward_inference.tensors import Tensors
@@ -19,8 +20,7 @@ MAX_CONCURRENCY = 64
 MAX_INFERENCE_THREADS = 16
 MAX_PREPARING_THREADS = 8
 SMALL_MODEL_BYTES = 64_000_000
-UNUSED_S = 60.0
-"""After this long without use, one of two copies of a model is unloaded."""
+TIMING_VALID_S = 30.0
 WINDOW_S = 2.0
 SATURATED_SHARE = 0.85
 SLOW_FRAME_S = 0.5
@@ -30,6 +30,18 @@ log = logging.getLogger(__name__)
 Run = Callable[[Tensors], Tensors]
 
 
+class FrameMemory(NamedTuple):
+    """The memory that one run of the model takes, and how much all runs together may take."""
+
+    run_bytes: int = 0
+    room_bytes: int | None = None
+
+    @property
+    def runs(self) -> int:
+        """How many runs there is room for. One is always allowed, since the proof has checked that."""
+        return max(1, self.room_bytes // self.run_bytes) if self.run_bytes and self.room_bytes is not None else 2**31
+
+
 def inference_threads() -> int:
     """Return how many frames of one source may be inferred at once."""
     return min(MAX_INFERENCE_THREADS, usable_cores())
@@ -37,8 +49,19 @@ def inference_threads() -> int:
 
 def has_room_for_replica(manifest: Manifest, variant: Variant) -> bool:
     """Whether a second copy of the model surely fits in memory. The proof measured only one against its limit."""
-    size = sum(file.size for file in variant.files)
-    return manifest.proof.max_memory_bytes is None and size <= max(SMALL_MODEL_BYTES, (free_bytes() or 0) // 16)
+    size, free = sum(file.size for file in variant.files), free_bytes()
+    largest = SMALL_MODEL_BYTES if free is None else max(min(SMALL_MODEL_BYTES, free // 8), free // 16)
+    return manifest.proof.max_memory_bytes is None and size <= largest
+
+
+def frame_memory(manifest: Manifest, before: int | None, after: int | None) -> FrameMemory:
+    """Return what runs take and may take, from the worker's resident bytes before and after its warm-up."""
+    if before is None or after is None:
+        return FrameMemory()
+    limit, free = manifest.proof.max_memory_bytes, free_bytes()
+    rooms = ([] if limit is None else [limit - before]) + ([] if free is None else [free // 2])
+    # ONNX Runtime plans its memory in the first run, and allocates by that plan in the second.
+    return FrameMemory(2 * max(0, after - before), min(rooms, default=None))
 
 
 def batching_for(runtime: Runtime, variant: Variant, task: Task | None) -> Batching:
@@ -61,72 +84,44 @@ def needs_all_cores(recent_frames: int, one_thread_s: float) -> bool:
     return one_thread_s > SLOW_FRAME_S or recent_frames * one_thread_s > SATURATED_SHARE * WINDOW_S
 
 
-class _Copy:
-    """One copy of the model. It loads in the background, so that the other copy serves meanwhile."""
-
-    def __init__(self, load: Callable[[], Runtime], runtime: Runtime | None = None) -> None:
-        self.runtime, self.used_at = runtime, time.monotonic()
-        self._load, self._may_load, self._was_unloaded = load, runtime is None, False
-
-    def wanted(self) -> Runtime | None:
-        """Note a use, and return the runtime if it is loaded."""
-        self.used_at = time.monotonic()
-        if self._may_load:
-            self._may_load = False
-            threading.Thread(target=self._load_or_give_up, name="model-loader").start()
-        return self.runtime
-
-    def unload_if_unused(self) -> bool:
-        """Unload it at most once: a copy that was wanted again is used now and then, and must be ready."""
-        if self.runtime is None or self._was_unloaded or time.monotonic() - self.used_at < UNUSED_S:
-            return False
-        self.runtime, self._may_load, self._was_unloaded = None, True, True
-        return True
-
-    def _load_or_give_up(self) -> None:
-        try:
-            self.runtime = self._load()
-        except Exception as error:  # memory may be short, and the other copy still works
-            log.warning("calls and frames share one copy of the model, since a second did not load: %s", error)
-
-
 class ModelPool:
     """Gives a call all the threads that the model was loaded with, and each frame one, which costs less in all.
 
-    A runtime's threads are fixed when it loads. So on the CPU frames go to a replica, which is loaded when first
-    needed, and whichever copy then goes unused is unloaded.
+    A runtime's threads are fixed when it loads. So on the CPU frames go to a replica, which is loaded in the background
+    when first needed. Calls never go to it.
 
     Args:
-        load: Loads the model for calls.
-        load_replica: Loads it with one thread, or is None if frames are to share the first copy. It is not used with
-            a runtime that is not reentrant.
+        runtime: The model, loaded for calls and warmed up, since a runtime may learn its batch in the warm-up.
+        load_replica: Loads it with one thread and proves it, or is None if frames are to share `runtime`. It is used
+            only with a reentrant runtime on the CPU, and only if there is memory for a run on each core.
     """
 
     def __init__(
         self,
         variant: Variant,
         task: Task | None,
-        load: Callable[[], Runtime],
+        runtime: Runtime,
         load_replica: Callable[[], Runtime] | None,
+        memory: FrameMemory,
     ) -> None:
-        runtime = load()
-        self._variant, self._task = variant, task
+        self._runtime, self._memory = runtime, memory
         self._is_on_cpu = variant.provider == "cpu" and runtime.is_reentrant
-        self._first = _Copy(load, runtime)
-        self._replica = _Copy(load_replica) if load_replica and self._is_on_cpu else None
         self._run_lock: AbstractContextManager[object] = nullcontext() if runtime.is_reentrant else threading.Lock()
-        self._slots = min(usable_cores(), MAX_CONCURRENCY) if self._is_on_cpu else 2 if runtime.is_reentrant else 1
+        cores = min(usable_cores(), MAX_CONCURRENCY)
+        self._slots = min(cores, memory.runs) if self._is_on_cpu else 2 if runtime.is_reentrant else 1
+        self.uses_each_core = self._is_on_cpu and self._slots == cores
+        self._load_replica = load_replica if self.uses_each_core else None
+        self._replica: Runtime | None = None
+        batching = batching_for(runtime, variant, task)
+        if self._is_on_cpu and batching.kind is BatchKind.FREE and self._slots * batching.size > memory.runs:
+            batching = NO_BATCHING
+        self._batcher = FrameBatcher(self._run_frames, self._slots, batching, shares_hardware=not self._is_on_cpu)
+        self._most_runs = self._slots * (batching.size if batching.kind is BatchKind.FREE else 1)
         self._lock = threading.Lock()
-        self._batcher: FrameBatcher | None = None
-        self._frames = 0
+        self._frames = self._most_frames = 0
         self._arrivals: deque[float] = deque()
         self._overlapped_at = self._timed_at = -math.inf
         self._one_thread_s: deque[float] = deque([0.0], maxlen=5)
-
-    @property
-    def runtime(self) -> Runtime:
-        """The copy that answers calls."""
-        return self._choose(wants_replica=False)
 
     @property
     def concurrency(self) -> int:
@@ -134,17 +129,21 @@ class ModelPool:
 
         It falls if batching turns out not to gain.
         """
-        size = self._frame_batcher().size
+        size = self._batcher.size
         if self._is_on_cpu:
             return min(MAX_CONCURRENCY, self._slots if size == 1 else (self._slots + 1) * size)
         preparing = max(2, size, min(usable_cores(), MAX_PREPARING_THREADS))
         return min(MAX_CONCURRENCY, self._slots * size + preparing)
 
+    @property
+    def overlap_bytes(self) -> int:
+        """The memory that frames may have taken by running at once, beyond the one run that the proof measured."""
+        return max(0, min(self._most_frames, self._most_runs) - 1) * self._memory.run_bytes
+
     def run(self, inputs: Tensors) -> Tensors:
         """Run a call's tensors as quickly as possible."""
-        runtime = self.runtime
         with self._run_lock:
-            return runtime.run(inputs)
+            return self._runtime.run(inputs)
 
     @contextmanager
     def for_frame(self, *, for_throughput: bool) -> Iterator[Run]:
@@ -157,16 +156,17 @@ class ModelPool:
             if self._frames:
                 self._overlapped_at = now
             self._frames += 1
+            self._most_frames = max(self._most_frames, self._frames)
             is_alone = now - self._overlapped_at >= WINDOW_S
             # A time that was taken in a busy spell must not keep frames on all cores for good.
-            one_thread_s = min(self._one_thread_s) if now - self._timed_at < UNUSED_S / 2 else 0.0
+            one_thread_s = min(self._one_thread_s) if now - self._timed_at < TIMING_VALID_S else 0.0
             is_urgent = not for_throughput or needs_all_cores(len(self._arrivals), one_thread_s)
         try:
-            if self._replica and is_alone and is_urgent:
+            if (self._replica or self._load_replica) and is_alone and is_urgent:
                 yield self.run
             else:
-                is_timed = is_alone and self._replica is not None and self._replica.runtime is not None
-                yield self._frame_batcher().run
+                is_timed = is_alone and self._replica is not None
+                yield self._batcher.run
                 if is_timed:
                     with self._lock:
                         self._timed_at = time.monotonic()
@@ -175,32 +175,15 @@ class ModelPool:
             with self._lock:
                 self._frames -= 1
 
-    def _frame_batcher(self) -> FrameBatcher:
-        """Return the queue of frames. It is made late, since a runtime may learn its batch in the warm-up."""
-        with self._lock:
-            if self._batcher is None:
-                assert self._first.runtime
-                batching = batching_for(self._first.runtime, self._variant, self._task)
-                self._batcher = FrameBatcher(
-                    self._run_frames, self._slots, batching, shares_hardware=not self._is_on_cpu
-                )
-            return self._batcher
-
     def _run_frames(self, inputs: Tensors) -> Tensors:
-        runtime = self._choose(wants_replica=True)
-        with self._run_lock:
-            return runtime.run(inputs)
-
-    def _choose(self, *, wants_replica: bool) -> Runtime:
-        """Return the wanted copy, or the other while that one is not loaded."""
-        if self._replica is None:
-            assert self._first.runtime
-            return self._first.runtime
-        wanted, other = (self._replica, self._first) if wants_replica else (self._first, self._replica)
         with self._lock:
-            if (runtime := wanted.wanted()) is None:
-                runtime = other.runtime
-            elif other.unload_if_unused():
-                return_freed_memory()
-        assert runtime
-        return runtime
+            load, self._load_replica = self._load_replica, None
+        if load:
+            threading.Thread(target=self._try_replica, args=(load,), name="model-loader").start()
+        return self._replica.run(inputs) if self._replica else self.run(inputs)
+
+    def _try_replica(self, load: Callable[[], Runtime]) -> None:
+        try:
+            self._replica = load()
+        except Exception as error:  # memory may be short, and the first copy still works
+            log.warning("calls and frames share one copy of the model, since a second cannot be used: %s", error)

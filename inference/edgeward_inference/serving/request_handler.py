@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -17,16 +17,18 @@ from msgspec.structs import replace
 
 from edgeward_bundles.folder import BundleFolder
 from edgeward_bundles.manifest import CODE_RUNTIMES
+from edgeward_inference.model_state import ModelState
 from edgeward_inference.proof.cases import PROOF_CONTEXT, decode_summary, read_case, summarise_outputs
 from edgeward_inference.proof.checks import ProofMeasurements, Trial, compare_shadow, evaluate_proof, failure_reason
 from edgeward_inference.proof.latency import TimedRuns, summarise_latencies, time_runs, timed_answer
+from edgeward_inference.resources import usable_cores
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.sandbox.custom_code import CustomCode
 from edgeward_inference.sandbox.process import sandbox_pids
 from edgeward_inference.sandbox.runtime import ConfinedRuntime
 from edgeward_inference.serving.frame_link import LinkServer, ServedModel, failure_of
-from edgeward_inference.serving.model_pool import MAX_CONCURRENCY, ModelPool, has_room_for_replica
+from edgeward_inference.serving.model_pool import MAX_CONCURRENCY, ModelPool, Run, frame_memory, has_room_for_replica
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.tensor_io import npz_bytes, pack_parts, read_tensors, unpack
 from edgeward_inference.workload import Answer, Context, Input, Workload
@@ -128,21 +130,30 @@ class LoadedVariant:
             runtime.load(self._variant, self._release, cache=cache, threads=threads)
             return runtime
 
-        first, replica = (kind, request.threads), (request.frame_runtime or kind, 1)
-        has_replica = replica != first and has_room_for_replica(self._manifest, self._variant)
-        self._pool = ModelPool(
-            self._variant, task, partial(load, *first), partial(load, *replica) if has_replica else None
-        )
-        self._workload = Workload(self._pool.run, self._variant.inputs, task, code)
+        self._runtime = load(kind, request.threads)
+        self._workload, before = Workload(self._runtime.run, self._variant.inputs, task, code), resident_bytes()
         try:
             self._warm_up()
         except EdgewardError as error:
             raise EdgewardError(f"the warm-up on the proof's inputs failed: {error}") from None
-        self._accelerator_share = self._pool.runtime.placement()
+        self._accelerator_share = self._runtime.placement()
+
+        threads, replica = request.threads or usable_cores(), (request.frame_runtime or kind, 1)
+        has_replica = replica != (kind, threads) and has_room_for_replica(self._manifest, self._variant)
+        load_replica = (lambda: self._proven(load(*replica))) if has_replica else None
+        memory = frame_memory(self._manifest, before, resident_bytes())
+        self._pool = ModelPool(self._variant, task, self._runtime, load_replica, memory)
+        self._workload = dataclasses.replace(self._workload, run=self._pool.run)
+        has_own_cores = self._pool.uses_each_core and (has_replica or threads == 1)
+        self._overlaps_frames = has_own_cores if self._variant.provider == "cpu" else self._runtime.is_reentrant
 
     @property
     def concurrency(self) -> int:
         return self._pool.concurrency
+
+    @property
+    def overlap_bytes(self) -> int:
+        return self._pool.overlap_bytes
 
     def describe(self) -> ServedModel:
         """Say what the pipeline may do in this worker's place. Lines of text are as wide as their model allows."""
@@ -195,13 +206,13 @@ class LoadedVariant:
         return time_runs(self._workload, inputs, seconds=seconds, at_least=at_least, at_most=at_most)
 
     def prove(self) -> ProofReport:
-        if checks := tuple(self._pool.runtime.own_checks()):
+        if checks := tuple(self._runtime.own_checks()):
             why = failure_reason(checks)
             return ProofReport(variant=self._variant.name, passed=not why, reason=why, checks=checks)
         try:
-            return evaluate_proof(
-                self._manifest.proof, self._manifest.task, self._variant.name, self._gather_evidence()
-            )
+            manifest = self._manifest
+            report = evaluate_proof(manifest.proof, manifest.task, self._variant.name, self._gather_evidence())
+            return replace(report, overlaps_frames=self._overlaps_frames)
         except EdgewardError as error:
             check = Check(name="run", passed=False, detail=f"an input of the proof failed: {error}")
             return ProofReport(variant=self._variant.name, passed=False, reason=check.detail, checks=(check,))
@@ -225,17 +236,29 @@ class LoadedVariant:
             answer = run_on_frame(look, picture, dataclasses.replace(self._workload, run=run))
         return answer, (time.perf_counter() - start) * 1000
 
-    def _gather_evidence(self) -> ProofMeasurements:
-        proof, trials, latencies = self._manifest.proof, [], []
-        self._workload.state.forget(PROOF_CONTEXT.stream)
-        runs = TimedRuns(self._workload.run)
-        workload = dataclasses.replace(self._workload, run=runs)
-        for case, given in zip(proof.cases, self._inputs(), strict=True):
+    def _proven(self, replica: Runtime) -> Runtime:
+        """Return a second copy of the model if it gives the proof's answers, and otherwise raise why not."""
+        trials, _ = self._run_cases(replica.run)
+        manifest = self._manifest
+        report = evaluate_proof(manifest.proof, manifest.task, self._variant.name, ProofMeasurements(trials=trials))
+        if not report.passed:
+            raise EdgewardError(f"it fails the proof: {report.reason}")
+        return replica
+
+    def _run_cases(self, run: Run) -> tuple[list[Trial], list[float]]:
+        """Run the proof's inputs from a fresh state. Return the trials, and each input's milliseconds."""
+        workload, trials, latencies = dataclasses.replace(self._workload, run=run, state=ModelState()), [], []
+        for case, given in zip(self._manifest.proof.cases, self._inputs(), strict=True):
             answer, latency_ms = timed_answer(workload, given, PROOF_CONTEXT)
             latencies.append(latency_ms)
             if case.expected:
                 expected = decode_summary(self._release.file(case.expected).read_bytes())
                 trials.append(Trial(expected, summarise_outputs(answer), is_sample=case.sample is not None))
+        return trials, latencies
+
+    def _gather_evidence(self) -> ProofMeasurements:
+        proof, runs = self._manifest.proof, TimedRuns(self._workload.run)
+        trials, latencies = self._run_cases(runs)
         if proof.max_p99_ms is not None and latencies:
             timed: Timed | None = self.time(_LATENCY_SECONDS, at_least=10, at_most=300)
         else:
@@ -309,6 +332,7 @@ class RequestHandler:
         return worker.Measured(
             cpu_seconds=cpu_seconds(),
             memory_bytes=resident_bytes(),
+            overlap_bytes=self._loaded.overlap_bytes if self._loaded else 0,
             link_latency=latency,
             link_errors=errors,
             link_busy_s=busy_s,

@@ -67,6 +67,8 @@ class ProofReport(Struct, frozen=True, kw_only=True):
     """Of the time in the runtime."""
     runtime_share: float | None = None
     """Of the latency, the part in the runtime. The rest is pre- and postprocessing, on the CPU."""
+    overlaps_frames: bool = False
+    """Camera frames run side by side: on the CPU with a core each, and otherwise around the accelerator's own time."""
     reference_frames: ReferenceFigures | None = None
     """None unless it was to replace a version that cameras feed."""
     labelled_frames: tuple[SiteAccuracy, ...] = ()

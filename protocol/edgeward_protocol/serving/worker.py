@@ -67,6 +67,8 @@ class Measured(Struct, frozen=True, kw_only=True, tag="measured"):
     cpu_seconds: float
     """Since the worker started."""
     memory_bytes: int | None
+    overlap_bytes: int = 0
+    """Of the memory, what frames may have taken by running at once. The proof runs one input at a time."""
     link_latency: Histogram = Histogram()
     """Of the frames that came over the frame link since the last such answer."""
     link_errors: int = 0
