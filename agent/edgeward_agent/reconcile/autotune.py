@@ -115,6 +115,7 @@ class Autotuner:
             entry
             for entry in self.entries
             if entry.proof.passed
+            and entry.timings
             and (entry.candidate.choice.variant, entry.candidate.choice.threads) == (choice.variant, 1)
         ]
         rivals.sort(key=lambda entry: entry.candidate.choice.runtime != choice.runtime)
