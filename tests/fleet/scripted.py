@@ -71,10 +71,10 @@ class Scripted:
     def say(self, subject, message):
         self.link.publish(topics.up(self.id, subject), message if isinstance(message, bytes) else encode(message))
 
-    def report(self, *workloads):
+    def report(self, *workloads, sources=()):
         self.revision += 1
         fields = {"session": self.session, "position": self.position, "nonce": "n", "revision": self.revision}
-        self.say(topics.Up.REPORT, Report(**fields, workloads=workloads, identity=self.identity))
+        self.say(topics.Up.REPORT, Report(**fields, workloads=workloads, identity=self.identity, sources=sources))
 
     def order(self, name):
         return next((one for one in self.desired.workloads if one.name == name), None) if self.desired else None

@@ -1,4 +1,5 @@
 import io
+from contextlib import closing
 from functools import partial
 
 import msgspec
@@ -8,8 +9,12 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
 from PIL import Image
+from sqlalchemy import select
 
 from edgeward import DeploymentFailed, NotFound, Policy
+from edgeward.home import Home
+from edgeward_controller.store.database import Inventory
+from edgeward_controller.store.tables import WorkloadRow
 from tests import models
 from tests.fleet.bundles import wrong_bundle
 from tests.fleet.site import until
@@ -87,6 +92,10 @@ def test_wrong_model_is_rejected_and_the_old_one_serves_on(shared, name, tmp_pat
     assert 'output "y"' in device["reason"]
     assert not device["proofs"][0]["passed"]
     assert shared.factor("ryzen-1", name) == 5
+    # The estimate of capacity needs the timings of the version that still serves.
+    with closing(Inventory(Home(shared.home).controller.inventory)) as inventory, inventory.read() as db:
+        report = db.scalar(select(WorkloadRow.report).where(WorkloadRow.name == name))
+    assert [proof.passed for proof in report.serving.proofs] == [True]
 
 
 def test_next_variant_serves_when_the_first_fails_its_proof(shared, name, tmp_path):

@@ -70,6 +70,8 @@ class Workload:
         )
         if outcome and not needs_update(record, self._host.identity):
             state, reason = self._effective_state(outcome.state, outcome.reason)
+            if release and report.serving and outcome.state is not State.RUNNING:
+                report = replace(report, serving=replace(report.serving, proofs=release.proofs, trials=release.trials))
             return replace(
                 report,
                 state=state.value,

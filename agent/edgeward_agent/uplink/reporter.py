@@ -119,12 +119,17 @@ def _without_progress(workloads: tuple[WorkloadReport, ...]) -> list[WorkloadRep
     return [replace(one, bytes_downloaded=0) for one in workloads]
 
 
+def _without_details(report: WorkloadReport) -> WorkloadReport:
+    serving = report.serving and replace(report.serving, proofs=(), trials=())
+    return replace(report, serving=serving, proofs=(), trials=(), reason=report.reason[:500])
+
+
 def _fit_to_limit(report: Report) -> Report:
     """Drop a report's details if it is too long, since the broker would cut the link over it."""
     if len(encode(report)) <= MAX_MESSAGE_BYTES:
         return report
     return replace(
         report,
-        workloads=tuple(replace(one, proofs=(), trials=(), reason=one.reason[:500]) for one in report.workloads),
+        workloads=tuple(map(_without_details, report.workloads)),
         sources=tuple(replace(one, url=one.url[:200], reason=one.reason[:200]) for one in report.sources),
     )

@@ -10,6 +10,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from edgeward.cameras.capacity import summarise_capacity
 from edgeward.client import Client
 from edgeward.commands.options import PATH, key_option, wait_options, yes_option
 from edgeward.commands.status import headline, wait_argument
@@ -73,6 +74,8 @@ def apply(
             screen.end(replace(screen.made, error="the wait was interrupted, and the rollouts go on"))
         raise
     screen.end(applied)
+    for line in summarise_capacity(applied.overloaded):
+        print_line(line, aside=True)
     for line in f"error: {redact(applied.error)}".split("\n") if applied.error else ():
         print_line(line, aside=True)
     if applied.error or (check and applied.drifted):

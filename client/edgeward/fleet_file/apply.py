@@ -4,7 +4,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -24,6 +24,7 @@ from edgeward.fleet_file.results import Applied, ApplyFailed
 from edgeward.fleet_file.schema import FleetSpec
 from edgeward_bundles.manifest import parse_manifest
 from edgeward_protocol.api.alerts import SCENE, Kind, Rule, RuleChange, WebhookRequest
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.deployments import Action, DeployRequest, PreviewRequest, Status
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.fleet_files import MAX_AT_ONCE, Draft, HeldUrls, SourceRule
@@ -168,9 +169,18 @@ def apply(client: BaseClient, path: Path, options: ApplyOptions, review: Listene
             return applied
         applied = _execute(client, plan, applied, releases, options.key)
     on_made(applied)
-    if options.wait is False:
-        return applied
-    return _wait(client, plan, applied, Waiting() if options.wait is True else options.wait)
+    if options.wait is not False:
+        applied = _wait(client, plan, applied, Waiting() if options.wait is True else options.wait)
+    return replace(applied, overloaded=_overloaded(client, applied))
+
+
+def _overloaded(client: BaseClient, applied: Applied) -> tuple[Capacity, ...]:
+    """Return the estimates that warn. The changes are made by now, so a failure to get them fails nothing."""
+    changed = {name for one in applied.changes for name in one.devices}
+    with suppress(EdgewardError):
+        found = client.sources.capacity() if changed else ()
+        return tuple(one for one in found if one.device in changed and one.verdict == "overloaded")
+    return ()
 
 
 def _check_role(role: str, wanted: FleetSpec, options: ApplyOptions) -> None:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.deployments import Status
 from edgeward_protocol.errors import EdgewardError
 
@@ -35,6 +36,8 @@ class Applied(Struct, frozen=True, kw_only=True):
     """Of the webhooks that were added. They are not shown again."""
     deployments: tuple[Status, ...] = ()
     """Those that were waited for."""
+    overloaded: tuple[Capacity, ...] = ()
+    """The devices that it changed and that cannot carry their cameras, with the versions that serve at its end."""
     error: str = ""
 
     @property

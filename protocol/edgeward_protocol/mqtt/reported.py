@@ -39,14 +39,6 @@ class Session(Struct, frozen=True):
     connection: Count
 
 
-class Serving(Struct, frozen=True, kw_only=True):
-    """The version and variant that serve."""
-
-    manifest: Digest
-    version: Line
-    variant: Word
-
-
 class Trial(Struct, frozen=True, kw_only=True):
     """One way of running a bundle, as autotune measured it."""
 
@@ -63,6 +55,17 @@ class Trial(Struct, frozen=True, kw_only=True):
     accuracy: float | None = None
     """Agreement with the bundle's reference model, from 0 to 1."""
     reference_frames: ReferenceFigures | None = None
+
+
+class Serving(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The version and variant that serve."""
+
+    manifest: Digest
+    version: Line
+    variant: Word
+    proofs: tuple[ProofReport, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    """These two are given after a failed attempt, whose own then stand in the report."""
 
 
 class WorkloadReport(Struct, frozen=True, kw_only=True):

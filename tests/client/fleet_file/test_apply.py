@@ -17,7 +17,9 @@ from edgeward.api import Api
 from edgeward.deployments.local_build import BuildOptions
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.fleet_files import HeldUrl, HeldUrls
+from edgeward_protocol.capabilities import Cpu
 from edgeward_protocol.mqtt.desired import METERED
+from edgeward_protocol.mqtt.sources import SourceReport
 from tests import models
 from tests.fleet.conftest import closed_port  # noqa: F401
 from tests.fleet.scripted import Scripted
@@ -173,6 +175,18 @@ def test_shortcuts_converge_and_the_secret_of_a_sub_stream_is_compared_but_not_s
     assert "hunter" not in repr((added, described, moved))
     with pytest.raises(BadInput, match=r"source 1: it has the region .* no zone"):
         site.apply(source("site=a", more='region = "zones"'), dry_run=True)
+
+
+def test_device_that_cannot_carry_its_cameras_is_warned_of(site, monkeypatch):
+    assert site.apply(source("site=a")).overloaded == ()
+    pole = site.poles["pole-1"]
+    capabilities = replace(pole.identity.capabilities, cpu=Cpu(cores=1))
+    monkeypatch.setattr(pole, "identity", replace(pole.identity, capabilities=capabilities))
+    pole.report(sources=(SourceReport(name="camera", workload="gate", url="", state="running", fps=25, decode_ms=40),))
+    until(lambda: site.client.sources.capacity("pole-1")[0].verdict == "overloaded")
+    site.file.write_text(site.file.read_text() + "max_fps = 10")
+    said = site.edgeward("apply", site.file).stderr
+    assert "warning: 1 device cannot carry its cameras:\n  pole-1: 1 camera needs at least 1.0 cores" in said
 
 
 def test_nothing_is_removed_without_prune(site):

@@ -83,16 +83,15 @@ def test_no_frame_rate_helps_where_decoding_alone_is_too_much_and_a_gate_makes_i
 
 def test_accelerator_is_a_budget_of_its_own():
     proof = ProofReport(variant="v", passed=True, p50_ms=40, runtime_share=0.8, accelerator_share=0.9375)
+    assert model_cost(proof, (), "npu", cores=16).accelerator[:2] == (30, 32)
+    proof = replace(proof, overlaps_frames=True)
     capacity = estimate_capacity("d", 16, [feed(model=model_cost(proof, (), "dpu", cores=16), max_fps=15)] * 2)
     assert (capacity.verdict, loads(capacity)) == ("overloaded", {"cpu": (0.4, 0.4), "dpu": (0.9, 0.9)})
     assert "90% of the dpu (80% usable)" in capacity.reason
     assert not any("sub-stream" in way for way in capacity.advice)
     assert model_cost(proof, (), "dpu", cores=16, accelerator_cores=2).accelerator[:2] == (15, 30)
     of_older_agent = model_cost(replace(proof, runtime_share=None), (), "dpu", cores=16)
-    assert (of_older_agent.processor[:2], of_older_agent.accelerator[:2]) == ((2.5, 40), (0, 37.5))
-    assert model_cost(proof, (), "dpu", cores=16, accelerator_cores=2).accelerator[:2] == (15, 30)
-    of_older_agent = model_cost(replace(proof, runtime_share=None), (), "dpu", cores=16)
-    assert (of_older_agent.processor[:2], of_older_agent.accelerator[:2]) == ((2.5, 40), (0, 37.5))
+    assert (of_older_agent.processor[:2], of_older_agent.accelerator[:2]) == ((2.5, 40), (0, 40))
 
 
 @pytest.mark.parametrize(
@@ -116,13 +115,14 @@ def test_the_part_that_is_known_can_already_be_too_much():
 
 
 def test_cost_on_the_processor_is_the_time_on_one_thread_or_else_a_range():
-    proof = ProofReport(variant="v", passed=True, p50_ms=9)
+    proof = ProofReport(variant="v", passed=True, p50_ms=9, overlaps_frames=True)
     trials = [
         Trial(variant="v", runtime=runtime, threads=threads, p50_ms=ms, passed=ms > 1, chosen=threads == 4)
         for runtime, threads, ms in (("a", 4, 8), ("a", 1, 22), ("b", 1, 20), ("c", 1, 1))
     ]
     assert model_cost(proof, trials, "cpu", cores=4).processor == Cost(20, 20)
     assert model_cost(proof, (), "cpu", cores=4).processor[:2] == (9, 36)
+    assert model_cost(replace(proof, overlaps_frames=False), trials, "cpu", cores=16).processor[:2] == (20, 128)
     for nonsense in (None, 0, -1, float("nan"), 1e300):
         assert model_cost(replace(proof, p50_ms=nonsense), (), "cpu", cores=4) is None
 
@@ -185,7 +185,7 @@ def device(db, name, decode_ms, *, serves=FIRST, ms=20, cpu="Zen", threads=2, fe
             manifest=digest_of(serves),
             state="running",
             serving=Serving(manifest=digest_of(serves), version="", variant="portable"),
-            proofs=(ProofReport(variant="portable", passed=True, p50_ms=ms),),
+            proofs=(ProofReport(variant="portable", passed=True, p50_ms=ms, overlaps_frames=True),),
             trials=tuple(Trial(**trial, threads=count) for count in {1, threads}),
         )
         row.workloads = [WorkloadRow(name="w", report=report, progressed=0)]
@@ -236,8 +236,12 @@ def test_named_variant_is_judged_by_its_own_proof_though_another_serves(db):
 
 def test_timing_of_a_rejected_version_is_not_taken_for_that_of_the_serving_one(db):
     row = device(db, "a", [4], ms=1)
-    row.workloads[0].report = replace(row.workloads[0].report, manifest=digest_of(HEAVY), state="rejected")
+    rejected = replace(row.workloads[0].report, manifest=digest_of(HEAVY), state="rejected")
+    row.workloads[0].report = rejected
     assert estimate(db, row).verdict == "unknown"
+    own = replace(rejected.serving, proofs=(replace(rejected.proofs[0], p50_ms=40),))
+    row.workloads[0].report = replace(rejected, serving=own)
+    assert loads(estimate(db, row)) == {"cpu": (0.3, 0.5)}
 
 
 def test_only_what_the_device_really_does_is_counted(db):

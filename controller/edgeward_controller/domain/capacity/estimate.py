@@ -85,8 +85,14 @@ def model_cost(
         return None
     if provider != PROCESSOR:
         return _accelerated_cost(proof, latency_ms, provider, accelerator_cores)
+    alone = [ms for ms, one in timed if one.threads == 1]
+    if not proof.overlaps_frames:
+        # While one frame runs, the cores that it leaves idle may be of no use to the others.
+        doubt = f'variant "{proof.variant}" may run one frame at a time'
+        most_ms = latency_ms * cores
+        return ModelCost(Cost(min(min(alone, default=latency_ms), most_ms), most_ms, doubt))
     # Each frame runs on one thread, in the runtime that is fastest at that.
-    if alone := [ms for ms, one in timed if one.threads == 1]:
+    if alone:
         return ModelCost(Cost(min(alone), min(alone)))
     doubt = f'variant "{proof.variant}" was not timed on one core, which `deploy --autotune` does'
     return ModelCost(Cost(latency_ms, latency_ms * (threads or cores), doubt))
@@ -95,14 +101,15 @@ def model_cost(
 def _accelerated_cost(proof: ProofReport, latency_ms: float, provider: str, accelerator_cores: int) -> ModelCost:
     """Split a latency between the processor and an accelerator. A share that the proof lacks may be anything."""
     shares = [one for one in (proof.runtime_share, proof.accelerator_share) if one is not None and 0 <= one <= 1]
-    most_ms = latency_ms * math.prod(shares)
+    own_ms = latency_ms * math.prod(shares)
+    rest_ms = latency_ms - own_ms
     if len(shares) < 2:
         doubt = f'the proof of variant "{proof.variant}" does not say how much of its time is on the {provider}'
-        return ModelCost(Cost(latency_ms - most_ms, latency_ms, doubt), Cost(0, most_ms, doubt), provider)
-    doubt = f"the {accelerator_cores} cores of the {provider} were not timed together"
-    return ModelCost(
-        Cost(latency_ms - most_ms, latency_ms - most_ms), Cost(most_ms / accelerator_cores, most_ms, doubt), provider
-    )
+        return ModelCost(Cost(rest_ms, latency_ms, doubt), Cost(0, latency_ms, doubt), provider)
+    held_ms, doubt = own_ms, f"the {accelerator_cores} cores of the {provider} were not timed together"
+    if not proof.overlaps_frames:
+        held_ms, doubt = latency_ms * shares[0], f'the {provider} waits while a part of "{proof.variant}" is on the CPU'
+    return ModelCost(Cost(rest_ms, rest_ms), Cost(own_ms / accelerator_cores, held_ms, doubt), provider)
 
 
 class _Budget:

@@ -31,6 +31,7 @@ from edgeward_controller.store.tables import BundleRow, DeviceRow, WorkloadRow
 from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.deployments import Status
 from edgeward_protocol.api.sources import SourceStatus
+from edgeward_protocol.mqtt.reported import Serving
 from edgeward_protocol.mqtt.sources import Source, SourceReport
 from edgeward_protocol.source_urls import SourceKind, kind_of, protocol_of
 
@@ -177,18 +178,16 @@ class CapacityEstimator:
 
     def _timings(self, device: DeviceRow, workload: WorkloadRow) -> Iterator[_Timing]:
         """Yield the timing of each variant of the serving version that passed its proof, the serving one first."""
-        report = workload.report
-        # The proofs are those of the latest attempt, which may have failed.
-        if not (report and report.serving and report.serving.manifest == report.manifest):
+        if (serving := _serving(workload)) is None:
             return
-        serving, matcher = report.serving.variant, self._matcher(report.manifest)
-        for proof in sorted(report.proofs, key=lambda one: one.variant != serving):
+        matcher = self._matcher(serving.manifest)
+        for proof in sorted(serving.proofs, key=lambda one: one.variant != serving.variant):
             if not (proof.passed and matcher and (variant := _variant(matcher.manifest, proof.variant))):
                 continue
             dpu = device.capabilities.dpu if provider_of(variant) == "dpu" else None
             cost = model_cost(
                 proof,
-                [one for one in report.trials if one.variant == proof.variant],
+                [one for one in serving.trials if one.variant == proof.variant],
                 provider_of(variant),
                 cores=_cores(device) or 1,
                 accelerator_cores=max(1, (dpu and dpu.cores) or 1),
@@ -208,6 +207,14 @@ class CapacityEstimator:
         return groups
 
 
+def _serving(workload: WorkloadRow) -> Serving | None:
+    """Return the serving version with its proofs and trials. The report's own are of the latest attempt."""
+    report = workload.report
+    if report and report.serving and not report.serving.proofs and report.serving.manifest == report.manifest:
+        return replace(report.serving, proofs=report.proofs, trials=report.trials)
+    return report.serving if report else None
+
+
 def _hardware(device: DeviceRow) -> Hashable:
     has = device.capabilities
     return has.kind, has.simulated, has.board, has.cpu.model, has.cpu.cores, *(one.name for one in has.gpus)
@@ -218,7 +225,7 @@ def _cores(device: DeviceRow) -> int | None:
     cores = device.capabilities.cpu.cores
     if cores is None or not is_measured(cores):
         return None
-    tried = (trial.threads or 0 for one in device.workloads if one.report for trial in one.report.trials)
+    tried = (trial.threads or 0 for one in filter(None, map(_serving, device.workloads)) for trial in one.trials)
     return min(cores, max(tried, default=0) or cores)
 
 
