@@ -8,7 +8,7 @@ from enum import Enum
 from msgspec import Struct
 
 from edgeward_agent.doctor.facts import WORKERS_LIBRARIES, DeviceFacts
-from edgeward_agent.probes.video_decoding import VIDEO_PREFIX
+from edgeward_agent.probes.video_decoding import SWITCH, VIDEO_PREFIX
 from edgeward_bundles.manifest import VART_ML
 from edgeward_protocol.capabilities import Capabilities, Fpga, Npu
 from edgeward_protocol.quantities import format_bytes
@@ -169,7 +169,7 @@ def check_video(seen: DeviceFacts) -> Iterator[Finding]:
         fix = _JOIN_GROUPS
     else:
         fix = "run: apt install mesa-va-drivers, or install another VAAPI driver with H.264, and restart the agent"
-    yield warning("video", f"decoded on the CPU: {probe.reason}", fix)
+    yield warning("video", f"decoded on the CPU: {probe.reason}", f"{fix}; or set {SWITCH}=off in {seen.workers_env}")
 
 
 def _import_fix(failure: str, otherwise: str) -> str:

@@ -13,12 +13,14 @@ from edgeward import SettingsChange
 from edgeward_agent.agent import Agent
 from edgeward_agent.cameras import supervisor
 from edgeward_agent.cameras.local_stream import LocalStreamServer, StreamEndpoint
+from edgeward_agent.probes.video_decoding import VideoDecoding
 from edgeward_agent.store.folder import StateFolder
 from edgeward_agent.store.releases import Releases
 from edgeward_agent.store.state import StateFile
 from edgeward_inference.pipeline import playlist
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.desired import Position
+from edgeward_protocol.serving.pipeline import DecoderProbe
 from edgeward_protocol.wire import decode
 from tests.fleet.site import Site, until
 from tests.inference.cameras.footage import colours_bundle, plain, write_video
@@ -121,26 +123,49 @@ def test_local_channel_is_announced_once_the_disk_takes_the_file(tmp_path):
     followers.close()
 
 
+def supervise_one_source(tmp_path, told):
+    folder = StateFolder(tmp_path)
+    state = StateFile(folder.state, lambda: None)
+    state.change(lambda now: replace(now, sources=(source("/a.mp4"),)))
+    host = SimpleNamespace(root=tmp_path, folder=folder, state=state, run="run", wake=threading.Event())
+    host.record_event = lambda *said: told.append(said)
+    peer = SimpleNamespace(link=SimpleNamespace(is_connected=False))
+    return supervisor.PipelineSupervisor(host, peer, lambda name: None)
+
+
 def test_supervision_reports_an_unexpected_error_and_tries_again(tmp_path, monkeypatch):
     def cannot_start(*_):
         attempts.append(1)
         raise RuntimeError("can't start new thread")
 
-    attempts, told, folder = [], [], StateFolder(tmp_path)
-    state = StateFile(folder.state, lambda: None)
-    state.change(lambda now: replace(now, sources=(source("/a.mp4"),)))
-    host = SimpleNamespace(
-        folder=folder, state=state, run="run", wake=threading.Event(), record_event=lambda *said: told.append(said)
-    )
+    attempts, told = [], []
     monkeypatch.setattr(supervisor, "PipelineProcess", cannot_start)
-    cameras = supervisor.PipelineSupervisor(
-        host, SimpleNamespace(link=SimpleNamespace(is_connected=False)), lambda name: None
-    )
+    cameras = supervise_one_source(tmp_path, told)
     until(lambda: len(attempts) > 1)
     cameras.stop()
     (report,) = cameras.source_status.reports()
     assert (report.state, len(told)) == ("down", 1)
     assert "can't start new thread" in report.reason
+
+
+def test_gpu_is_given_up_after_the_pipeline_has_failed_twice_with_it(tmp_path, monkeypatch):
+    def start(host, video, *rest):
+        started.append(video.device)
+        return real(host, video, *rest)
+
+    (crashing := tmp_path / "python").write_text("#!/bin/sh\nexit 134\n")
+    crashing.chmod(0o755)
+    started, real = [], supervisor.PipelineProcess
+    on_gpu = VideoDecoding(crashing, DecoderProbe(api="vaapi", device="renderD128"))
+    monkeypatch.setattr(supervisor, "find_video_decoding", lambda *_: on_gpu)
+    monkeypatch.setattr(supervisor, "PipelineProcess", start)
+    monkeypatch.setattr(supervisor, "CHECK_EVERY_S", 0.01)
+    cameras = supervise_one_source(tmp_path, [])
+    try:
+        until(lambda: len(started) > 2)
+    finally:
+        cameras.stop()
+    assert started == ["renderD128", "renderD128", None]
 
 
 def test_release_is_pruned_only_after_its_cancelled_update_has_ended(tmp_path):
