@@ -9,6 +9,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
+import zlib
 from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from edgeward.home import Home
 from edgeward_controller.app import run_controller
 from edgeward_controller.ingest.broker_client import BrokerClient
 from edgeward_protocol.api.devices import DeviceChange
+from edgeward_protocol.mqtt.topics import Up
 from edgeward_sim.fleet.fleet import Fleet
 from edgeward_system.network.mqtt_bulk import BulkLink
 from edgeward_system.telemetry_opt_out import silence_runtimes
@@ -79,9 +81,10 @@ def record(output, commit, work):
         def tap(self, topic, payload):
             """Keeps the longest of each subject, as it fills the most fields."""
             parts = topic.split("/")
+            text = zlib.decompress(payload) if parts[2] == "up" and parts[-1] == Up.SCENES else payload
             subject = parts[2], parts[-1] if parts[2] != "results" else ""
-            if len(payload) > len(messages.get(subject, ("", ""))[1]):
-                messages[subject] = topic, payload
+            if len(text) > len(messages.get(subject, ("", ""))[1]):
+                messages[subject] = topic, text
             return method(self, topic, payload)
 
         return tap

@@ -12,6 +12,7 @@ from edgeward_protocol.mqtt.desired import Call, Desired, Stored
 from edgeward_protocol.mqtt.records import Batch, Body
 from edgeward_protocol.mqtt.reported import Heartbeat, Report, Will
 from edgeward_protocol.mqtt.results import Published, ResultBatch
+from edgeward_protocol.mqtt.scenes import SceneBatch
 from edgeward_protocol.mqtt.topics import down, parse_up, results
 from edgeward_protocol.wire import decode, encode
 from edgeward_sim.fleet.processes import ChildProcess
@@ -32,6 +33,8 @@ TYPES = {
     "will": Will,
     "records": Batch,
     "results": ResultBatch,
+    "scenes": SceneBatch,
+    "scenes-stored": Stored,
 }
 
 

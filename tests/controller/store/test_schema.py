@@ -8,11 +8,13 @@ from sqlalchemy import MetaData, select
 
 from edgeward_controller.api.routes.bundles import requested_span
 from edgeward_controller.domain.devices.serializers import describe_devices
+from edgeward_controller.domain.sources.tables import SourceRuleRow
 from edgeward_controller.scheduler.retention import EVENTS_KEPT_S, delete_expired
 from edgeward_controller.store.database import Inventory
-from edgeward_controller.store.schema import all_tables, upgrade
+from edgeward_controller.store.schema import all_tables, revision_of, upgrade
 from edgeward_controller.store.tables import DeviceRow, EventRow
 from edgeward_controller.store.unit_of_work import UnitOfWork
+from edgeward_protocol.api.sources import SettingsChange
 from edgeward_protocol.errors import BadInput
 
 
@@ -49,6 +51,26 @@ def test_inventory_of_the_first_release_opens_with_every_row_whole(tmp_path):
             assert compare_metadata(MigrationContext.configure(db.connection()), all_tables()) == []
             (device,) = describe_devices(db, db.scalars(select(DeviceRow)).all(), 2)
             assert (device.labels, device.sources) == ({"site": "berlin"}, ())
+
+
+def test_source_settings_that_schema_17_stored_in_the_clear_are_read_and_then_stored_encrypted(tmp_path):
+    with closing(Inventory(tmp_path / "inventory.sqlite")) as inventory:
+        # Schema 17 has the tables of 18.
+        inventory.migrate()
+        with inventory.engine.begin() as connection:
+            connection.exec_driver_sql("UPDATE alembic_version SET version_num = '17'")
+            connection.exec_driver_sql(
+                "INSERT INTO source_rules (action, selector, workload, name, settings) VALUES (?, ?, ?, ?, ?)",
+                ("add", "all", "w", "c", '{"max_fps":5.0}'),
+            )
+        inventory.migrate()
+        with inventory.write() as db:
+            rule = db.scalars(select(SourceRuleRow)).one()
+            assert (revision_of(db.connection()), rule.settings) == ("18", SettingsChange(max_fps=5))
+            rule.settings = SettingsChange(max_fps=5, sub_stream="/2?token=hush")
+        with inventory.read() as db:
+            assert db.scalar(select(SourceRuleRow.settings)).sub_stream == "/2?token=hush"
+            assert "hush" not in db.connection().exec_driver_sql("SELECT settings FROM source_rules").scalar()
 
 
 def test_inventory_of_a_newer_release_or_a_damaged_one_is_refused(tmp_path):
