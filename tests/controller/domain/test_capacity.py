@@ -109,6 +109,11 @@ def test_what_is_not_known_does_not_fit(cores, feeds, why):
     assert why in capacity.reason
 
 
+def test_a_least_load_that_rounds_to_nothing_is_not_given():
+    new = feed(stream=StreamCost(None, unmeasured("never seen")), model=ModelCost(Cost(0.2, 0.2)))
+    assert estimate_capacity("d", 2, [new]).reason == "never seen"
+
+
 def test_the_part_that_is_known_can_already_be_too_much():
     feeds = [feed(str(number), StreamCost(None, unmeasured("new"))) for number in range(9)]
     assert estimate_capacity("d", 1, feeds).verdict == "overloaded"

@@ -197,7 +197,7 @@ def _inferences_per_frame(settings: SourceSettings) -> int:
 
 
 def _reason(cameras: int, loads: Sequence[ResourceLoad], doubts: Sequence[str], *, worst_case: bool) -> str:
-    figures = " and ".join(_in_words(one) for one in loads if one.least or one.most)
+    figures = " and ".join(_in_words(one) for one in loads if one.least >= 0.005 or one.most)
     needs = f"{counted(cameras, 'camera')} need{'s' * (cameras == 1)} {figures}{' at worst' * worst_case}"
     return "; ".join([*([needs] if figures else ()), *dict.fromkeys(doubts)])
 
