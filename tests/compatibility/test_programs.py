@@ -69,7 +69,7 @@ def test_messages_are_read_and_written_as_then(release):
         else:
             assert topic == (down(before_last).replace("#", last) if way == "down" else results(before_last, last))
         assert losses(payload, through(Published if way == "results" else TYPES[last], payload), topic) == []
-        for record in payload.get("records", ()):
+        for record in payload["records"] if last == "records" else ():
             assert losses(record["body"], through(Body, record["body"]), topic) == []
 
 
