@@ -132,4 +132,8 @@ def _scale(link: LinkClient, frame: Frame, look: Look) -> ScaledInput | None:
     if link.model.scaling is None or not isinstance(pixels, av.VideoFrame):
         return None
     plan = plan_scaling(whole_pixels(look.region, frame.size), link.model.scaling)
-    return ScaledInput(frame.cache.get(plan, lambda: scaled_planes(pixels, *plan)), plan[0], link)
+    try:
+        return ScaledInput(frame.cache.get(plan, lambda: scaled_planes(pixels, *plan)), plan[0], link)
+    except av.error.FFmpegError:
+        # In the worker it fails one frame, and here it would end all the cameras.
+        return None

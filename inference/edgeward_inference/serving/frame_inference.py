@@ -12,7 +12,7 @@ from PIL import Image
 from edgeward_bundles.task import Task
 from edgeward_inference.pipeline.ring_buffer import map_frame
 from edgeward_inference.sources.model_input import Region, crop, plan_scaling, scaled_planes, whole_pixels
-from edgeward_inference.sources.scaling import scale
+from edgeward_inference.sources.scaling import scale, yuv_frame
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.tasks.placement import transformed
 from edgeward_inference.tasks.preprocessing import Framing, as_input, compute_framing, normalisation
@@ -86,7 +86,7 @@ class _RingPicture(VideoPicture):
         return Image.fromarray(scale(VideoReformatter(), cut, self.size, "rgb24").to_ndarray())
 
     def _mapped(self) -> av.VideoFrame:
-        frame = av.VideoFrame.from_numpy_buffer(map_frame(self._frame).reshape(-1, self._frame.size[0]), "yuv420p")
+        frame = yuv_frame(map_frame(self._frame), self._frame.size[0])
         frame.colorspace, frame.color_range = self._frame.colour_space, self._frame.colour_range
         return frame
 

@@ -9,7 +9,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from edgeward_bundles.task import Task
-from edgeward_inference.sources.scaling import plane_pixels, scale
+from edgeward_inference.sources.scaling import plane_pixels, scale, yuv_frame
 from edgeward_inference.tasks.preprocessing import Framing, compute_framing
 from edgeward_inference.tensors import Array
 
@@ -67,7 +67,7 @@ def crop(frame: av.VideoFrame, region: Region) -> av.VideoFrame:
         return frame
     parts = zip(map(plane_pixels, frame.planes), (1, 2, 2), strict=True)
     pixels = np.concatenate([plane[top // n : bottom // n, left // n : right // n].ravel() for plane, n in parts])
-    cut = av.VideoFrame.from_numpy_buffer(pixels.reshape(-1, right - left), "yuv420p")
+    cut = yuv_frame(pixels, right - left)
     cut.colorspace = frame.colorspace
     cut.color_range = ColorRange.JPEG if frame.format.name == "yuvj420p" else frame.color_range
     return cut

@@ -18,6 +18,14 @@ def plane_pixels(plane: av.video.plane.VideoPlane) -> Array:
     return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
+def yuv_frame(pixels: Array, width: int) -> av.VideoFrame:
+    """Return the bytes of three 4:2:0 planes in a row as a frame, which shares their memory where it can."""
+    rows = pixels.reshape(-1, width)
+    # PyAV 15's `from_numpy_buffer` rounds the height down to a multiple of 4, and then misplaces the colours.
+    make = av.VideoFrame.from_ndarray if IS_PYAV_15 and len(rows) % 6 else av.VideoFrame.from_numpy_buffer
+    return make(rows, "yuv420p")
+
+
 def scale(
     scaler: VideoReformatter,
     frame: av.VideoFrame,

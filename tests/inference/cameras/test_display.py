@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from edgeward_inference.sources.frames import Frame
-from edgeward_inference.sources.scaling import IS_PYAV_15
+from edgeward_inference.sources.model_input import crop
+from edgeward_inference.sources.scaling import IS_PYAV_15, plane_pixels
 from edgeward_inference.sources.video import read_video
 from edgeward_protocol.errors import BadInput
 from tests.inference.cameras.footage import plain, write_video
@@ -105,3 +106,11 @@ def test_damaged_h265_is_marked_until_the_next_key_frame(tmp_path, damage, numbe
     frames = [frame for frame in read_video(str(tmp_path / "a.mp4")) if isinstance(frame, Frame)]
     marked = [round(frame.position_s * 25) for frame in frames if frame.is_patched]
     assert marked == list(range(number + (damage == "missing"), 8))
+
+
+@pytest.mark.parametrize("height", [2, 4, 6, 50])
+def test_crop_of_any_even_height_has_just_the_pixels_of_its_region(height):
+    frame = av.VideoFrame.from_ndarray(np.random.default_rng(0).integers(0, 256, (96, 64), np.uint8), "yuv420p")
+    for part, whole, step in zip(crop(frame, (2, 4, 20, 4 + height)).planes, frame.planes, (1, 2, 2), strict=True):
+        wanted = plane_pixels(whole)[4 // step : (4 + height) // step, 2 // step : 20 // step]
+        assert np.array_equal(plane_pixels(part), wanted)
