@@ -62,7 +62,7 @@ class Capture:
         return 0 if self._stop.is_set() else min((one.still_share for one in self.dispatchers), default=0)
 
     def has_changed(self, frame: Frame) -> bool:
-        return any(one.gate.has_changed(frame, one.root.source.settings, one.root.activity) for one in self.dispatchers)
+        return any(one.gate.has_changed(frame, one.root.source.settings, one.activity) for one in self.dispatchers)
 
     def changes(self) -> int:
         return max((one.gate.changes for one in self.dispatchers), default=0)

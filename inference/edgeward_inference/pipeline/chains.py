@@ -7,6 +7,7 @@ from edgeward_inference.pipeline.scene_recorder import Details
 from edgeward_inference.pipeline.source_session import SourceSession
 from edgeward_inference.scenes.geometry import Box
 from edgeward_inference.scenes.periods import LABEL_CHARACTERS
+from edgeward_inference.scenes.scene import Activity
 from edgeward_protocol.mqtt.results import Sighting
 from edgeward_protocol.mqtt.scenes import Detail
 from edgeward_protocol.serving.calls import Result
@@ -15,6 +16,18 @@ MAX_DETAIL_KEYPOINTS = 133
 
 Chain = Mapping[SourceSession, SourceSession | None]
 """Each session with the one on whose crops it runs. The first sees whole frames."""
+
+
+def counts_in_crops(chain: Chain) -> bool:
+    """Say whether a later model has lines or zones of its own, of which the first one's tracks know nothing."""
+    return any(parent and (one.source.settings.lines or one.source.settings.zones) for one, parent in chain.items())
+
+
+def activity_of(chain: Chain) -> Activity:
+    """Return the first model's activity. If a later one counts, its objects may move within one that is parked."""
+    if counts_in_crops(chain):
+        return Activity(is_moving=any(session.activity.is_moving for session in chain))
+    return next(iter(chain)).activity
 
 
 def failure_of(chain: Chain, failures: Mapping[SourceSession, str], session: SourceSession | None) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from edgeward_inference.pipeline.background_jobs import BackgroundJobs, ProcessedFrame
-from edgeward_inference.pipeline.chains import Chain, crops_for, details_of, failure_of
+from edgeward_inference.pipeline.chains import Chain, activity_of, counts_in_crops, crops_for, details_of, failure_of
 from edgeward_inference.pipeline.companions import Companion, LiveCompanion
 from edgeward_inference.pipeline.detector import Detector
 from edgeward_inference.pipeline.fair_share import Usage
@@ -21,6 +21,7 @@ from edgeward_inference.pipeline.overload import OverloadMeter
 from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.ring_buffer import RingBuffer, shared_memory
 from edgeward_inference.pipeline.source_session import NumberedFrame, SourceSession
+from edgeward_inference.scenes.scene import Activity
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable
@@ -97,6 +98,11 @@ class FrameDispatcher:
         return next(iter(self.chain))
 
     @property
+    def activity(self) -> Activity:
+        """What the tracks of the whole chain tell the motion gate."""
+        return activity_of(self.chain)
+
+    @property
     def still_share(self) -> float:
         """The least share of the picture whose change matters while nothing moves, and otherwise 0.
 
@@ -104,7 +110,7 @@ class FrameDispatcher:
         """
         if self.history or self.companions:
             return 0
-        return self.gate.still_share(self.root.source.settings, self.root.activity)
+        return self.gate.still_share(self.root.source.settings, self.activity)
 
     def put(self, item: NumberedFrame, *, is_due: bool = True) -> None:
         """Take a decoded frame. A camera's meets the motion gate here, and a file's in `_take`.
@@ -166,7 +172,7 @@ class FrameDispatcher:
             self.count("dropped")
 
     def _has_moved(self, item: NumberedFrame) -> bool:
-        return self.gate.passes(item.frame, self.root.source.settings, item.time_s, self.root.activity)
+        return self.gate.passes(item.frame, self.root.source.settings, item.time_s, self.activity)
 
     def _release_rings(self) -> None:
         for ring in self._rings.copy().values():
@@ -228,7 +234,9 @@ class FrameDispatcher:
     def _predict(self, job: _Job) -> bool:
         """Publish the tracker's prediction in place of a detection if it can stand in, and return whether it could."""
         root, *later = job.chain
-        if job.item.connection != self._state_connection or not root.record_prediction(job.item):
+        if job.item.connection != self._state_connection or counts_in_crops(job.chain):
+            return False
+        if not root.record_prediction(job.item):
             return False
         for session in later:
             session.count("skipped")

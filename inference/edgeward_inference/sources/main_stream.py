@@ -19,6 +19,8 @@ from edgeward_protocol.errors import BadInput
 
 MAX_DIFFERENCE = 12
 """Of 255. Two streams show the same view if their thumbnails differ by less on average."""
+MAX_EDGE_DIFFERENCE, EDGE_NOISE = 0.3, 0.1
+"""Their edges must agree too, since all views are alike at night: up to this share of their strength, plus noise."""
 _THUMBNAIL = 64, 36
 
 
@@ -74,5 +76,14 @@ def main_picture(frame: Frame, packets: Sequence[HeldPacket]) -> Image.Image:
             return own
         pixels = as_displayed(nearest, clip.streams.video[0].sample_aspect_ratio, VideoReformatter())
     large = Frame(pixels, "").picture()
-    one, other = (np.asarray(each.resize(_THUMBNAIL, Image.Resampling.BOX), np.int16) for each in (own, large))
-    return large if np.abs(one - other).mean() < MAX_DIFFERENCE else own
+    return large if is_same_view(own, large) else own
+
+
+def is_same_view(first: Image.Image, second: Image.Image) -> bool:
+    """Say whether two pictures of any sizes show the same things at the same shares of their width and height."""
+    pictures = first, second
+    one, other = (np.asarray(each.resize(_THUMBNAIL, Image.Resampling.BOX), np.int16) for each in pictures)
+    greys = (np.asarray(each.convert("F").resize(_THUMBNAIL, Image.Resampling.BOX)) for each in pictures)
+    edges, other_edges = (np.stack(np.gradient(grey)) for grey in greys)
+    allowed = MAX_EDGE_DIFFERENCE * (np.abs(edges) + np.abs(other_edges)).mean() + EDGE_NOISE
+    return bool(np.abs(one - other).mean() < MAX_DIFFERENCE and np.abs(edges - other_edges).mean() < allowed)

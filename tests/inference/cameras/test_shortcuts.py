@@ -8,12 +8,15 @@ import pytest
 from PIL import Image
 
 from edgeward_bundles.task import Task
+from edgeward_inference.pipeline.chains import activity_of
 from edgeward_inference.pipeline.detector import Detector
 from edgeward_inference.pipeline.known_answers import LONGEST_REUSE_S
 from edgeward_inference.pipeline.model_client import Answer, ModelFrames, ScaledInput
 from edgeward_inference.pipeline.motion_gate import MotionGate
 from edgeward_inference.scenes import Scene
+from edgeward_inference.scenes.scene import Activity
 from edgeward_inference.sources.frames import Frame
+from edgeward_inference.sources.main_stream import is_same_view
 from edgeward_inference.sources.model_input import plan_scaling, scaled_planes, whole_pixels
 from edgeward_protocol.camera_views import region_of, views_of
 from edgeward_protocol.mqtt.results import Crossings
@@ -168,6 +171,26 @@ def test_stirring_within_a_parked_object_is_no_motion_unless_it_could_hide_a_cou
     assert gate.has_changed(Frame(Image.fromarray(pixels), ""), settings, tracker.activity) is matters
     pixels[30:60, 80:90] = 200
     assert gate.has_changed(Frame(Image.fromarray(pixels), ""), settings, tracker.activity)
+
+
+@pytest.mark.parametrize("is_moving", [False, True])
+def test_what_is_counted_in_crops_may_move_within_a_parked_object(is_moving):
+    class Session:
+        def __init__(self, activity, **settings):
+            self.source, self.activity = source("rtsp://camera/", **settings), activity
+
+    bus, inner = Session(Activity(parked=((0, 0, 1, 1),))), Activity(is_moving=is_moving)
+    assert activity_of({bus: None, Session(inner): bus}) == bus.activity
+    assert activity_of({bus: None, Session(inner, lines=(DOOR,)): bus}) == inner
+
+
+@pytest.mark.parametrize("light", [1, 0.15])
+def test_main_stream_with_a_wider_view_is_told_from_the_sub_stream_even_at_night(light):
+    def picture(seed):
+        return Image.fromarray((GROUND * light + np.random.default_rng(seed).normal(8, 2, GROUND.shape)).astype("u1"))
+
+    assert is_same_view(picture(0).resize((160, 120)), picture(1))
+    assert not is_same_view(picture(0).crop((80, 0, 560, 360)).resize((160, 120)), picture(1))
 
 
 def test_still_video_with_a_motion_gate_reuses_answers_and_says_so(stage, tmp_path):
