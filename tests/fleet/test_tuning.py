@@ -8,8 +8,9 @@ from itertools import count
 import av
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from edgeward import Conflict
+from edgeward import Conflict, SettingsChange
 from tests.fleet.site import Site, children_of, until
 from tests.inference.cameras.footage import spots_bundle
 from tests.inference.cameras.rtsp import RtspServer, needs_mediamtx
@@ -61,7 +62,7 @@ def test_tuning_changes_nothing_until_it_is_applied_and_ends_with_its_caller(tmp
         site.enter_context(two_streams(server))
         site.edgeward("source", "add", "pole", "spots", server.url("user:Zq9x"), "--line", "door=0.5,1,0.5,0")
         until(lambda: client.sources.list()[0].state == "running")
-        before, tune = client.sources.list()[0].settings, ("source", "tune", "pole", "spots")
+        before, tune = client.sources.list()[0].settings, ("source", "tune", "all", "spots")
 
         def interrupt(step):
             with pytest.raises(Conflict, match='is tuning "camera"'):
@@ -71,6 +72,13 @@ def test_tuning_changes_nothing_until_it_is_applied_and_ends_with_its_caller(tmp
         with pytest.raises(KeyboardInterrupt):
             client.sources.tune("pole", "spots", seconds=600, on_step=interrupt)
         until(lambda: not children_of(agent.pid, "edgeward_inference.tuning"))
+
+        def move_threshold(_):
+            client.sources.set("pole", "spots", settings=SettingsChange(threshold=0.4))
+
+        with pytest.raises(Conflict, match="has changed since the tuning began"):
+            client.sources.tune("pole", "spots", seconds=3, apply=True, on_step=move_threshold)
+        before = replace(before, threshold=0.4)
         assert "cannot record the sub-stream" in site.edgeward(*tune, "--sub-stream", "/none", status=2).stderr
         assert "That proves nothing" in site.edgeward(*tune, "--for", "1s", "--apply", status=1).stdout
         assert client.sources.list()[0].settings == before

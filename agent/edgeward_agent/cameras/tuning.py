@@ -23,6 +23,7 @@ from edgeward_agent.supervision.server import CALL_S, ActiveWorker, WorkloadServ
 from edgeward_agent.supervision.worker import Worker
 from edgeward_agent.uplink.rpc_dispatcher import CallTarget
 from edgeward_protocol.errors import Conflict, EdgewardError, Failure, NotFound, Unreachable
+from edgeward_protocol.mqtt.sources import Source
 from edgeward_protocol.serving.calls import Inferred
 from edgeward_protocol.serving.frames import pack_frame
 from edgeward_protocol.serving.pipeline import FrameReply, FrameRequest, LinkReply, LinkRequest, PipelineMessage
@@ -48,6 +49,8 @@ SILENCE_S = 900.0
 """Beyond the time of the recording. A variant may take minutes to compile."""
 MEMORY_SHARE = 1 / 8
 """Of the device's memory, the most that a worker of the tuner's own may need."""
+
+_OUTDATED = "the source or the serving version has changed since the tuning began: start it again"
 
 _lock = threading.Lock()
 _latest: "_TuningRun | None" = None
@@ -100,6 +103,13 @@ class _Workers:
             if name not in self.variants
         ]
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether another version or variant serves than when the tuning began."""
+        record, began = self._host.state.now.workloads.get(self._running.tally.name), self._running.release
+        now = record.serving if record else None
+        return now is None or (now.manifest, now.choice.variant) != (began.manifest, began.choice.variant)
+
     def answer(self, request: PipelineMessage) -> tuple[PipelineMessage, bytes]:
         assert isinstance(request, LinkRequest | FrameRequest)
         worker = self._worker_for(request.workload)
@@ -131,8 +141,8 @@ class _Workers:
     def _worker_for(self, variant: str) -> Worker | None:
         """Return a worker that has the variant loaded, or None for the serving one."""
         if (candidate := self._candidates.get(variant)) is None:
-            if (running := self._server.running) is None or running.release != self._running.release:
-                raise Unreachable("the serving version has changed or stopped: start the tuning again")
+            if self.is_outdated:
+                raise Conflict(_OUTDATED)
             return None
         with self._lock:
             if self._own is None or self._own[0] != variant:
@@ -153,7 +163,7 @@ class _TuningRun:
     def __init__(self, host: DeviceContext, job: TuningJob, workers: _Workers) -> None:
         self._host, self._job, self._workers = host, job, workers
         self.source, self.progress = job.source.name, TuningProgress(id=secrets.token_hex(8), step="starting")
-        self.has_ended = threading.Event()
+        self.has_ended, self._source_at_start = threading.Event(), self._source_now()
         self._polled_s = self._heard_s = time.monotonic()
         python, pipe = worker_python(host.root), subprocess.PIPE
         try:
@@ -179,6 +189,10 @@ class _TuningRun:
             self.progress if self.has_ended.is_set() else TuningProgress(id=self.progress.id, step=self.progress.step)
         )
 
+    def _source_now(self) -> Source | None:
+        key = self._job.source.workload, self.source
+        return next((one for one in self._host.state.now.sources if (one.workload, one.name) == key), None)
+
     def _listen(self) -> None:
         assert self._process.stdin is not None
         assert self._process.stdout is not None
@@ -197,6 +211,10 @@ class _TuningRun:
 
     def _hear(self, message: PipelineMessage, _payload: bytes) -> None:
         assert isinstance(message, TuningProgress)
+        if self._workers.is_outdated or self._source_now() != self._source_at_start:
+            self.progress = TuningProgress(id=self.progress.id, failure=Failure.of(Conflict(_OUTDATED)))
+            kill(self._process)
+            return
         result = message.result and replace(message.result, simulated=self._host.capabilities.simulated)
         self.progress, self._heard_s = replace(message, id=self.progress.id, result=result), time.monotonic()
 

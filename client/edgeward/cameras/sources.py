@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from edgeward.api import SubClient
 from edgeward.cameras.settings import check_not_url, resolve_location
-from edgeward.cameras.tuning import change_to, run_tuning
+from edgeward.cameras.tuning import change_to, device_to_tune, run_tuning
 from edgeward_protocol.api.capacity import Capacity
 from edgeward_protocol.api.sources import (
     SettingsChange,
@@ -108,7 +110,7 @@ class Sources(SubClient):
 
     def tune(
         self,
-        device: str,
+        selector: str,
         workload: str,
         source: str | None = None,
         *,
@@ -122,6 +124,7 @@ class Sources(SubClient):
         """Count footage of a source at full rate on its device, and find the cheapest settings that count the same.
 
         Args:
+            selector: It must match one device that has the source.
             source: Its name, which may be left out if the workload has only one on the device.
             seconds: How long to record the camera (120), or how much of a file to use (up to an hour).
             footage: A video file on the device, in place of a recording.
@@ -130,7 +133,7 @@ class Sources(SubClient):
             apply: Give the source the settings of `best`, if there is one and the source is a camera.
             on_step: Called with a line of progress.
         """
-        _check(device, workload)
+        _check(selector, workload)
         request = StartTuning(
             source=source and check_word(check_not_url(source, "source name"), "source name"),
             seconds=seconds,
@@ -138,7 +141,8 @@ class Sources(SubClient):
             sub_stream=sub_stream,
             max_loss=max_loss,
         )
-        tuning = run_tuning(self._api, device, workload, request, on_step)
+        device = device_to_tune(self.list(selector, workload=workload), selector, workload, source)
+        tuning = replace(run_tuning(self._api, device, workload, request, on_step), device=device)
         if apply and tuning.best and tuning.best != tuning.current and not tuning.is_file:
             self.set(device, workload, tuning.source, settings=change_to(tuning.best.settings, request))
         return tuning

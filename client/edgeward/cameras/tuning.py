@@ -1,12 +1,12 @@
 """Follows the tuning of a source on its device, and turns its result into a change of settings."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from edgeward.api import Api
-from edgeward_protocol.api.sources import SettingsChange
-from edgeward_protocol.errors import EdgewardError, Unreachable
+from edgeward_protocol.api.sources import SettingsChange, SourceStatus
+from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
 from edgeward_protocol.serving.tuning import (
     ABANDONED_AFTER_S,
     PollTuning,
@@ -17,6 +17,23 @@ from edgeward_protocol.serving.tuning import (
 )
 
 POLL_EVERY_S = 0.5
+
+
+def device_to_tune(sources: Sequence[SourceStatus], selector: str, workload: str, name: str | None) -> str:
+    """Return the one device that has the source, given the workload's sources on all that the selector matches."""
+    placed = [one for one in sources if one.device]
+    devices = sorted({one.device for one in placed if one.device and name in (None, one.name)})
+    if not placed:
+        raise NotFound(f'"{workload}" has no source on "{selector}": add one with `edgeward source add`')
+    if not devices:
+        hint = suggest(name or "", {one.name for one in placed})
+        raise NotFound(f'"{workload}" has no source "{name}" on "{selector}"{hint}')
+    if len(devices) > 1:
+        raise BadInput(
+            f'"{selector}" matches {len(devices)} devices, and each camera needs its own tuning: '
+            f"name one, such as {devices[0]}"
+        )
+    return devices[0]
 
 
 def run_tuning(api: Api, device: str, workload: str, request: StartTuning, on_step: Callable[[str], object]) -> Tuning:

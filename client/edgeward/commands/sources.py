@@ -163,7 +163,7 @@ def capacity(selector: str, as_json: bool) -> None:
 
 
 @source.command(cls=_UrlCommand)
-@click.argument("device")
+@click.argument("selector")
 @click.argument("workload", metavar="NAME")
 @click.argument("which", metavar="[SOURCE]", required=False)
 @duration_option("--for", "seconds", "Record the camera for this long (2m), or use this much of a file; up to 1h.")
@@ -178,18 +178,20 @@ def capacity(selector: str, as_json: bool) -> None:
 )
 @click.option("--apply", is_flag=True, help="Give the source the best settings.")
 @json_option
-def tune(device: str, workload: str, which: str | None, as_json: bool, **given: Any) -> None:
+def tune(selector: str, workload: str, which: str | None, as_json: bool, **given: Any) -> None:
     """Find the cheapest settings with which a source gives the counts of every frame.
 
     The device records the camera, counts that at full rate, and tries frame rates, motion gates, detection intervals,
     streams and variants on it. The source goes on running, and changes only with --apply. It exits 1 if the footage has
-    too few events to tell.
+    too few events to tell. SELECTOR must match one device that has the source.
     """
     if given["seconds"] is not None and not 0 < given["seconds"] <= MAX_SECONDS:
         raise BadInput(f"--for must be above 0, and at most {format_duration(MAX_SECONDS)}")
     given["sub_stream"] = given["sub_stream"] and _url(given["sub_stream"])
-    tuning = Client().sources.tune(device, workload, which, **given, on_step=lambda step: print_line(step, aside=True))
-    print_json(tuning) if as_json else print_tuning(tuning, device, workload, is_applied=given["apply"])
+    tuning = Client().sources.tune(
+        selector, workload, which, **given, on_step=lambda step: print_line(step, aside=True)
+    )
+    print_json(tuning) if as_json else print_tuning(tuning, workload, given["sub_stream"], is_applied=given["apply"])
     if tuning.best is None:
         sys.exit(EdgewardError.exit_status)
 

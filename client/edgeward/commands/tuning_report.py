@@ -1,6 +1,7 @@
 """Prints the result of `edgeward source tune`."""
 
 import math
+import re
 import shlex
 
 from edgeward.commands.output import mark_simulated, print_table
@@ -12,8 +13,8 @@ _RULE_OF_THREE = 3
 """If n events show no loss, a rate of loss up to 3/n cannot be ruled out with 95% confidence."""
 
 
-def print_tuning(tuning: Tuning, device: str, workload: str, *, is_applied: bool) -> None:
-    """Print each trial with its saving and loss, and then what to do."""
+def print_tuning(tuning: Tuning, workload: str, sub_stream: str | None, *, is_applied: bool) -> None:
+    """Print each trial with its saving and loss, and then what to do. `sub_stream` is the one that was given."""
     named = {"full rate": tuning.full_rate, "now": tuning.current, "best": tuning.best}
     rows = [(name, one) for name, one in (named | {"other variant": tuning.other_variant}).items() if one]
     rows += [("rejected", one) for one in tuning.rejected]
@@ -39,11 +40,12 @@ def print_tuning(tuning: Tuning, device: str, workload: str, *, is_applied: bool
         "warning",
     )
     print_table(titles, (row(*each) for each in rows))
-    for line in (*_advice(tuning, device, workload, is_applied=is_applied), *(f"Note: {one}." for one in tuning.notes)):
+    advice = _advice(tuning, workload, sub_stream, is_applied=is_applied)
+    for line in (*advice, *(f"Note: {one}." for one in tuning.notes)):
         print_line(line)
 
 
-def _advice(tuning: Tuning, device: str, workload: str, *, is_applied: bool) -> list[str]:
+def _advice(tuning: Tuning, workload: str, sub_stream: str | None, *, is_applied: bool) -> list[str]:
     if (best := tuning.best) is None:
         return [f"That proves nothing, since it takes {MIN_EVENTS} events: use more footage, or a busier time."]
     lines = []
@@ -56,15 +58,16 @@ def _advice(tuning: Tuning, device: str, workload: str, *, is_applied: bool) -> 
     elif is_applied:
         lines.append(f'"{tuning.source}" now has the best settings.')
     else:
-        place = f"{device} {workload} {tuning.source}"
-        lines.append(f"To take the best settings: edgeward source set {place} {_change(tuning.current, best)}")
-    if lossy := next((one for one in tuning.rejected if not one.warning), None):
+        place, change = f"{tuning.device} {workload} {tuning.source}", _change(tuning.current, best, sub_stream)
+        lines.append(f"To take the best settings: edgeward source set {place} {change}")
+    acceptable = (one for one in tuning.rejected if not one.warning and one.missed + one.extra < tuning.events)
+    if lossy := next(acceptable, None):
         percent = math.ceil(100 * (lossy.missed + lossy.extra) / tuning.events)
         lines.append(f"To accept the loss of {_flags(lossy.settings)}, tune with --max-loss {percent}%.")
     if other := tuning.other_variant:
         lines.append(
-            f"For the other variant: edgeward deploy {shlex.quote(f'{workload}:{tuning.version}')} --to {device} "
-            f"--variant {other.variant}, and then tune again."
+            f"For the other variant: edgeward deploy {shlex.quote(f'{workload}:{tuning.version}')} "
+            f"--to {tuning.device} --variant {other.variant}, and then tune again."
         )
     if best != tuning.full_rate and not (best.missed or best.extra):
         unseen = _RULE_OF_THREE / tuning.events
@@ -78,12 +81,12 @@ def _saving(before: TuningTrial, after: TuningTrial) -> float:
     return before.cost_ms / after.cost_ms if after.cost_ms else 1.0
 
 
-def _values(chosen: Shortcuts) -> dict[str, str | None]:
+def _values(chosen: Shortcuts, path: str = "PATH") -> dict[str, str | None]:
     return {
         "max-fps": f"{chosen.max_fps:g}" if chosen.max_fps else None,
         "motion": f"{100 * chosen.motion:g}%" if chosen.motion else None,
         "detect-every": str(chosen.detect_every) if chosen.detect_every else None,
-        "sub-stream": "PATH" if chosen.sub_stream else None,
+        "sub-stream": path if chosen.sub_stream else None,
     }
 
 
@@ -92,7 +95,9 @@ def _flags(chosen: Shortcuts) -> str:
     return " ".join(words) or "every frame"
 
 
-def _change(before: TuningTrial, after: TuningTrial) -> str:
-    old = _values(before.settings)
-    changed = {name: value for name, value in _values(after.settings).items() if value != old[name]}
+def _change(before: TuningTrial, after: TuningTrial, sub_stream: str | None) -> str:
+    """Return the flags that lead from one trial's settings to another's. A path that may hold a secret is left out."""
+    path = sub_stream if sub_stream and re.fullmatch(r"/[\w./-]+", sub_stream) else "PATH"
+    old = _values(before.settings, path)
+    changed = {name: value for name, value in _values(after.settings, path).items() if value != old[name]}
     return " ".join(f"--{name} {value}" if value else f"--unset {name}" for name, value in changed.items())

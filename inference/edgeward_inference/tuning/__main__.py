@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -37,15 +37,16 @@ def gather_footage(job: TuningJob, folder: Path, report: Callable[[str], None]) 
 
     def record_stream(name: str, url: str) -> Footage:
         try:
-            return record(url, certificate, seconds, folder)
+            return record(url, certificate, seconds, folder, name)
         except EdgewardError as error:
             raise type(error)(f"cannot record the {name}: {error}") from None
 
     # Without a `with`, so that an error in one stream does not wait for the other's recording.
     pool, sub_url = ThreadPoolExecutor(), sub_stream_url(source)
-    main = pool.submit(record_stream, "camera", source.url)
-    footages = {True: record_stream("sub-stream", sub_url)} if sub_url else {}
-    return {False: main.result(), **footages}
+    recordings = {pool.submit(record_stream, "camera", source.url): False}
+    if sub_url:
+        recordings[pool.submit(record_stream, "sub-stream", sub_url)] = True
+    return {recordings[one]: one.result() for one in as_completed(recordings)}
 
 
 def tune(job: TuningJob, agent: PipeRpc, folder: Path) -> TuningProgress:

@@ -1,5 +1,6 @@
 """Compares the scene events of two runs on the same footage."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,12 +9,14 @@ TOLERANCE_S = 2.0
 
 
 class TimedEvent(NamedTuple):
-    """A crossing of a line or an entry to a zone."""
+    """A crossing of a line, or an entry to or exit from a zone."""
 
     time_s: float
     what: tuple[str, str]
     """The name of the line and the direction, or the name of the zone and nothing."""
     label: str
+    is_exit: bool = False
+    """Its time is then when the object was last in the zone."""
 
 
 class Difference(NamedTuple):
@@ -23,10 +26,6 @@ class Difference(NamedTuple):
     extra: int
     reclassified: int
 
-    @property
-    def loss(self) -> int:
-        return self.missed + self.extra
-
 
 def compare_events(
     reference: Sequence[TimedEvent], found: Sequence[TimedEvent], span: tuple[float, float]
@@ -34,24 +33,40 @@ def compare_events(
     """Pair the events of each line, direction and zone by time, so that a missed one and an extra one do not cancel.
 
     Near either end of `span`, the time that both runs saw, an event may lack its partner by chance. It is no loss.
+    Exits from a zone decide its occupancy and dwell times, but a visit that differs at both ends counts only once.
     """
     missed = extra = reclassified = 0
     for what in {one.what for one in (*reference, *found)}:
-        wanted, left = (sorted(one for one in events if one.what == what) for events in (reference, found))
-        labels = list[tuple[str, str]]()
-        for one in wanted:
-            while left and left[0].time_s < one.time_s - TOLERANCE_S:
-                extra += is_inside(left.pop(0), span)
-            if left and left[0].time_s <= one.time_s + TOLERANCE_S:
-                labels.append((one.label, left.pop(0).label))
-            else:
-                missed += is_inside(one, span)
-        extra += sum(is_inside(one, span) for one in left)
-        before, after = ([pair[side] for pair in labels] for side in (0, 1))
-        reclassified += sum(max(0, before.count(label) - after.count(label)) for label in set(before))
+        entries, exits = (
+            _pair(*(sorted(one for one in run if (one.what, one.is_exit) == kind) for run in (reference, found)), span)
+            for kind in ((what, False), (what, True))
+        )
+        missed += max(entries.missed, exits.missed)
+        extra += max(entries.extra, exits.extra)
+        reclassified += entries.reclassified
     return Difference(missed, extra, reclassified)
 
 
-def is_inside(event: TimedEvent, span: tuple[float, float]) -> bool:
+def count_events(events: Sequence[TimedEvent], span: tuple[float, float]) -> int:
+    """Return how many crossings and entries can be judged within a span."""
+    return sum(_is_inside(one, span) for one in events if not one.is_exit)
+
+
+def _pair(wanted: list[TimedEvent], left: list[TimedEvent], span: tuple[float, float]) -> Difference:
+    """Compare two sorted lists of one kind of event. It takes events out of the second."""
+    missed = extra = 0
+    before, after = Counter[str](), Counter[str]()
+    for one in wanted:
+        while left and left[0].time_s < one.time_s - TOLERANCE_S:
+            extra += _is_inside(left.pop(0), span)
+        if left and left[0].time_s <= one.time_s + TOLERANCE_S:
+            before[one.label] += 1
+            after[left.pop(0).label] += 1
+        else:
+            missed += _is_inside(one, span)
+    return Difference(missed, extra + sum(_is_inside(one, span) for one in left), sum((before - after).values()))
+
+
+def _is_inside(event: TimedEvent, span: tuple[float, float]) -> bool:
     """Say whether an event is far enough from the ends of the footage to be judged."""
     return span[0] + TOLERANCE_S <= event.time_s <= span[1] - TOLERANCE_S

@@ -37,25 +37,41 @@ class Footage:
     """The most that is played."""
     start_s: float = 0.0
     """On a clock that the streams of one camera share."""
+    note: str = ""
+    """Why there is less of it than was asked for."""
 
     def frames(self, watcher: MotionWatcher | None = None) -> Iterator[tuple[float, Frame]]:
         """Yield frames with their times. With a watcher, a still scene gives only its key frames."""
         with self.open() as container:
             stream, first_s = container.streams.video[0], None
             decoder = Decoder(stream, 1, is_live=True)
-            gate, stamp_s = watcher and PacketGate(decoder, watcher), 0.0
+            gate = watcher and PacketGate(decoder, watcher)
             # A file that is cut off or damaged is good up to there.
             with suppress(av.error.FFmpegError):
-                for packet in container.demux(stream):
-                    if packet.size and packet.pts is None:
-                        raise BadInput("the footage has no timestamps: put it in an MP4 or Matroska file")
-                    stamp_s = stamp_s if packet.pts is None else float(packet.pts * (stream.time_base or 0))
+                for packet, stamp_s in _stamped(container.demux(stream), float(stream.time_base or 0)):
                     decoded = gate.feed(packet, stamp_s, stamp_s, has_waited=True) if gate else decoder.decode(packet)
                     for frame in (one for one in decoded if isinstance(one, Frame)):
                         first_s = frame.stream_time_s if first_s is None else first_s
                         if frame.stream_time_s - first_s > self.seconds:
                             return
                         yield self.start_s + frame.stream_time_s - first_s, frame
+
+
+def _stamped(
+    packets: Iterator["av.Packet[av.VideoStream]"], tick_s: float
+) -> Iterator[tuple["av.Packet[av.VideoStream]", float]]:
+    """Yield packets with their times. Where those start again, as in files that were joined, they are moved on."""
+    shift, latest, stamp_s = 0, None, 0.0
+    for packet in packets:
+        if packet.pts is not None:
+            if latest is not None and packet.is_keyframe and packet.pts + shift <= latest:
+                shift = latest + 1 - packet.pts
+            packet.pts = stamp = packet.pts + shift
+            packet.dts = None if packet.dts is None else packet.dts + shift
+            latest, stamp_s = max(stamp, stamp if latest is None else latest), stamp * tick_s
+        elif packet.size:
+            raise BadInput("the footage has no timestamps: put it in an MP4 or Matroska file")
+        yield packet, stamp_s
 
 
 def video_file(url: str, seconds: float) -> Footage:
@@ -65,20 +81,28 @@ def video_file(url: str, seconds: float) -> Footage:
     return Footage(lambda: open_video(url, None, None), seconds)
 
 
-def record(url: str, certificate: str | None, seconds: float, folder: Path) -> Footage:
-    """Record a camera from its next key frame on, into a file that has no name and so ends with this process."""
-    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+def record(url: str, certificate: str | None, seconds: float, folder: Path, name: str = "camera") -> Footage:
+    """Record a camera from its next key frame on, into a file that has no name and so ends with this process.
+
+    If the connection breaks, what came before is kept. `name` is for the note which says so.
+    """
+    file, note = tempfile.TemporaryFile(dir=folder), ""  # noqa: SIM115
     with closing(read_packets(url, certificate)) as packets, av.open(file, "w", format="matroska") as container:
         recording, began_s = _Recording(container), time.monotonic()
-        for packet in packets:
-            if packet.is_keyframe and shutil.disk_usage(folder).free < 2 * FREE_BYTES:
-                raise TooLarge(f"the device's disk is full after {recording.seconds:.0f} s: record for a shorter time")
-            recording.add(packet, time.monotonic())
-            if recording.seconds >= seconds or time.monotonic() > began_s + seconds + NO_FRAME_S:
-                break
+        try:
+            for packet in packets:
+                if packet.is_keyframe and shutil.disk_usage(folder).free < 2 * FREE_BYTES:
+                    raise TooLarge(f"the device's disk is full after {recording.seconds:.0f} s: give a shorter --for")
+                recording.add(packet, time.monotonic())
+                if recording.seconds >= seconds or time.monotonic() > began_s + seconds + NO_FRAME_S:
+                    break
+        except Unreachable as error:
+            if recording.seconds < _LEAD_S:
+                raise
+            note = f"the recording of the {name} ended after {recording.seconds:.0f} of {seconds:g} s: {error}"[:200]
         if not recording.seconds:
             raise Unreachable("the camera sent no key frame")
-    return Footage(lambda: _reopen(file), seconds, recording.start_s)
+    return Footage(lambda: _reopen(file), seconds, recording.start_s, note)
 
 
 def _reopen(file: IO[bytes]) -> InputContainer:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from edgeward_inference.pipeline.detector import Model
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
-from edgeward_inference.tuning.event_matching import TimedEvent, compare_events, is_inside
+from edgeward_inference.tuning.event_matching import TimedEvent, compare_events, count_events
 from edgeward_inference.tuning.footage import Footage
 from edgeward_inference.tuning.trial_run import RememberingModel, TrialRun, play
 from edgeward_protocol.errors import EdgewardError
@@ -64,7 +64,7 @@ class Search:
         self._job, self._footages, self._model_of, self._ring, self._report = job, footages, model_of, ring, report
         self._streams: dict[bool, _Stream] = {}
         self._reference: list[TimedEvent] = []
-        self._span = 0.0, 0.0
+        self._span, self._reference_warning = 0.0, ""
         self._proven: dict[tuple[str, Shortcuts], TuningTrial] = {}
 
     def run(self) -> Tuning:
@@ -83,7 +83,7 @@ class Search:
             events=self._events,
             full_rate=(full_rate := self._prove(trials[Shortcuts()])),
             current=(current := self._prove(trials[now])),
-            notes=self._job.notes,
+            notes=(*self._job.notes, *self._doubts()),
         )
         if self._events < MIN_EVENTS:
             return tuning
@@ -102,10 +102,17 @@ class Search:
 
     @property
     def _events(self) -> int:
-        return sum(is_inside(one, self._span) for one in self._reference)
+        return count_events(self._reference, self._span)
+
+    def _doubts(self) -> list[str]:
+        """Return what is wrong with the footage, or with the reference itself."""
+        doubts = [one.note for one in self._footages.values() if one.note]
+        if self._reference_warning:
+            doubts.append(f"even the full rate may miss events: {self._reference_warning}")
+        return doubts
 
     def _is_allowed(self, trial: TuningTrial) -> bool:
-        return not trial.warning and trial.missed + trial.extra <= self._job.request.max_loss * self._events
+        return not trial.warning and trial.missed + trial.extra <= round(self._job.request.max_loss * self._events, 6)
 
     def _screen(self, variant: str, also: Shortcuts | None = None) -> dict[Shortcuts, TuningTrial]:
         """Run all candidates on a variant. Their costs are estimates. The very first run makes the reference."""
@@ -124,11 +131,12 @@ class Search:
             span, decoding_s = play(footage, all_runs, self._ring, partial(self._note_time, step))
             if not self._streams:
                 self._reference, self._span = all_runs[0].events, span
+                self._reference_warning = _warning_of(all_runs[0])
             stream = self._streams[is_sub_stream] = _Stream(footage, model, span)
             for shortcuts, group in runs.items():
                 undecoded = (1 - KEY_FRAME_SHARE) * group[0].still_frames / group[0].frames
                 measured = (self._trial(variant, run, stream, decoding_s * (1 - undecoded)) for run in group)
-                trials[shortcuts] = max(measured, key=_badness)
+                trials[shortcuts] = _worst(*measured)
         return trials
 
     def _prove(self, screened: TuningTrial) -> TuningTrial:
@@ -145,7 +153,7 @@ class Search:
             )
             alone = self._trial(screened.variant, run, stream, time.thread_time() - stream.model.thread_s - started_s)
             self._proven[key] = replace(
-                max(alone, screened, key=_badness),
+                _worst(alone, screened),
                 inferences_per_second=alone.inferences_per_second,
                 processor_ms=alone.processor_ms,
                 model_ms=alone.model_ms,
@@ -168,13 +176,15 @@ class Search:
                 proven, proofs = self._prove(one), proofs + 1
                 shown += [proven] if proven.cost_ms < limit_ms else []
                 limit_ms = min(one.cost_ms, proven.cost_ms)
-        return tuple(shown)
+        return tuple(one for one in shown if not any(_is_better(other, one) for other in shown))
 
     def _trial(self, variant: str, run: TrialRun, stream: _Stream, processor_s: float) -> TuningTrial:
         seconds = stream.span[1] - stream.span[0]
         shared = max(stream.span[0], self._span[0]), min(stream.span[1], self._span[1])
         difference = compare_events(self._reference, run.events, shared)
         is_reference = (variant, run.shortcuts) == (self._job.variants[0], Shortcuts())
+        # What one of two streams lacks is not judged, and that must not pass for agreement.
+        is_too_short = count_events(self._reference, shared) < min(self._events, MIN_EVENTS)
         return TuningTrial(
             settings=run.shortcuts,
             variant=variant,
@@ -184,15 +194,28 @@ class Search:
             missed=difference.missed,
             extra=difference.extra,
             reclassified=difference.reclassified,
-            warning="" if is_reference else run.warning.partition(":")[0][:200],
+            warning="too little of it was recorded" if is_too_short else "" if is_reference else _warning_of(run),
         )
 
     def _note_time(self, step: str, seconds: float) -> None:
         self._report(f"{step}, minute {seconds // 60 + 1:.0f}" if seconds >= 60 else step)
 
 
+def _warning_of(run: TrialRun) -> str:
+    return run.warning.partition(":")[0][:200]
+
+
+def _worst(*trials: TuningTrial) -> TuningTrial:
+    """Return the run of the same settings that lost most, with the warning of any."""
+    return replace(max(trials, key=_badness), warning=max(one.warning for one in trials))
+
+
 def _badness(trial: TuningTrial) -> tuple[int, bool, int]:
     return trial.missed + trial.extra, bool(trial.warning), trial.reclassified
+
+
+def _is_better(one: TuningTrial, other: TuningTrial) -> bool:
+    return one.cost_ms < other.cost_ms and _badness(one)[:2] <= _badness(other)[:2]
 
 
 def _rank(trial: TuningTrial) -> float:

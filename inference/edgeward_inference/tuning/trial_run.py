@@ -64,9 +64,19 @@ class TrialRun:
         self._delay_s, self._first_s = phase / shortcuts.max_fps if shortcuts.max_fps else 0.0, 0.0
         self._cap, self._gate, self._detector = RateCap(), MotionGate(), Detector(model)
         self._scene, self._predictor = Scene(self._settings), Predictor()
-        self.events: list[TimedEvent] = []
+        self._events: list[TimedEvent] = []
         self.frames = self.still_frames = self.inferences = 0
         self.warning = ""
+
+    @property
+    def events(self) -> list[TimedEvent]:
+        """Those so far, and the exits that are not yet confirmed, which a run with more frames may have."""
+        return self._events + [
+            TimedEvent(visit.seen, (zone, ""), visit.label, is_exit=True)
+            for track in self._scene.state.tracks
+            for zone, visit in track.visits.items()
+            if visit.label is not None and (track.missed_after_s is not None or visit.out_since is not None)
+        ]
 
     def take(self, frames: ModelFrames, time_s: float) -> None:
         """Take the next frame that was decoded."""
@@ -83,10 +93,13 @@ class TrialRun:
         asked = self._model.asked
         answer = self._detector.detect(self._source, frames, time_s, restart=False, may_reuse=bool(settings.motion))
         self.inferences += self._model.asked - asked
+        before = {track.number: track for track in scene.state.tracks}
         seen = scene.observe(answer.inferred.results, frame.size, time_s)
         self._predictor.note(seen, settings, frame.size, time_s)
-        for one in (one for one in seen.events if one.kind != "left"):
-            self.events.append(TimedEvent(time_s, (one.line or one.zone or "", one.direction or ""), one.label))
+        for one in seen.events:
+            what, is_exit = (one.line or one.zone or "", one.direction or ""), one.kind == "left"
+            visit = before[one.track].visits.get(what[0]) if is_exit and one.track in before else None
+            self._events.append(TimedEvent(visit.seen if visit else time_s, what, one.label, is_exit))
         self.warning = self.warning or scene.count_warning
 
     def still_share(self) -> float:

@@ -95,6 +95,8 @@ class Tuning(Struct, frozen=True, kw_only=True):
     is_file: bool = False
     """The source is no camera, so the settings would not have this effect on it."""
     simulated: bool = False
+    device: Line = ""
+    """Its name, which the client fills in."""
 
 
 class TuningProgress(Struct, frozen=True, kw_only=True, tag="tuning"):

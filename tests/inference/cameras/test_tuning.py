@@ -8,21 +8,26 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from edgeward.cameras.tuning import device_to_tune
+from edgeward.commands.tuning_report import print_tuning
 from edgeward_agent.cameras.tuning_plan import plan_tuning
 from edgeward_bundles.task import Task
-from edgeward_inference.pipeline.model_client import Answer, ModelClient
+from edgeward_inference.pipeline.model_client import Answer, ModelClient, ModelFrames
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
+from edgeward_inference.sources.frames import Frame
 from edgeward_inference.tuning import footage
 from edgeward_inference.tuning.event_matching import TimedEvent, compare_events
 from edgeward_inference.tuning.search import Search
-from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_inference.tuning.trial_run import RememberingModel, TrialRun
+from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable
 from edgeward_protocol.mqtt.sources import Crops
+from edgeward_protocol.serving.calls import Inferred, Result
 from edgeward_protocol.serving.pipeline import LinkReply
-from edgeward_protocol.serving.tuning import Shortcuts, StartTuning, TuningJob
+from edgeward_protocol.serving.tuning import Shortcuts, StartTuning, Tuning, TuningJob, TuningTrial
 from edgeward_protocol.serving.worker import LinkAddress, OpenLink
 from tests.inference.cameras.footage import spots_bundle, write_video
 from tests.inference.cameras.harness import source, start_worker
-from tests.inference.cameras.test_counting import DOOR
+from tests.inference.cameras.test_counting import DOOR, YARD
 
 RATE, CAMERA, DETECTOR = 10, "rtsp://camera/main", Task(kind="detect", size=(8, 8))
 
@@ -70,7 +75,7 @@ def tune(client, tmp_path, monkeypatch):
     def run(*videos, variants=("portable",), max_loss=0, **settings):
         job = TuningJob(
             request=StartTuning(max_loss=max_loss),
-            source=source(CAMERA, lines=(DOOR,), **settings),
+            source=source(CAMERA, **{"lines": (DOOR,), **settings}),
             uses_sub_stream=False,
             version="1",
             variants=variants,
@@ -108,6 +113,48 @@ def test_fast_objects_keep_the_frame_rate_and_the_loss_of_the_present_settings_a
 def test_footage_with_too_few_events_proves_nothing(tune, tmp_path):
     tuning = tune(passages(tmp_path / "a.mp4", 12, 2))
     assert (tuning.events, tuning.best, tuning.rejected) == (2, None, ())
+
+
+def test_files_that_were_joined_are_counted_to_their_end_though_their_times_start_again(tmp_path):
+    part = write_video(tmp_path / "a.ts", 20, bf="2").read_bytes()
+    (joined := tmp_path / "b.ts").write_bytes(part * 2)
+    times = [frame.stream_time_s for _, frame in footage.video_file(str(joined), 60).frames()]
+    assert (len(times), times) == (40, sorted(set(times)))
+
+
+def test_sub_stream_that_ends_early_does_not_pass_for_having_lost_nothing(tune, tmp_path):
+    tuning = tune(passages(tmp_path / "a.mp4", 12, 5), passages(tmp_path / "b.mp4", 12, 0))
+    assert (tuning.events, tuning.best.settings.sub_stream) == (5, False)
+
+
+@pytest.mark.parametrize(("seen_s", "end_s", "loss"), [(10, 20, 0), (5, 20, 1), (10, 11, 0)])
+def test_run_that_loses_sight_of_what_stays_in_a_zone_differs_in_its_exit(seen_s, end_s, loss):
+    def events(until_s, last_s):
+        car = Result(label="car", score=1, index=0, box=(40, 40, 60, 60))
+
+        def found(frames, _):
+            results = (car,) * (frames.frame.stream_time_s <= until_s)
+            return Answer(Inferred(version="1", variant="v", latency_ms=1, results=results))
+
+        run = TrialRun(source(CAMERA, zones=(YARD,)), Shortcuts(), RememberingModel(SimpleNamespace(infer=found)))
+        for time_s in np.arange(3, last_s, 0.25).tolist():
+            run.take(ModelFrames(Frame(av.VideoFrame(100, 100), "", stream_time_s=time_s), None), time_s)
+        return run.events
+
+    assert compare_events(events(10, 20), events(seen_s, end_s), (0, 20)) == (loss, loss, 0)
+    assert compare_events(events(10, 20), [], (0, 20)) == (1, 0, 0)
+
+
+def test_recording_keeps_what_came_before_the_camera_dropped_and_says_so(tmp_path, monkeypatch):
+    def packets(*_):
+        with av.open(str(write_video(tmp_path / "a.mkv", 51))) as video:
+            yield from video.demux(video=0)
+        raise Unreachable("the camera sends nothing")
+
+    monkeypatch.setattr(footage, "read_packets", packets)
+    recording = footage.record(CAMERA, None, 60, tmp_path)
+    assert recording.note == "the recording of the camera ended after 2 of 60 s: the camera sends nothing"
+    assert len(list(recording.frames())) == 51
 
 
 def test_footage_that_is_no_video_is_refused(tune, tmp_path):
@@ -192,3 +239,34 @@ PLATES = source(CAMERA, "plates", crops=Crops(workload="cars"))
 def test_source_whose_counts_cannot_be_vouched_for_is_refused(sources, task, asked, why):
     with pytest.raises(BadInput, match=why):
         plan_tuning(StartTuning(**asked), "cars", sources, task, "1", ["portable"])
+
+
+def test_selector_must_match_one_device_that_has_the_source():
+    placed = [SimpleNamespace(device=device, name=name) for device, name in (("a", "road"), ("b", "door"), (None, "x"))]
+    assert [device_to_tune(placed, "all", "cars", "door"), device_to_tune(placed[::2], "all", "cars", None)] == [
+        "b",
+        "a",
+    ]
+    for sources, name, why in ((placed, None, "such as a"), (placed, "dor", 'mean "door"'), (placed[2:], None, "add")):
+        with pytest.raises(BadInput, match=why):
+            device_to_tune(sources, "all", "cars", name)
+
+
+@pytest.mark.parametrize(("given", "shown"), [("/small", "/small"), ("/s?key=Zq", "PATH"), ("rtsp://u:Zq@h/s", "PATH")])
+def test_advice_can_be_run_as_it_is_unless_it_would_show_a_secret(given, shown, capsys):
+    now = TuningTrial(settings=Shortcuts(), variant="v", inferences_per_second=1, processor_ms=1, model_ms=1)
+    best, wild = replace(now, settings=Shortcuts(sub_stream=True)), replace(now, missed=9, extra=9)
+    tuning = Tuning(
+        device="a",
+        source="road",
+        version="1",
+        seconds=9,
+        events=9,
+        full_rate=now,
+        current=now,
+        best=best,
+        rejected=(wild,),
+    )
+    print_tuning(tuning, "cars", given, is_applied=False)
+    assert f"source set a cars road --sub-stream {shown}\n" in (out := capsys.readouterr().out)
+    assert "--max-loss" not in out
