@@ -37,10 +37,7 @@ def compare_events(
     """
     missed = extra = reclassified = 0
     for what in {one.what for one in (*reference, *found)}:
-        entries, exits = (
-            _pair(*(sorted(one for one in run if (one.what, one.is_exit) == kind) for run in (reference, found)), span)
-            for kind in ((what, False), (what, True))
-        )
+        entries, exits = (_pair(reference, found, (what, is_exit), span) for is_exit in (False, True))
         missed += max(entries.missed, exits.missed)
         extra += max(entries.extra, exits.extra)
         reclassified += entries.reclassified
@@ -52,8 +49,14 @@ def count_events(events: Sequence[TimedEvent], span: tuple[float, float]) -> int
     return sum(_is_inside(one, span) for one in events if not one.is_exit)
 
 
-def _pair(wanted: list[TimedEvent], left: list[TimedEvent], span: tuple[float, float]) -> Difference:
-    """Compare two sorted lists of one kind of event. It takes events out of the second."""
+def _pair(
+    reference: Sequence[TimedEvent],
+    found: Sequence[TimedEvent],
+    kind: tuple[tuple[str, str], bool],
+    span: tuple[float, float],
+) -> Difference:
+    """Compare the events of one kind, which is their `what` and `is_exit`."""
+    wanted, left = (sorted(one for one in run if (one.what, one.is_exit) == kind) for run in (reference, found))
     missed = extra = 0
     before, after = Counter[str](), Counter[str]()
     for one in wanted:

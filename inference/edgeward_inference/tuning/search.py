@@ -64,7 +64,7 @@ class Search:
         self._job, self._footages, self._model_of, self._ring, self._report = job, footages, model_of, ring, report
         self._streams: dict[bool, _Stream] = {}
         self._reference: list[TimedEvent] = []
-        self._span, self._reference_warning = 0.0, ""
+        self._span, self._reference_warning = (0.0, 0.0), ""
         self._proven: dict[tuple[str, Shortcuts], TuningTrial] = {}
 
     def run(self) -> Tuning:
