@@ -110,12 +110,16 @@ def camera_identity(url: str) -> str:
 
 
 def sources_that_hide(source: Source, sources: Iterable[Source]) -> list[Source]:
-    """Return the sources that blank or blur something in the camera of `source`, under whatever login."""
+    """Return the sources that blank or blur something in the camera of `source`, under whatever login.
 
-    def camera(one: Source) -> str:
-        return re.sub(r"(?<=://)[^/]*@", "", camera_identity(path_of(one.url))).lower()
+    Two sources have the same camera if they share a stream, which may be the sub-stream of either.
+    """
 
-    return [one for one in sources if one.settings.hides_anything and camera(one) == camera(source)]
+    def streams(one: Source) -> set[str]:
+        urls = filter(None, (path_of(one.url), sub_stream_url(one)))
+        return {re.sub(r"(?<=://)[^/]*@", "", camera_identity(url)).lower() for url in urls}
+
+    return [one for one in sources if one.settings.hides_anything and streams(one) & streams(source)]
 
 
 def hide_parameters(url: str) -> str:

@@ -24,7 +24,7 @@ def device_to_tune(sources: Sequence[SourceStatus], selector: str, workload: str
     placed = [one for one in sources if one.device]
     devices = sorted({one.device for one in placed if one.device and name in (None, one.name)})
     if not placed:
-        raise NotFound(f'"{workload}" has no source on "{selector}": add one with `edgeward source add`')
+        raise NotFound(f'no device that matches "{selector}" has a source for "{workload}": see `edgeward source list`')
     if not devices:
         hint = suggest(name or "", {one.name for one in placed})
         raise NotFound(f'"{workload}" has no source "{name}" on "{selector}"{hint}')

@@ -17,7 +17,7 @@ from edgeward_inference.pipeline.fair_share import Usage
 from edgeward_inference.pipeline.frame_queue import FrameQueue
 from edgeward_inference.pipeline.model_client import Answer, ModelClient, ModelFrames
 from edgeward_inference.pipeline.motion_gate import MotionGate
-from edgeward_inference.pipeline.overload import OverloadMeter
+from edgeward_inference.pipeline.overload import OverloadMeter, frames_due
 from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.ring_buffer import RingBuffer, shared_memory
 from edgeward_inference.pipeline.source_session import NumberedFrame, SourceSession
@@ -71,6 +71,7 @@ class FrameDispatcher:
         self._is_file = kind_of(self.root.source.url) is SourceKind.PATH
         self.queue, self.gate, self.overload = FrameQueue(), MotionGate(), OverloadMeter()
         self._file_cap, self._usage, self._totals = RateCap(), Usage(), Counter[str]()
+        self._due_while_held = 0.0
         new_ring = partial(RingBuffer, RING_SLOTS, rings)
         self._rings = defaultdict(new_ring, {"": new_ring()})
         """By the name of a further camera. The first has no name."""
@@ -141,9 +142,15 @@ class FrameDispatcher:
         for session in self.chain:
             session.count(what, amount)
 
-    def check_load(self, now_s: float) -> None:
+    def check_load(self, now_s: float, stream_fps: float | None) -> None:
         """Bring `overload` up to date. A frame that the motion gate spared the model was dealt with too."""
-        self.overload.update(now_s, self._totals["served"], self._totals["dropped"], self.root.source.settings)
+        totals, settings = self._totals, self.root.source.settings
+        held = 0 if self._is_file else totals["still"] - totals["gated"]
+        self._due_while_held += frames_due(held - totals["held"], stream_fps, settings)
+        totals["held"] = held
+        self.overload.update(
+            now_s, totals["served"] + totals["gated"] + self._due_while_held, totals["dropped"], settings
+        )
 
     def note_blindness(self) -> None:
         """Say that the camera has just failed, so that the time up to its next frame does not count as watched."""
@@ -164,7 +171,7 @@ class FrameDispatcher:
             time_s, queued_s = self._queued_s
             self.queue.wait_until_done(queued_s + (item.time_s - time_s) / CATCH_UP_SPEED - time.monotonic())
         if not self._has_moved(item):
-            self._totals["served"] += 1
+            self._totals["gated"] += 1
             self.count("still")
             return
         self._queued_s = item.time_s, time.monotonic()

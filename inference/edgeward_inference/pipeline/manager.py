@@ -124,8 +124,8 @@ class PipelineManager:
 
     def status(self) -> PipelineStatus:
         with self._lock:
-            for dispatcher, _ in self._dispatchers.values():
-                dispatcher.check_load(time.monotonic())
+            for dispatcher, capture in self._dispatchers.values():
+                dispatcher.check_load(time.monotonic(), capture.meter.fps)
             return PipelineStatus(
                 reports=self._reports(), samples=tuple(session.take_sample() for session in self._sessions.values())
             )

@@ -12,6 +12,11 @@ NEWS = 0.25
 """The reported rate stays until the real one differs by this share, since each change makes a new report."""
 
 
+def frames_due(held: int, stream_fps: float | None, settings: SourceSettings) -> float:
+    """Return how many frames a camera was due while so many of its packets were left undecoded."""
+    return held * min(1, (settings.max_fps or COUNTING_FPS) / stream_fps) if stream_fps else 0
+
+
 class OverloadMeter:
     """Judges the counts of one camera, window by window. It takes two in a row to change its mind.
 
@@ -19,12 +24,12 @@ class OverloadMeter:
     """
 
     def __init__(self) -> None:
-        self._start: tuple[float, int, int] | None = None
+        self._start: tuple[float, float, int] | None = None
         self._was_short = False
         self._rate: float | None = None
         self._settings = SourceSettings()
 
-    def update(self, now_s: float, served: int, dropped: int, settings: SourceSettings) -> None:
+    def update(self, now_s: float, served: float, dropped: int, settings: SourceSettings) -> None:
         """Take the totals so far of the frames that were dealt with, and of those that were dropped."""
         self._settings, start = settings, self._start or (now_s, served, dropped)
         self._start = start

@@ -2,14 +2,17 @@
 
 import threading
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
+from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.fair_share import FairShare, Usage
 from edgeward_inference.pipeline.overload import WINDOW_S, OverloadMeter
 from edgeward_inference.sources.stream_meter import StreamMeter
 from edgeward_protocol.mqtt.sources import SourceSettings
 from edgeward_sim.fleet.processes import wait_until
+from tests.inference.cameras.harness import source
 from tests.inference.cameras.test_counting import DOOR
 
 
@@ -75,3 +78,14 @@ def test_cost_of_a_stream_is_that_of_all_its_frames_also_while_only_key_frames_a
         if is_key or number < 150:
             meter.note_decoding(0.02 if is_key else 0.002, is_key=is_key)
     assert (meter.fps, meter.decode_ms) == (25, 2.4)
+
+
+@pytest.mark.parametrize(("max_fps", "served", "dropped", "is_short"), [(None, 20, 5, False), (5, 1, 4, True)])
+def test_time_in_which_a_still_scene_is_not_decoded_is_no_shortage_and_hides_none(max_fps, served, dropped, is_short):
+    session = Mock(source=source("rtsp://camera/", lines=(DOOR,), max_fps=max_fps, motion=0.01))
+    dispatcher = FrameDispatcher({session: None}, None, None, None, is_companion=True)
+    for window in range(3):
+        dispatcher.check_load(window * WINDOW_S, 25)
+        for what, frames in (("still", 100), ("served", served), ("dropped", dropped)):
+            dispatcher.count(what, frames)
+    assert dispatcher.overload.harms_counts is is_short

@@ -23,6 +23,7 @@ from edgeward_protocol.mqtt.results import Crossings
 from edgeward_protocol.mqtt.scenes import SceneEvent
 from edgeward_protocol.mqtt.sources import CountingLine, MaskArea, SourceSettings
 from edgeward_protocol.serving.calls import Inferred, Result
+from edgeward_protocol.source_urls import sources_that_hide
 from tests.inference.cameras.footage import plain, write_video
 from tests.inference.cameras.harness import source
 from tests.inference.cameras.test_counting import DOOR, YARD, Model, bright_spot, drawn
@@ -215,3 +216,9 @@ def test_tracker_predicts_between_detections_and_the_events_are_those_of_every_f
     timeline = [[(one.kind, one.position_s) for one in events if one.source == name] for name in ("every", "some")]
     assert timeline[0] == timeline[1]
     assert [kind for kind, _ in timeline[0]] == ["entered", "crossed", "left"]
+
+
+def test_masks_cover_a_source_that_reads_the_sub_stream_of_the_same_camera():
+    small, other = (source(f"rtsp://camera/{path}", name=path) for path in ("small", "other"))
+    main = source("rtsp://u:p@camera/main", sub_stream="/small", blur=("face",))
+    assert [sources_that_hide(one, [main, small, other]) for one in (small, other)] == [[main], []]

@@ -247,7 +247,7 @@ def test_selector_must_match_one_device_that_has_the_source():
         "b",
         "a",
     ]
-    for sources, name, why in ((placed, None, "such as a"), (placed, "dor", 'mean "door"'), (placed[2:], None, "add")):
+    for sources, name, why in ((placed, None, "such as a"), (placed, "dor", 'mean "door"'), (placed[2:], None, "list")):
         with pytest.raises(BadInput, match=why):
             device_to_tune(sources, "all", "cars", name)
 
