@@ -180,7 +180,10 @@ def test_shadow_that_sees_no_object_is_inconclusive(site, street, tmp_path):
 def test_stopped_worker_is_noticed_by_its_proven_latency(site, street):
     (worker,) = until(lambda: len(found := workers(site.fleet.devices("ryzen-1")[0])) == 1 and found)
     worker.suspend()
-    (event,) = until(lambda: [one for one in site.client.events(workload=street) if "hung" in one.message])
+    # The source may give the same cause in an event of its own.
+    (event,) = until(
+        lambda: [e for e in site.client.events(workload=street) if e.kind == "worker" and "hung" in e.message]
+    )
     assert "took over 120 s" not in event.message
 
 
