@@ -72,6 +72,9 @@ CHECK_EVERY_S = 1.0
 STEADY_S = 60.0
 FETCH_S = 30.0
 
+_ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "4000000", "MALLOC_TRIM_THRESHOLD_": "64000000"}
+"""For glibc (mallopt(3)). Left alone, it keeps each thread's heap at its peak, which doubles a camera's memory."""
+
 _ANSWERS: dict[type, type[PictureAnswer]] = {Snapshot: Snapped, Collect: Collected, FetchEvidence: FetchedEvidence}
 
 
@@ -92,7 +95,7 @@ class PipelineProcess:
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
-                env=worker_environment(host.root, os.environ),
+                env=_ALLOCATOR | worker_environment(host.root, os.environ),
             )
         except OSError as error:
             raise EdgewardError(f"cannot start the pipeline with {python}: {error.strerror}") from None

@@ -10,7 +10,7 @@ from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.playlist import Playlist
 from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.source_session import NumberedFrame
-from edgeward_inference.resources import usable_cores
+from edgeward_inference.resources import return_freed_memory, usable_cores
 from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, read_picture
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_inference.sources.stream_meter import StreamMeter
@@ -95,6 +95,7 @@ class Capture:
             was_steady = self.status[0] is SourceState.RUNNING and time.monotonic() - started > STEADY_S
             self.status, failures = (SourceState.DOWN, reason), 0 if was_steady else failures + 1
             self._stop.wait(backoff_s(failures, first_s=first_s, longest_s=longest_s))
+        return_freed_memory()
 
     def _read_camera(self) -> None:
         with closing(self._read_video()) as frames:
