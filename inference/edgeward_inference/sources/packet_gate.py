@@ -75,10 +75,10 @@ class PacketGate:
         """How many of them have been decoded. The rest are held."""
         self._key_size = 0, 0
         self._sizes: list[int] = []
-        """Of the group under way. Empty if it is of no use, since a part of it is missing or it is too large."""
+        """Of the group under way. Empty if it is of no use, since it is damaged, too large, or lacks its start."""
         self._began_s, self._group_s, self._trusted_s = -math.inf, math.inf, -math.inf
         self._hold_from_s = math.inf
-        self._was_still = False
+        self._was_still = self._has_gap = False
         self._motion_at: int | None = None
         """The last place in the group under way at which the sizes showed motion."""
         self._changes = self._group_packets = 0
@@ -94,10 +94,17 @@ class PacketGate:
         """Say that the reader has paused, so that the next packets will have piled up."""
         self._is_behind = True
 
-    def discard(self) -> None:
-        """Give up the group under way, since a packet of it is being left out."""
+    def skip(self, packet: "av.Packet[av.VideoStream]") -> None:
+        """Give up decoding the group under way, since this packet of it and all that follow are being left out.
+
+        Their sizes are still learned. Cameras that start together may be more than the device can decode in full, and
+        would otherwise never get to the point at which they need not be.
+        """
         self._drop_held()
-        self._sizes, self._is_behind = [], False
+        self._is_behind, self._has_gap = False, True
+        if packet.is_keyframe:
+            self._sizes = []
+        self._measure(packet)
 
     def feed(
         self, packet: "av.Packet[av.VideoStream]", stamp_s: float | None, now_s: float, *, has_waited: bool
@@ -169,10 +176,12 @@ class PacketGate:
             yield from self._catch_up()
             frames = list(self._decode(key))
             frame = self._entry_frame(key, frames)
+        if self._has_gap:
+            self._was_still = self._was_still and frame is not None and not self._watcher.has_changed(frame)
         self._drop_held()
         self._end_group(key.time_s)
         share = self._watcher.still_share()
-        self._sizes, self._began_s = [key.packet.size], key.time_s
+        self._sizes, self._began_s, self._has_gap = [key.packet.size], key.time_s, False
         self._was_still, self._motion_at, self._changes = share > 0, None, self._watcher.changes()
         if frame and self._group_s <= LONGEST_GROUP_S and key.time_s >= self._trusted_s and self._usual.can_show(1):
             self._group, self._decoded, self._key_size, self._hold_from_s = [key], 1, frame.size, math.inf

@@ -158,7 +158,7 @@ def read_video(
             stamp_s = packet.dts * float(base) if is_live and packet.dts and (base := packet.time_base) else None
             if stamp_s is not None and lag.should_skip(stamp_s, now, waited_s, is_key=packet.is_keyframe):
                 if gate:
-                    gate.discard()
+                    gate.skip(packet)
                 yield None
             elif gate:
                 was_holding = gate.is_holding

@@ -70,7 +70,7 @@ def recorded(tmp_path_factory):
 class Watcher:
     """Plays a file through the packet gate and a motion gate, as if its packets came at their times."""
 
-    def __init__(self, path, needs_frames=lambda number: False, delay_s=lambda number: 0):
+    def __init__(self, path, needs_frames=lambda number: False, delay_s=lambda number: 0, is_late=lambda number: False):
         self.gate, self.needs_frames, self.number, self.still = MotionGate(), needs_frames, 0, 0
         self.frames, self.passed, self.decoded_at = {}, [], {}
         began_s = time.monotonic() - 1000
@@ -78,6 +78,9 @@ class Watcher:
             packets = PacketGate(Decoder(container.streams.video[0], 1, is_live=True), self)
             for self.number, packet in enumerate(container.demux(video=0)):
                 stamp_s = self.number / RATE
+                if is_late(self.number):
+                    packets.skip(packet)
+                    continue
                 for frame in packets.feed(packet, stamp_s, began_s + stamp_s + delay_s(self.number), has_waited=True):
                     number = round(frame.stream_time_s * RATE)
                     assert number > max(self.frames, default=-1)
@@ -87,7 +90,7 @@ class Watcher:
                     self.passed += [number] * self.gate.passes(frame, GATED, number / RATE)
         with av.open(str(path)) as container:
             whole = [frame.to_ndarray() for frame in container.decode(video=0)]
-        assert len(self.frames) + self.still == len(whole)
+        assert len(self.frames) + self.still + sum(map(is_late, range(len(whole)))) == len(whole)
         for number, frame in self.frames.items():
             assert not frame.is_patched
             assert np.array_equal(frame.pixels.to_ndarray(), whole[number])
@@ -203,6 +206,14 @@ def test_camera_health_samples_key_frames_as_often_as_other_frames(tmp_path, mon
     for now_s in range(0, 120, pause_s):
         monitor.observe(Frame(room(None), "h264", pause_s=pause_s), SourceSettings(), now_s)
     assert 27 <= len(samples) <= 32
+
+
+@pytest.mark.parametrize(("lefts", "is_learned"), [(STILL * 100, True), (STILL * 40 + (50,) * 25 + (150,) * 35, False)])
+def test_sizes_are_learned_from_groups_that_an_overloaded_decoder_skipped_unless_the_picture_changed(
+    recorded, lefts, is_learned
+):
+    seen = Watcher(recorded(lefts + lefts[-1:]), is_late=lambda number: number < 75 and number % 25 > 10)
+    assert (80 not in seen.frames) == is_learned
 
 
 def test_slow_catch_up_makes_no_packets_be_skipped():
