@@ -24,6 +24,8 @@ _FILTERS = {
     "lanczos": Interpolation.LANCZOS,
 }
 _SPARSE = 3
+_SPARSE_FILTERS = _FILTERS | {"linear": Interpolation.POINT, "bilinear": Interpolation.AREA}
+"""For a picture that shrinks `_SPARSE` times. `AREA` averages away as much noise there, from half as many pixels."""
 
 
 class _Scalers(threading.local):
@@ -78,7 +80,7 @@ def _interpolation(name: str, *shrinkage: float) -> Interpolation:
 
     FFmpeg's fast bilinear filter would move the picture to the right by up to half a pixel of the model's input.
     """
-    return Interpolation.POINT if name == "linear" and min(shrinkage) >= _SPARSE else _FILTERS[name]
+    return (_SPARSE_FILTERS if min(shrinkage) >= _SPARSE else _FILTERS)[name]
 
 
 def _kept_part(region: Region, framing: Framing, task: Task) -> Region:
