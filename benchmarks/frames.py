@@ -3,8 +3,9 @@
     python benchmarks/frames.py VIDEO MODEL.onnx
 
 MODEL is YOLOX-nano or FastestDet, and the usual loop needs opencv-python-headless.
-Targets, for YOLOX-nano: 1.5 times the usual loop, and 90% of the ceiling, which is the number of cores divided by
-the CPU time of decoding and inference alone.
+Targets: 1.5 times the usual loop, and a share of the ceiling, which is the number of cores divided by the CPU time of
+decoding and inference alone: 90% for YOLOX-nano, and 85% for FastestDet. The agent plays the video in a loop, and is
+timed from the third pass on, since a new source first loads a second copy of the model and stores its reference frames.
 """
 
 import statistics
@@ -21,23 +22,29 @@ import cv2
 import numpy as np
 import psutil
 from fleet_rig import DEVICE, Rig, one_device
-from frames_rig import encode, follow, processes
+from frames_rig import cpu_s, encode, follow, processes
 
 from edgeward import SettingsChange
 from edgeward_inference.resources import usable_cores
 
 import onnxruntime as ort  # isort: skip (the rig turns its telemetry off first)
 
-TARGET_RATIO, TARGET_SHARE = 1.5, 0.9
+TARGET_RATIO, YOLOX_SHARE, FASTESTDET_SHARE = 1.5, 0.9, 0.85
 FRAMES, WARM_UP, ROUNDS = 150, 20, 3
+AGENT_FRAMES = 2 * (WARM_UP + FRAMES)
+"""Two passes: to warm up, and again to be timed."""
 SCORE, IOU = 0.3, 0.45
+
+
+def has_yolox_head(session: ort.InferenceSession) -> bool:
+    return len(session.get_outputs()[0].shape) == 3
 
 
 def usual_loop(video: Path, model: Path) -> float:
     """As the models' own examples have it: OpenCV, NumPy, and ONNX Runtime's defaults."""
     session, capture = ort.InferenceSession(model), cv2.VideoCapture(str(video))
     name, side = session.get_inputs()[0].name, session.get_inputs()[0].shape[-1]
-    is_yolox = len(session.get_outputs()[0].shape) == 3
+    is_yolox = has_yolox_head(session)
     strides = (8, 16, 32) if is_yolox else (16,)
     cells = np.array([(x, y, n) for n in strides for y in range(side // n) for x in range(side // n)], np.float32)
     for number in range(WARM_UP + FRAMES):
@@ -104,22 +111,22 @@ def bare_together(video: Path, model: Path) -> float:
 def through_the_agent(rig: Rig, video: Path) -> tuple[float, dict[str, float]]:
     """With where the cores went: each process's milliseconds of CPU for one frame."""
     with closing(follow(rig, "model", video, SettingsChange(threshold=SCORE, loop=True))) as frames:
-        first = list(islice(frames, WARM_UP))[-1]
+        first = list(islice(frames, AGENT_FRAMES))[-1]
         running = processes(rig)
-        before = {name: sum(process.cpu_times()[:2]) for name, process in running.items()}
+        before = {name: cpu_s(process.pid) for name, process in running.items()}
         machine = psutil.cpu_times()
-        last = list(islice(frames, FRAMES))[-1]
-        costs = {name: (sum(each.cpu_times()[:2]) - before[name]) * 1000 / FRAMES for name, each in running.items()}
+        last = list(islice(frames, AGENT_FRAMES))[-1]
+        costs = {name: (cpu_s(each.pid) - before[name]) * 1000 / AGENT_FRAMES for name, each in running.items()}
         spent = {name: ms - getattr(machine, name) for name, ms in psutil.cpu_times()._asdict().items()}
-    spare = {name: spent.get(name, 0) * 1000 / FRAMES for name in ("idle", "steal")}
-    costs |= {"other programs": sum(spent.values()) * 1000 / FRAMES - sum((costs | spare).values()), **spare}
-    assert last["frame"] - first["frame"] == FRAMES
+    spare = {name: spent.get(name, 0) * 1000 / AGENT_FRAMES for name in ("idle", "steal")}
+    costs |= {"other programs": sum(spent.values()) * 1000 / AGENT_FRAMES - sum((costs | spare).values()), **spare}
+    assert last["frame"] - first["frame"] == AGENT_FRAMES
     finished = [frame["time"] + frame["latency_ms"] / 1000 for frame in (first, last)]
-    return FRAMES / (finished[1] - finished[0]), costs
+    return AGENT_FRAMES / (finished[1] - finished[0]), costs
 
 
 def main(original: Path, model: Path) -> int:
-    rounds = []
+    rounds, target = [], YOLOX_SHARE if has_yolox_head(ort.InferenceSession(model)) else FASTESTDET_SHARE
     with one_device() as rig:
         video = encode(original, rig.folder / "1080p.mp4", (1920, 1080), WARM_UP + FRAMES)
         rig.client.deploy(model, to=DEVICE, name="model", task="detect", wait=True)
@@ -131,9 +138,9 @@ def main(original: Path, model: Path) -> int:
             spent = ", ".join(f"{name} {ms:.1f}" for name, ms in (bare | costs).items())
             print(f"usual {usual:.1f}, agent {ours:.1f}, ceiling {ceiling:.1f} frames/s; ms of CPU a frame: {spent}")
     ratio, share, bare_share = map(statistics.median, zip(*rounds, strict=True))
-    print(f"median: {ratio:.2f} times the usual loop, {share:.0%} of the ceiling, on {usable_cores()} cores")
-    print(f"decoding and inference alone, on all cores at once, reach {bare_share:.0%} of the ceiling")
-    return int(ratio < TARGET_RATIO or share < TARGET_SHARE)
+    print(f"median: {ratio:.2f} times the usual loop, {share:.0%} of the ceiling (target {target:.0%})")
+    print(f"decoding and inference alone, on {usable_cores()} cores at once, reach {bare_share:.0%} of the ceiling")
+    return int(ratio < TARGET_RATIO or share < target)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ WORKLOAD, LOGIN = "model", "user:secret"
 LABELS = ["person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck"]
 LABELS += [f"class {number}" for number in range(len(LABELS), 80)]
 MAX_FPS, MOTION = 5, 0.01
-WARM_UP_S = 8
+WARM_UP_S = 10
 """In which a motion gate learns the sizes of a still scene's packets."""
 
 

@@ -16,11 +16,13 @@ from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.sources import SourceStatus
 from edgeward_sim.fleet.processes import wait_until
 
-COUNTS, MEASURE_S = (1, 2, 4, 8, 16, 32), 6
-MAX_MB, MAX_BEND = 25, 1.25
-"""For each further camera; and what one costs from 8 to 32 cameras, over what it costs from 1 to 8."""
+COUNTS, START_S, MEASURE_S = (1, 2, 4, 8, 16, 32), 14, 6
+MAX_MB, MAX_BEND = 25, 0.25
+"""For each further camera; and how far a cost may lie from the straight line through the first and the last."""
 BUSY_CAMERAS_A_CORE, OVERLOAD_S, MIN_FAIRNESS = 10, 12, 0.75
 """The last is the slowest camera's frames over the fastest's."""
+SAMPLE_S = 2
+"""Between two samples of telemetry, so that those of a measurement cover just its time."""
 PHASES = 8
 """Real cameras do not send their key frames at the same moment."""
 
@@ -37,6 +39,7 @@ class Load:
 @contextmanager
 def _cameras(rig: Rig, server: RtspServer, name: str, footage: Streams, count: int) -> Iterator[list[str]]:
     """Yield URLs that each make a connection of their own, and remove the device's sources afterwards."""
+    rig.client.change_devices(DeviceChange(selector=DEVICE, telemetry_s=SAMPLE_S))
     with ExitStack() as running:
         cameras = []
         for number in range(PHASES):
@@ -47,12 +50,15 @@ def _cameras(rig: Rig, server: RtspServer, name: str, footage: Streams, count: i
         wait_until(lambda: "pipeline" not in processes(rig), "the pipeline to end")
 
 
-def _grow_to(rig: Rig, urls: Sequence[str], settings: SettingsChange) -> None:
+def _keep_only(rig: Rig, urls: Sequence[str], settings: SettingsChange) -> None:
     def are_running() -> bool:
         return all(one.state in ("running", "degraded") for one in rig.client.sources.list(DEVICE))
 
-    for url in urls[len(rig.client.sources.list(DEVICE)) :]:
-        rig.client.sources.add(DEVICE, WORKLOAD, url, settings=settings)
+    present = len(rig.client.sources.list(DEVICE))
+    for number in range(present, len(urls)):
+        rig.client.sources.add(DEVICE, WORKLOAD, urls[number], name=f"camera-{number}", settings=settings)
+    for number in range(len(urls), present):
+        rig.client.sources.remove(DEVICE, WORKLOAD, f"camera-{number}")
     wait_until(are_running, "the cameras")
 
 
@@ -74,23 +80,30 @@ def _recent(rig: Rig, seconds: float) -> list[SourceStatus]:
 
 
 def scale(rig: Rig, server: RtspServer, empty: Streams) -> list[bool]:
-    """Add cameras that watch the empty room, which is the only scene of which two cores carry 32."""
+    """Measure cameras on the empty room, which is the only scene of which two cores carry 32.
+
+    After the first, the rest start at once, as after a reboot. They are then taken away, which needs no new warm-up.
+    """
     print("cameras on the empty room, each with its own connection")
     settings, loads = SettingsChange(labels=("person",), lines=(DOOR,), max_fps=MAX_FPS, motion=MOTION), {}
     with _cameras(rig, server, "room", empty, COUNTS[-1]) as urls:
-        for count in COUNTS:
-            _grow_to(rig, urls[:count], settings)
-            time.sleep(WARM_UP_S)
-            loads[count] = load = _load(rig, MEASURE_S)
-            print(f"  {count:2}: {load.ms:6.1f} ms of CPU a second, {load.ms / count:4.1f} each; {load.pss_mb:.0f} MB")
-        found = _recent(rig, 2 * MEASURE_S)
-    first, middle, last = COUNTS[0], 8, COUNTS[-1]
-    early, late = ((loads[b].ms - loads[a].ms) / (b - a) for a, b in ((first, middle), (middle, last)))
+        for count in (COUNTS[0], *COUNTS[:0:-1]):
+            is_growing = count > max(loads, default=0)
+            _keep_only(rig, urls[:count], settings)
+            time.sleep(START_S if is_growing else 1)
+            loads[count] = _load(rig, MEASURE_S)
+            if count == COUNTS[-1]:
+                found = _recent(rig, MEASURE_S)
+    for count, load in sorted(loads.items()):
+        print(f"  {count:2}: {load.ms:6.1f} ms of CPU a second, {load.ms / count:4.1f} each; {load.pss_mb:.0f} MB")
+    first, last = COUNTS[0], COUNTS[-1]
+    each_ms = (loads[last].ms - loads[first].ms) / (last - first)
+    bend = max(abs(load.ms / (loads[first].ms + (count - first) * each_ms) - 1) for count, load in loads.items())
     each_mb, dropped = (loads[last].pss_mb - loads[first].pss_mb) / (last - first), sum(_counts(found, "dropped"))
     return [
         verdict(
-            f"a further camera takes {early:.1f} ms up to {middle}, and {late:.1f} ms beyond",
-            is_met=late <= MAX_BEND * early,
+            f"a further camera takes {each_ms:.1f} ms, and all are within {bend:.0%} of that line",
+            is_met=bend <= MAX_BEND,
         ),
         verdict(f"a further camera takes {each_mb:.1f} MB (target {MAX_MB})", is_met=each_mb < MAX_MB),
         verdict(f"{dropped} frames were dropped with {last} cameras", is_met=not dropped),
@@ -102,11 +115,10 @@ def overload(rig: Rig, server: RtspServer, road: Streams) -> list[bool]:
     count = BUSY_CAMERAS_A_CORE * usable_cores()
     settings = SettingsChange(labels=VEHICLES, lines=(ROAD,), max_fps=MAX_FPS, motion=MOTION)
     print(f"{count} cameras on the busy road, not tuned")
-    rig.client.change_devices(DeviceChange(selector=DEVICE, telemetry_s=1))
     with _cameras(rig, server, "busy", road, count) as urls:
-        _grow_to(rig, urls[:1], settings)
+        _keep_only(rig, urls[:1], settings)
         alone = _load(rig, 3)
-        _grow_to(rig, urls, settings)
+        _keep_only(rig, urls, settings)
         time.sleep(WARM_UP_S)
         load, found = _load(rig, OVERLOAD_S), _recent(rig, OVERLOAD_S)
     rates = [frames / OVERLOAD_S for frames in _counts(found, "frames")]
