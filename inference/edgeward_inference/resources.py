@@ -1,6 +1,8 @@
 """The cores and the memory that this process may use."""
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,3 +21,10 @@ def free_bytes() -> int | None:
         used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
         free.append(max(0, int((group / "memory.max").read_text()) - int(used["anon"]) - int(used["shmem"])))
     return min(free, default=None)
+
+
+def return_freed_memory() -> None:
+    """Give the system the pages that glibc's allocator keeps after they were freed."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
