@@ -2,7 +2,7 @@
 
     python benchmarks/capacity.py VIDEO MODEL.onnx [--cameras 3] [--keep FOLDER]
 
-The arguments and the footage are those of `live_cameras`. One camera is measured first. The others are then added, and
+VIDEO and the footage are the people of `live_cameras`. One camera is measured first. The others are then added, and
 the estimate is the answer to that addition, from before they have sent a frame. No gate is set, so that every frame is
 decoded. The estimate leaves out receiving, scaling and the agent, which must fit in its reserve.
 """
@@ -16,14 +16,12 @@ from pathlib import Path
 
 from fleet_rig import DEVICE, one_device
 from frames_rig import processes
-from live_cameras_rig import Camera, encode
+from live_cameras_footage import room
+from live_cameras_rig import Camera, rtsp_server
 
 from edgeward import SettingsChange
 from edgeward_controller.domain.capacity.estimate import USABLE_SHARE
 from edgeward_sim.fleet.processes import wait_until
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.inference.cameras.rtsp import RtspServer
 
 WARM_UP_S, MEASURED_S = 5, 15
 
@@ -38,17 +36,13 @@ def main() -> int:
     with ExitStack() as running:
         scratch = Path(running.enter_context(tempfile.TemporaryDirectory()))
         (folder := options.keep or scratch).mkdir(parents=True, exist_ok=True)
-        footage = encode(options.video, folder / "empty.mp4", -2, 4)
-        server = RtspServer(scratch, {"user": "secret"})
-        running.callback(server.stop)
-        (camera := Camera(server.url(), footage)).start()
-        running.callback(camera.join, 30)
-        running.callback(camera.off.set)
+        server = running.enter_context(rtsp_server(scratch))
+        camera = running.enter_context(Camera(server, "room", room(options.video, folder, "empty")))
         rig = running.enter_context(one_device())
         rig.client.deploy(options.model, to=DEVICE, name="model", task="detect", wait=True)
         sources, settings = rig.client.sources, SettingsChange(max_fps=5)
         for number in range(options.cameras):
-            (added,) = sources.add(DEVICE, "model", f"{server.url('user:secret')}?camera={number}", settings=settings)
+            (added,) = sources.add(DEVICE, "model", f"{camera.url}?camera={number}", settings=settings)
             if number == 0:
                 wait_until(lambda: sources.capacity()[0].verdict != "unknown", "the first camera's figures")
         wait_until(lambda: all(one.state == "running" for one in sources.list()), "all cameras")

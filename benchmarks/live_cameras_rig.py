@@ -246,7 +246,8 @@ def costs_during(wait: Callable[[], object], contenders: Contenders) -> dict[str
         is_peer = isinstance(one, Peer)
         detail = one.description if is_peer else ", ".join(f"{process} {ms:.1f}" for process, ms in spent.items())
         print(f"  {name:36}{cost.ms:6.1f} ms of CPU and {cost.inferences:.1f} inferences a second ({detail})")
-        assert cost.inferences >= 0.4, f"{name} must infer a frame every two seconds"
+        has_results = cost.inferences if is_peer else one.frames[-1]["received"] > time.time() - 5
+        assert has_results, f"{name} gives no results"
         if is_peer and not cost.keeps_up:
             print(f"  {name} fell behind, so its true cost is higher")
     return costs

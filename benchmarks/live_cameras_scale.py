@@ -16,11 +16,13 @@ from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.sources import SourceStatus
 from edgeward_sim.fleet.processes import wait_until
 
-COUNTS, START_S, MEASURE_S = (1, 2, 4, 8, 16, 32), 14, 6
+COUNTS, START_S, MEASURE_S = (1, 2, 4, 8, 16, 32), 24, 6
+"""Cameras that start together are more than the device can decode in full, so they take longer to learn their scene."""
 MAX_MB, MAX_BEND = 25, 0.25
 """For each further camera; and how far a cost may lie from the straight line through the first and the last."""
-BUSY_CAMERAS_A_CORE, OVERLOAD_S, MIN_FAIRNESS = 10, 12, 0.75
-"""The last is the slowest camera's frames over the fastest's."""
+BUSY_CAMERAS_A_CORE, OVERLOAD_S, MIN_FAIRNESS = (5, 10), 12, 0.75
+"""With the first the model cannot keep up, and with the second not even decoding. Fairness is the slowest
+camera's frames over the fastest's."""
 SAMPLE_S = 2
 """Between two samples of telemetry, so that those of a measurement cover just its time."""
 PHASES = 8
@@ -90,7 +92,7 @@ def scale(rig: Rig, server: RtspServer, empty: Streams) -> list[bool]:
         for count in (COUNTS[0], *COUNTS[:0:-1]):
             is_growing = count > max(loads, default=0)
             _keep_only(rig, urls[:count], settings)
-            time.sleep(START_S if is_growing else 1)
+            time.sleep(1 if not is_growing else START_S if loads else WARM_UP_S)
             loads[count] = _load(rig, MEASURE_S)
             if count == COUNTS[-1]:
                 found = _recent(rig, MEASURE_S)
@@ -112,15 +114,21 @@ def scale(rig: Rig, server: RtspServer, empty: Streams) -> list[bool]:
 
 def overload(rig: Rig, server: RtspServer, road: Streams) -> list[bool]:
     """Give a device more of the busy road's main streams than it can carry."""
-    count = BUSY_CAMERAS_A_CORE * usable_cores()
+    counts, met = [each * usable_cores() for each in BUSY_CAMERAS_A_CORE], []
     settings = SettingsChange(labels=VEHICLES, lines=(ROAD,), max_fps=MAX_FPS, motion=MOTION)
-    print(f"{count} cameras on the busy road, not tuned")
-    with _cameras(rig, server, "busy", road, count) as urls:
+    with _cameras(rig, server, "busy", road, counts[-1]) as urls:
         _keep_only(rig, urls[:1], settings)
         alone = _load(rig, 3)
-        _keep_only(rig, urls, settings)
-        time.sleep(WARM_UP_S)
-        load, found = _load(rig, OVERLOAD_S), _recent(rig, OVERLOAD_S)
+        for count in counts:
+            print(f"{count} cameras on the busy road, not tuned")
+            _keep_only(rig, urls[:count], settings)
+            time.sleep(WARM_UP_S)
+            met += _judge_overload(alone, _load(rig, OVERLOAD_S), _recent(rig, OVERLOAD_S))
+    return met
+
+
+def _judge_overload(alone: Load, load: Load, found: Sequence[SourceStatus]) -> list[bool]:
+    count = len(found)
     rates = [frames / OVERLOAD_S for frames in _counts(found, "frames")]
     shares = {what: sum(_counts(found, what)) / count / OVERLOAD_S for what in ("dropped", "skipped", "still")}
     each_mb, telling = (load.pss_mb - alone.pss_mb) / (count - 1), sum("overloaded" in one.reason for one in found)

@@ -66,8 +66,9 @@ class LagLimiter:
         self._least = min(delay, self._least + CLOCK_DRIFT * (now_s - self._last_s))
         self._last_s = now_s
         if waited_s >= WAITED_S:
-            # The delay is the camera's or the network's, and skipping would not cure it.
-            self._least = delay
+            # The delay is the camera's or the network's, and skipping would not cure it. No more than the wait is
+            # excused, since a read also takes this long on a processor that is overloaded.
+            self._least = min(delay, self._least + waited_s)
         is_late = delay - self._least > MAX_LAG_S
         self._is_skipping = is_late or (self._is_skipping and not is_key)
         return self._is_skipping

@@ -216,6 +216,11 @@ def test_sizes_are_learned_from_groups_that_an_overloaded_decoder_skipped_unless
     assert (80 not in seen.frames) == is_learned
 
 
+def test_reads_that_an_overloaded_processor_slows_down_do_not_hide_a_growing_delay():
+    lag = LagLimiter()
+    assert any(lag.should_skip(n / 25, 100 + n / 10, 0.015, is_key=False) for n in range(30))
+
+
 def test_slow_catch_up_makes_no_packets_be_skipped():
     lag = LagLimiter()
     lag.should_skip(0, 100, 0.04, is_key=False)
