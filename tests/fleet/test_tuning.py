@@ -58,7 +58,9 @@ def test_tuning_changes_nothing_until_it_is_applied_and_ends_with_its_caller(tmp
         site.callback(server.stop)
         agent = site.start_agent(tmp_path / "state", "--name", "pole", "--join", client.create_token().token)
         until(lambda: client.devices("online=true"))
-        site.deploy(spots_bundle(tmp_path / "spots"), "spots", "1")
+        recipe = spots_bundle(tmp_path / "spots") / "bundle.toml"
+        recipe.write_text(recipe.read_text() + '[[variant]]\nname = "spare"\nmodel = "model.onnx"\n')
+        site.deploy(recipe, "spots", "1")
         site.enter_context(two_streams(server))
         site.edgeward("source", "add", "pole", "spots", server.url("user:Zq9x"), "--line", "door=0.5,1,0.5,0")
         until(lambda: client.sources.list()[0].state == "running")
@@ -85,6 +87,7 @@ def test_tuning_changes_nothing_until_it_is_applied_and_ends_with_its_caller(tmp
 
         shown = site.edgeward(*tune, "--for", "11s", "--sub-stream", "/small?token=Zq9x", "--apply")
         assert '"camera" now has the best settings' in shown.stdout
+        assert 'variant "spare" was not tried' in shown.stdout
         assert client.sources.list()[0].settings.sub_stream == "/small?token=***"
         until(lambda: client.sources.list()[0].size == (128, 64))
         assert len(children_of(agent.pid, "edgeward_inference.worker")) == 1

@@ -18,7 +18,7 @@ from edgeward_agent.logs.handler import lines_of, log_child_output
 from edgeward_agent.probes.worker_command import worker_command
 from edgeward_agent.probes.worker_environment import worker_environment, worker_python
 from edgeward_agent.store.state import Release, RunChoice
-from edgeward_agent.supervision.model_loader import Candidate, candidate_of, load
+from edgeward_agent.supervision.model_loader import Candidate, candidate_of, fits_here, load
 from edgeward_agent.supervision.server import CALL_S, ActiveWorker, WorkloadServer
 from edgeward_agent.supervision.worker import Worker
 from edgeward_agent.uplink.rpc_dispatcher import CallTarget
@@ -101,6 +101,12 @@ class _Workers:
             f'variant "{name}" was not tried, since it needs the FPGA or too much memory'
             for name in passed
             if name not in self.variants
+        ]
+        proven = {serving, *(one.variant for one in release.proofs)}
+        self.notes += [
+            f'variant "{fit.variant.name}" was not tried, since it has had no proof here: deploy with --autotune'
+            for fit in fits_here(host, running.candidate.manifest)
+            if not fit.mismatches and fit.variant.name not in proven
         ]
 
     @property
