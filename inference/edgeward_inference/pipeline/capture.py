@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from edgeward_inference.pipeline.dispatcher import FrameDispatcher
@@ -14,7 +14,7 @@ from edgeward_inference.resources import return_freed_memory, usable_cores
 from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, read_picture
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_inference.sources.stream_meter import StreamMeter
-from edgeward_inference.sources.video import GpuFailed, read_video
+from edgeward_inference.sources.video import GpuFailed, Turn, read_video
 from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
 from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated
 from edgeward_protocol.mqtt.sources import SourceState
@@ -35,8 +35,8 @@ class Capture:
     For a camera it is also the `MotionWatcher`, which speaks for all the dispatchers.
     """
 
-    def __init__(self, url: str, certificate: str | None, render_node: str | None) -> None:
-        self._url, self._render_node = url, render_node
+    def __init__(self, url: str, certificate: str | None, render_node: str | None, turn: Turn = nullcontext) -> None:
+        self._url, self._render_node, self._turn = url, render_node, turn
         self.camera = url, certificate
         """Sources share a connection only if they trust the same."""
         self.is_live = kind_of(url) is not SourceKind.PATH
@@ -199,6 +199,7 @@ class Capture:
             wants_clips=wants_clips,
             watcher=self if self.is_live else None,
             meter=self.meter if self.is_live else None,
+            turn=self._turn if self.is_live else nullcontext,
         )
 
     def _distribute(self, item: NumberedFrame, note: str) -> None:

@@ -3,6 +3,7 @@
 import shutil
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,12 +15,14 @@ from edgeward_inference.pipeline.chains import Chain
 from edgeward_inference.pipeline.companions import Companion, FileCompanion
 from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.evidence_store import EvidenceStore
+from edgeward_inference.pipeline.fair_share import FairShare, Usage
 from edgeward_inference.pipeline.frame_store import FrameStore
 from edgeward_inference.pipeline.model_client import ModelClient
 from edgeward_inference.pipeline.picture_export import PictureExport
 from edgeward_inference.pipeline.privacy import PrivacyFilter
 from edgeward_inference.pipeline.source_plan import SourceKey, SourcePlan, key_of, plan_sources
 from edgeward_inference.pipeline.source_session import SourceSession
+from edgeward_inference.resources import usable_cores
 from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
 from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence, Snapshot
 from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
@@ -39,6 +42,8 @@ from edgeward_system.pipe_rpc import PipeRpc
 
 CURRENT_FOR_S = 10.0
 EVIDENCE_AT_CLOSE_S = 1.5
+DECODERS_A_CORE = 2
+"""How many cameras decode at once. More would starve the models, and the threads that read and skip packets."""
 
 _Camera = tuple[str, str | None]
 
@@ -64,6 +69,7 @@ class PipelineManager:
         self._dispatchers: dict[SourceKey, tuple[FrameDispatcher, Capture]] = {}
         self._main_streams: dict[_Camera, MainStreamCapture] = {}
         self._clients: dict[str, ModelClient] = {}
+        self._decoding = FairShare(DECODERS_A_CORE * usable_cores())
 
     def configure(self, wanted: Configure, checkpoints: bytes) -> None:
         """Start and stop sources to match `wanted`, without disturbing those that stay."""
@@ -239,7 +245,7 @@ class PipelineManager:
     def _new_dispatcher(
         self, chain: Chain, cameras: dict[_Camera, Capture], render_node: str | None
     ) -> tuple[FrameDispatcher, Capture]:
-        capture = Capture(*_camera_of(chain), render_node)
+        capture = Capture(*_camera_of(chain), render_node, partial(self._decoding.turn, Usage()))
         is_companion = key_of(next(iter(chain)).source) in self._plan.companions
         if _is_live(chain):
             capture = cameras.setdefault(capture.camera, capture)

@@ -26,6 +26,8 @@ from edgeward_system.pipe_rpc import PipeRpc
 
 log = logging.getLogger(__name__)
 
+SPARE_SLOTS = 1
+"""Beyond what keeps the worker busy, so that a frame is scaled and sent while the others run."""
 RELINK_S, RECONNECT_S = 1.0, 30.0
 """After the agent had no link to give, and after one that it gave did not work."""
 
@@ -87,7 +89,7 @@ class ModelClient:
                     inferred = link.infer(replace(look, scaled_from=frames.frame.size), scaled.planes.tobytes())
                 else:
                     inferred = link.infer(frames.in_shared_memory(look))
-                self.fair_share.slots = link.concurrency
+                self.fair_share.slots = link.concurrency + SPARE_SLOTS
                 return Answer(replace(inferred, simulated=self._is_simulated))
             except LinkBroken as error:
                 log.debug("the frame link to %s broke: %s", self._workload, error)

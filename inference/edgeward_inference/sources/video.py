@@ -6,8 +6,9 @@ import struct
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from fractions import Fraction
+from functools import partial
 from typing import cast
 
 import av
@@ -26,6 +27,8 @@ from edgeward_inference.sources.scaling import deinterleave, scale
 from edgeward_inference.sources.stream_meter import StreamMeter
 from edgeward_protocol.errors import Unreachable
 from edgeward_protocol.source_urls import SourceKind, kind_of
+
+Turn = Callable[[], AbstractContextManager[object]]
 
 MAX_LAG_S = 1.0
 WAITED_S = 0.01
@@ -133,22 +136,24 @@ def read_video(
     wants_clips: Callable[[], bool] = lambda: False,
     watcher: MotionWatcher | None = None,
     meter: StreamMeter | None = None,
+    turn: Turn = nullcontext,
 ) -> Generator[Frame | DamagedFrame | None, None, None]:
     """Yield frames, and None for each packet skipped to catch up. A camera's frames end only in an error.
 
     While `wants_clips` says so, packets are held, and each frame names them in `clips`. With a `watcher`, a camera's
-    still scene gives only its key frames.
+    still scene gives only its key frames. Each packet is decoded within a `turn`.
     """
     kind = kind_of(url)
     is_live = kind is not SourceKind.PATH
     with open_video(url, render_node, certificate) as container, ExitStack() as ending:
-        decoder, lag = Decoder(container.streams.video[0], threads, meter, is_live=is_live), LagLimiter()
+        decoder_for = partial(Decoder, threads=threads, meter=meter, turn=turn, is_live=is_live)
+        decoder, lag = decoder_for(container.streams.video[0]), LagLimiter()
         gate = watcher and PacketGate(decoder, watcher)
         ending.callback(lambda: decoder.hold(None))
         for packet, waited_s in _packets(container, kind):
             if packet.stream is not decoder.stream:
                 decoder.hold(None)
-                decoder = Decoder(packet.stream, threads, meter, is_live=is_live)
+                decoder = decoder_for(packet.stream)
                 gate = watcher and PacketGate(decoder, watcher)
             decoder.hold(packet if wants_clips() else None)
             now = time.monotonic()
@@ -188,9 +193,15 @@ class Decoder:
     """Decodes one track, and follows damage from a packet to its frame and on to the frames that build on that."""
 
     def __init__(
-        self, stream: av.VideoStream, threads: int, meter: StreamMeter | None = None, *, is_live: bool
+        self,
+        stream: av.VideoStream,
+        threads: int,
+        *,
+        is_live: bool,
+        meter: StreamMeter | None = None,
+        turn: Turn = nullcontext,
     ) -> None:
-        self._meter = meter
+        self._meter, self._turn = meter, turn
         self.stream, self._codec, self._is_live = stream, stream.codec_context, is_live
         # Each thread that decodes whole frames would delay a camera by one frame.
         self._codec.thread_type, self._codec.thread_count = "SLICE" if is_live else "AUTO", threads
@@ -227,7 +238,8 @@ class Decoder:
             self._damaged_stamps.append(packet.pts)
         started_s = time.thread_time()
         try:
-            decoded = codec.decode(packet)
+            with self._turn():
+                decoded = codec.decode(packet)
         except av.error.FFmpegError as error:
             if is_joining:
                 return

@@ -4,14 +4,18 @@ import threading
 from collections import Counter
 from unittest.mock import Mock
 
+import av
 import pytest
 
 from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.fair_share import FairShare, Usage
 from edgeward_inference.pipeline.overload import WINDOW_S, OverloadMeter
+from edgeward_inference.sources.frames import DamagedFrame, Frame
 from edgeward_inference.sources.stream_meter import StreamMeter
+from edgeward_inference.sources.video import Decoder
 from edgeward_protocol.mqtt.sources import SourceSettings
 from edgeward_sim.fleet.processes import wait_until
+from tests.inference.cameras.footage import write_video
 from tests.inference.cameras.harness import source
 from tests.inference.cameras.test_counting import DOOR
 
@@ -89,3 +93,18 @@ def test_time_in_which_a_still_scene_is_not_decoded_is_no_shortage_and_hides_non
         for what, frames in (("still", 100), ("served", served), ("dropped", dropped)):
             dispatcher.count(what, frames)
     assert dispatcher.overload.harms_counts is is_short
+
+
+def test_turn_to_decode_is_given_up_before_the_frame_is_used_and_after_a_damaged_packet(tmp_path):
+    share, usage, turns = FairShare(1), Usage(), []
+
+    def turn():
+        turns.append(share._in_use)
+        return share.turn(usage)
+
+    with av.open(str(write_video(tmp_path / "a.mp4", 3, tune="zerolatency"))) as video:
+        decoder, packets = Decoder(video.streams.video[0], 1, is_live=False, turn=turn), list(video.demux(video=0))
+        packets.insert(1, av.Packet(b"\xff" * 64))
+        seen = [(type(frame), share._in_use) for packet in packets for frame in decoder.decode(packet)]
+    assert seen == [(Frame, 0), (DamagedFrame, 0), (Frame, 0), (Frame, 0)]
+    assert (turns, usage.seconds > 0) == ([0] * len(packets), True)
