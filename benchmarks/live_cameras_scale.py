@@ -21,8 +21,7 @@ COUNTS, START_S, MEASURE_S = (1, 2, 4, 8, 16, 32), 24, 6
 MAX_MB, MAX_BEND = 25, 0.25
 """For each further camera; and how far a cost may lie from the straight line through the first and the last."""
 BUSY_CAMERAS_A_CORE, OVERLOAD_S, MIN_FAIRNESS = (5, 10), 12, 0.75
-"""With the first the model cannot keep up, and with the second not even decoding. Fairness is the slowest
-camera's frames over the fastest's."""
+"""Fairness is the slowest camera's frames over the fastest's."""
 SAMPLE_S = 2
 """Between two samples of telemetry, so that those of a measurement cover just its time."""
 PHASES = 8
