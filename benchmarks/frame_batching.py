@@ -23,7 +23,6 @@ from onnx import helper, numpy_helper
 from worker_rig import lay_out
 
 from edgeward_agent.probes.worker_environment import worker_environment
-from edgeward_inference.resources import usable_cores
 from edgeward_protocol.serving.frames import pack_frame, read_frame
 from edgeward_protocol.serving.worker import WORKER_MODULE, Failed, Load, Look, WorkerReply
 from edgeward_protocol.wire import decode
@@ -31,6 +30,7 @@ from edgeward_sim import Machine, load_board
 from edgeward_sim.boards.board_file import Speed
 from edgeward_sim.mixed_bundle import write_mixed_bundle
 from edgeward_sim.vendors.install import install_vendors
+from edgeward_system.resources import usable_cores
 
 CAMERAS, FRAMES, ROUNDS = 18, 108, 5
 DPU_FRAMES_A_SECOND = 190

@@ -23,9 +23,9 @@ from msgspec.structs import replace
 from worker_rig import lay_out
 
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
-from edgeward_inference.resources import usable_cores
 from edgeward_inference.serving.request_handler import LoadedVariant
 from edgeward_protocol.serving.worker import Look
+from edgeward_system.resources import usable_cores
 
 import openvino as ov  # isort: skip (the rig turns its telemetry off first)
 

@@ -25,7 +25,7 @@ from fleet_rig import DEVICE, Rig, one_device
 from frames_rig import cpu_s, encode, follow, processes
 
 from edgeward import SettingsChange
-from edgeward_inference.resources import usable_cores
+from edgeward_system.resources import usable_cores
 
 import onnxruntime as ort  # isort: skip (the rig turns its telemetry off first)
 

@@ -11,16 +11,16 @@ from live_cameras_footage import DOOR, GROUP, RATE, ROAD, VEHICLES, Streams
 from live_cameras_rig import MAX_FPS, MOTION, WARM_UP_S, WORKLOAD, Camera, RtspServer, verdict
 
 from edgeward import SettingsChange
-from edgeward_inference.resources import usable_cores
 from edgeward_protocol.api.devices import DeviceChange
 from edgeward_protocol.api.sources import SourceStatus
 from edgeward_sim.fleet.processes import wait_until
+from edgeward_system.resources import usable_cores
 
 COUNTS, START_S, MEASURE_S = (1, 2, 4, 8, 16, 32), 24, 6
 """Cameras that start together are more than the device can decode in full, so they take longer to learn their scene."""
 MAX_MB, MAX_BEND = 25, 0.25
 """For each further camera; and how far a cost may lie from the straight line through the first and the last."""
-BUSY_CAMERAS_A_CORE, OVERLOAD_S, MIN_FAIRNESS = (5, 10), 12, 0.75
+BUSY_CAMERAS_PER_CORE, OVERLOAD_S, MIN_FAIRNESS = (5, 10), 12, 0.75
 """Fairness is the slowest camera's frames over the fastest's."""
 SAMPLE_S = 2
 """Between two samples of telemetry, so that those of a measurement cover just its time."""
@@ -113,7 +113,7 @@ def scale(rig: Rig, server: RtspServer, empty: Streams) -> list[bool]:
 
 def overload(rig: Rig, server: RtspServer, road: Streams) -> list[bool]:
     """Give a device more of the busy road's main streams than it can carry."""
-    counts, met = [each * usable_cores() for each in BUSY_CAMERAS_A_CORE], []
+    counts, met = [each * usable_cores() for each in BUSY_CAMERAS_PER_CORE], []
     settings = SettingsChange(labels=VEHICLES, lines=(ROAD,), max_fps=MAX_FPS, motion=MOTION)
     with _cameras(rig, server, "busy", road, counts[-1]) as urls:
         _keep_only(rig, urls[:1], settings)

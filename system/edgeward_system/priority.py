@@ -7,7 +7,7 @@ from contextlib import suppress
 _NICENESS = 5
 
 
-def yield_to_others(pid: int) -> None:
+def lower_priority(pid: int) -> None:
     """Let other processes go first. On Linux this covers the main thread, and the threads that it starts later."""
     if sys.platform != "win32":
         with suppress(OSError):

@@ -40,7 +40,7 @@ from edgeward_protocol.serving.worker import LinkAddress, Look, OpenLink
 from edgeward_protocol.wire import decode
 from edgeward_system.deadline import kill
 from edgeward_system.pipe_rpc import PipeRpc
-from edgeward_system.priority import yield_to_others
+from edgeward_system.priority import lower_priority
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ class _Workers:
                 self._own = variant, self._host.start_worker(candidate.fit.environment)
                 if self._is_closed:
                     self.close()
-                yield_to_others(self._own[1].pid)
+                lower_priority(self._own[1].pid)
                 load(self._host, self._own[1], candidate)
             return self._own[1]
 

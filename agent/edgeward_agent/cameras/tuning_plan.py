@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from edgeward_bundles.task import Task
-from edgeward_protocol.errors import BadInput, NotFound, suggest
-from edgeward_protocol.mqtt.sources import Source
+from edgeward_protocol.errors import BadInput
+from edgeward_protocol.mqtt.sources import Source, find_source
 from edgeward_protocol.serving.tuning import StartTuning, TuningJob
 from edgeward_protocol.source_urls import SourceKind, kind_of, sub_stream_path, sub_stream_url
 
@@ -20,7 +20,7 @@ def plan_tuning(
     variants: Sequence[str],
 ) -> TuningJob:
     """Return the job for a request, given all the device's sources and what the workload serves."""
-    source = _source_named(request.source, workload, sources)
+    source = find_source(sources, workload, request.source)
     _check_tunable(source, task, request)
     sharing = [one for one in sources if one.url == source.url and one != source]
     cropping = [one.workload for one in sharing if one.settings.crops and one.settings.crops.workload == workload]
@@ -49,17 +49,6 @@ def plan_tuning(
         variants=tuple(variants),
         notes=tuple(notes),
     )
-
-
-def _source_named(name: str | None, workload: str, sources: Sequence[Source]) -> Source:
-    own = {one.name: one for one in sources if one.workload == workload}
-    if not own:
-        raise NotFound(f'"{workload}" has no source on this device: add one with `edgeward source add`')
-    if name is None and len(own) > 1:
-        raise BadInput(f'"{workload}" has {len(own)} sources on this device: name one of {", ".join(own)}')
-    if (name := name or next(iter(own))) not in own:
-        raise NotFound(f'"{workload}" has no source "{name}" on this device{suggest(name, own)}')
-    return own[name]
 
 
 def _check_tunable(source: Source, task: Task | None, request: StartTuning) -> None:

@@ -1,6 +1,5 @@
 """Pure rules for autotuning: which runtimes and thread counts to try, and which of them wins."""
 
-import os
 import statistics
 from collections.abc import Sequence
 
@@ -42,11 +41,6 @@ def remaining_contenders(rounds: Sequence[Sequence[float]]) -> list[int]:
 def cheaper_for_frames(own_ms: Sequence[float], other_ms: Sequence[float]) -> bool:
     """Whether another runtime, which takes memory too, clearly costs less processor time than the one for calls."""
     return statistics.median(own_ms) > WORTH_A_SECOND_RUNTIME * statistics.median(other_ms) + NEGLIGIBLE_MS
-
-
-def usable_cores() -> int:
-    """Count the cores that this process may use. A service or container may be confined to a few."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def choices_for(variant: Variant, capabilities: Capabilities, *, autotune: bool, usable_cores: int) -> list[RunChoice]:

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from edgeward_agent.context import DeviceContext
 from edgeward_agent.fpga.conflicts import displaces, uses_fabric
-from edgeward_agent.reconcile.autotune_rules import choices_for, usable_cores
+from edgeward_agent.reconcile.autotune_rules import choices_for
 from edgeward_agent.store.state import Design
 from edgeward_agent.supervision.model_loader import Candidate, OverlayOwner, candidate_of, fits_here
 from edgeward_bundles.manifest import Manifest
 from edgeward_bundles.matching import Fit, Mismatch, why_not
 from edgeward_protocol.errors import EdgewardError
+from edgeward_system.resources import usable_cores
 
 
 class Incompatible(EdgewardError):

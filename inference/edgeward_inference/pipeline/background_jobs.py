@@ -3,19 +3,19 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from edgeward_inference.pipeline.frame_store import FrameStore, jpeg_of
-from edgeward_inference.pipeline.ring_buffer import RingBuffer
+from edgeward_inference.pipeline.model_client import ModelFrames
+from edgeward_inference.pipeline.ring_buffer import RingBuffer, shared_memory
 from edgeward_inference.pipeline.source_session import SourceSession
 from edgeward_inference.sources.frames import Frame
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.mqtt.results import FrameResults
 from edgeward_protocol.serving.pipeline import FrameRequest, ShadowReply
-from edgeward_protocol.serving.worker import Shadow
+from edgeward_protocol.serving.worker import Look, Shadow
 from edgeward_system.pipe_rpc import PipeRpc
 
 log = logging.getLogger(__name__)
@@ -65,12 +65,11 @@ class BackgroundJobs:
             _start_unless_busy(self._keep_lock, lambda: self._keep(processed, "low-confidence"))
 
     def _shadow(self, processed: ProcessedFrame, shadow: Shadow) -> None:
-        with ExitStack() as slots:
-            held = {
-                name: slots.enter_context(processed.rings[name].holding(frame.pixels))
-                for name, frame in processed.frames.items()
-            }
-            request = replace(shadow, call=replace(shadow.call, frame=held.pop(""), inputs={**held}))
+        assert isinstance(shadow.call, Look)
+        companions = {name: frame for name, frame in processed.frames.items() if name}
+        with shared_memory(processed.rings) as share:
+            call = ModelFrames(processed.frame, share, companions).in_shared_memory(shadow.call)
+            request = replace(shadow, call=call)
             judged = self._agent.ask(FrameRequest(workload=processed.results.workload, request=request), ShadowReply)[0]
         keep = processed.session.source.settings.keep
         if judged.agrees is False and keep and keep.disagreements and _is_due(processed):

@@ -10,7 +10,6 @@ from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.playlist import Playlist
 from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.source_session import NumberedFrame
-from edgeward_inference.resources import return_freed_memory, usable_cores
 from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, read_picture
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_inference.sources.stream_meter import StreamMeter
@@ -20,6 +19,7 @@ from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated
 from edgeward_protocol.mqtt.sources import SourceState
 from edgeward_protocol.source_urls import SourceKind, kind_of, path_of
 from edgeward_system.backoff import backoff_s
+from edgeward_system.resources import return_freed_memory, usable_cores
 
 LONGEST_WAIT_S = 10.0
 REFUSED_WAIT_S = 300.0

@@ -30,9 +30,9 @@ def activity_of(chain: Chain) -> Activity:
     return next(iter(chain)).activity
 
 
-def failure_of(chain: Chain, failures: Mapping[SourceSession, str], session: SourceSession | None) -> str:
+def chain_failure(chain: Chain, failures: Mapping[SourceSession, str], session: SourceSession | None) -> str:
     """Return why a session's model, or one on whose crops it runs, gave no answer."""
-    return "" if session is None else failures.get(session) or failure_of(chain, failures, chain[session])
+    return "" if session is None else failures.get(session) or chain_failure(chain, failures, chain[session])
 
 
 def details_of(chain: Chain, answers: Mapping[SourceSession, Answer], owner: SourceSession) -> Details:

@@ -38,7 +38,7 @@ class Detector:
         views, parts = [in_pixels(view, size) for view in views_of(source.settings)], []
         for number, view in enumerate(views):
             own = structs.replace(look, region=view, stream=f"{source.name}/{number}")
-            parts.append(self._infer(source, frames, own, time_s if may_reuse else None))
+            parts.append(self._infer_or_reuse(source, frames, own, time_s, may_reuse=may_reuse))
         results = parts[0].inferred.results
         if len(parts) > 1:
             pairs = zip(views, parts, strict=True)
@@ -52,15 +52,17 @@ class Detector:
         look, parts, results = _request(source, frames.frame), [], []
         for crop in crops:
             own = structs.replace(look, region=crop.box)
-            parts.append(part := self._infer(source, frames, own, time_s if may_reuse else None))
+            parts.append(part := self._infer_or_reuse(source, frames, own, time_s, may_reuse=may_reuse))
             within = Result(label=crop.label, score=crop.score, index=crop.index, box=crop.box)
             found = outside_masks(part.inferred.results, source.settings.masks, frames.frame.size)
             results += [Sighting(**structs.asdict(one), within=within) for one in found]
         return _joined(parts, tuple(results))
 
-    def _infer(self, source: Source, frames: ModelFrames, look: Look, time_s: float | None) -> Answer:
+    def _infer_or_reuse(
+        self, source: Source, frames: ModelFrames, look: Look, time_s: float, *, may_reuse: bool
+    ) -> Answer:
         """Return the known answer if it still holds at this time, or else the model's."""
-        if time_s is None:
+        if not may_reuse:
             return self._model.infer(frames, look)
         seen = None
         if known := self._known.near(look.region):

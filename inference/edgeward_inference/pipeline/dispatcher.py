@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from edgeward_inference.pipeline.background_jobs import BackgroundJobs, ProcessedFrame
-from edgeward_inference.pipeline.chains import Chain, activity_of, counts_in_crops, crops_for, details_of, failure_of
+from edgeward_inference.pipeline.chains import Chain, activity_of, chain_failure, counts_in_crops, crops_for, details_of
 from edgeward_inference.pipeline.companions import Companion, LiveCompanion
 from edgeward_inference.pipeline.detector import Detector
 from edgeward_inference.pipeline.fair_share import Usage
@@ -71,7 +71,8 @@ class FrameDispatcher:
         self._is_file = kind_of(self.root.source.url) is SourceKind.PATH
         self.queue, self.gate, self.overload = FrameQueue(), MotionGate(), OverloadMeter()
         self._file_cap, self._usage, self._totals = RateCap(), Usage(), Counter[str]()
-        self._due_while_held = 0.0
+        self._held, self._due_while_held = 0, 0.0
+        """At the last check: how many packets had been left undecoded, and how many frames were due among them."""
         new_ring = partial(RingBuffer, RING_SLOTS, rings)
         self._rings = defaultdict(new_ring, {"": new_ring()})
         """By the name of a further camera. The first has no name."""
@@ -146,8 +147,8 @@ class FrameDispatcher:
         """Bring `overload` up to date. A frame that the motion gate spared the model was dealt with too."""
         totals, settings = self._totals, self.root.source.settings
         held = 0 if self._is_file else totals["still"] - totals["gated"]
-        self._due_while_held += frames_due(held - totals["held"], stream_fps, settings)
-        totals["held"] = held
+        self._due_while_held += frames_due(held - self._held, stream_fps, settings)
+        self._held = held
         self.overload.update(
             now_s, totals["served"] + totals["gated"] + self._due_while_held, totals["dropped"], settings
         )
@@ -211,7 +212,7 @@ class FrameDispatcher:
         self._release_rings()
 
     def _take(self) -> _Job | None:
-        """Wait for a frame and for the model's attention, and only then take the newest. None once closed."""
+        """Wait for a frame and for a free slot of the model, and only then take the newest. None once closed."""
         with self._take_lock:
             while self._is_file and (left_s := self._file_cap.wait_s(self._max_fps, time.monotonic())):
                 if self.queue.closed.wait(min(left_s, RETRY_S)):
@@ -290,11 +291,11 @@ class FrameDispatcher:
                         job.answers[session] = found
 
     def _detector_of(self, session: SourceSession) -> Detector:
+        """Return a session's detector. Making a new one drops those of sessions that have left the chain."""
         if (detector := self._detectors.get(session)) is None:
             detector = Detector(self._client_of(session.source.workload))
-            self._detectors = {one: its for one, its in self._detectors.items() if one in self.chain} | {
-                session: detector
-            }
+            kept = {one: its for one, its in self._detectors.items() if one in self.chain}
+            self._detectors = {**kept, session: detector}
         return detector
 
     def _retry(self, job: _Job, session: SourceSession, step: Callable[[], T]) -> T | None:
@@ -321,7 +322,7 @@ class FrameDispatcher:
         return None
 
     def _record(self, job: _Job, session: SourceSession) -> None:
-        answer, failure = job.answers.get(session), failure_of(job.chain, job.failures, session)
+        answer, failure = job.answers.get(session), chain_failure(job.chain, job.failures, session)
         if answer is None and not failure and (whole := job.answers.get(next(iter(job.chain)))):
             session.record_no_crops(job.item, whole.inferred)
             return

@@ -22,10 +22,9 @@ from edgeward_inference.pipeline.picture_export import PictureExport
 from edgeward_inference.pipeline.privacy import PrivacyFilter
 from edgeward_inference.pipeline.source_plan import SourceKey, SourcePlan, key_of, plan_sources
 from edgeward_inference.pipeline.source_session import SourceSession
-from edgeward_inference.resources import usable_cores
-from edgeward_protocol.errors import BadInput, EdgewardError, NotFound, Unreachable, suggest
-from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence, Snapshot
-from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState
+from edgeward_protocol.errors import EdgewardError, Unreachable
+from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence
+from edgeward_protocol.mqtt.sources import Source, SourceReport, SourceState, find_source
 from edgeward_protocol.serving.pipeline import (
     MAX_REASON_CHARACTERS,
     Configure,
@@ -39,10 +38,11 @@ from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, red
 from edgeward_protocol.wire import decode
 from edgeward_system.durable import PARTIAL_SUFFIX, make_folder
 from edgeward_system.pipe_rpc import PipeRpc
+from edgeward_system.resources import usable_cores
 
 CURRENT_FOR_S = 10.0
 EVIDENCE_AT_CLOSE_S = 1.5
-DECODERS_A_CORE = 2
+DECODERS_PER_CORE = 2
 """How many cameras decode at once. More would starve the models, and the threads that read and skip packets."""
 
 _Camera = tuple[str, str | None]
@@ -69,7 +69,7 @@ class PipelineManager:
         self._dispatchers: dict[SourceKey, tuple[FrameDispatcher, Capture]] = {}
         self._main_streams: dict[_Camera, MainStreamCapture] = {}
         self._clients: dict[str, ModelClient] = {}
-        self._decoding = FairShare(DECODERS_A_CORE * usable_cores())
+        self._decoding = FairShare(DECODERS_PER_CORE * usable_cores())
 
     def configure(self, wanted: Configure, checkpoints: bytes) -> None:
         """Start and stop sources to match `wanted`, without disturbing those that stay."""
@@ -179,7 +179,9 @@ class PipelineManager:
             return self._export.collect(fetch.workload, fetch.request)
         if isinstance(fetch.request, FetchEvidence):
             return self._export.evidence(fetch.workload, fetch.request)
-        session = self._session_named(fetch.workload, fetch.request)
+        sessions = self._sessions.copy()
+        source = find_source((one.source for one in sessions.values()), fetch.workload, fetch.request.source)
+        session = sessions[key_of(source)]
         report = next(each for each in self._reports() if (each.workload, each.name) == key_of(session.source))
         why = f"{report.state}: {report.reason}" if report.reason else report.state
         if session.latest is None:
@@ -217,18 +219,6 @@ class PipelineManager:
 
     def _client_of(self, workload: str) -> ModelClient:
         return self._clients.get(workload) or self._clients.setdefault(workload, ModelClient(workload, self._agent))
-
-    def _session_named(self, workload: str, request: Snapshot) -> SourceSession:
-        sessions = {name: session for (its, name), session in self._sessions.items() if its == workload}
-        if not sessions:
-            raise NotFound(f'"{workload}" has no source on this device: add one with `edgeward source add`')
-        if request.source is None and len(sessions) > 1:
-            raise BadInput(
-                f'"{workload}" has {len(sessions)} sources on this device: name one of {", ".join(sessions)}'
-            )
-        if (name := request.source or next(iter(sessions))) not in sessions:
-            raise NotFound(f'"{workload}" has no source "{name}" on this device{suggest(name, sessions)}')
-        return sessions[name]
 
     def _session_of(self, source: Source) -> SourceSession:
         session = self._sessions.get(key_of(source))

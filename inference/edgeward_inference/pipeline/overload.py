@@ -2,13 +2,11 @@
 
 import math
 
-from edgeward_protocol.mqtt.sources import SourceSettings
+from edgeward_protocol.mqtt.sources import COUNTING_FPS, SourceSettings
 
 WINDOW_S = 5.0
 DROPPED_SHARE = 0.1
-COUNTING_FPS = 5.0
-"""Lines and zones need this many frames a second, for people at walking pace."""
-NEWS = 0.25
+HYSTERESIS = 0.25
 """The reported rate stays until the real one differs by this share, since each change makes a new report."""
 
 
@@ -38,7 +36,7 @@ class OverloadMeter:
         self._start, served, dropped = (now_s, served, dropped), served - start[1], dropped - start[2]
         rate = served / (now_s - start[0])
         is_short = dropped > DROPPED_SHARE * (served + dropped) and rate < (settings.max_fps or COUNTING_FPS)
-        if is_short == self._was_short and not (is_short and math.isclose(rate, self._rate or -1, rel_tol=NEWS)):
+        if is_short == self._was_short and not (is_short and math.isclose(rate, self._rate or -1, rel_tol=HYSTERESIS)):
             self._rate = rate if is_short else None
         self._was_short = is_short
 

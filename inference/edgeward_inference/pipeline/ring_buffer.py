@@ -19,13 +19,13 @@ import av
 import numpy as np
 from PIL import Image
 
-from edgeward_inference.resources import free_bytes
 from edgeward_inference.sources.scaling import plane_pixels
 from edgeward_inference.tensors import Array
 from edgeward_protocol.errors import BadInput, TooLarge
 from edgeward_protocol.quantities import format_bytes
 from edgeward_protocol.serving.worker import RingFrame
 from edgeward_system.memory_files import memory_file
+from edgeward_system.resources import free_bytes
 from edgeward_system.windows.files import open_shared_memory
 
 Pixels = av.VideoFrame | Image.Image

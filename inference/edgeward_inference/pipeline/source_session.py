@@ -257,7 +257,7 @@ class SourceSession:
             last = self.latest[1]
             inferred = Inferred(version=last.version, variant=last.variant, latency_ms=0, simulated=last.simulated)
             self.place = self.place if item.place is None else item.place + 1
-            self._publish_results(item, self._follow_up(item, Answer(inferred, is_reused=True), seen, {}))
+            self._publish_results(item, self._complete_frame(item, Answer(inferred, is_reused=True), seen, {}))
             return True
 
     def record(
@@ -336,9 +336,9 @@ class SourceSession:
         self._scene.settings = settings = self.source.settings
         seen = self._scene.observe(answer.inferred.results, frame.size, item.time_s, is_video=frame.file is None)
         self._predictor.note(seen, settings, frame.size, item.time_s)
-        return self._follow_up(item, answer, seen, details)
+        return self._complete_frame(item, answer, seen, details)
 
-    def _follow_up(self, item: NumberedFrame, answer: Answer, seen: Observation, details: Details) -> FrameResults:
+    def _complete_frame(self, item: NumberedFrame, answer: Answer, seen: Observation, details: Details) -> FrameResults:
         """Return a frame's results as they may leave, and publish its scene records unless an earlier run has."""
         source, frame, recorder = self.source, item.frame, self._recorder
         results = self._results_of(item, answer, seen)

@@ -13,11 +13,11 @@ import openvino as ov
 
 from edgeward_bundles.folder import BundleFolder
 from edgeward_bundles.manifest import Variant
-from edgeward_inference.resources import usable_cores
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.tensors import NARROW_FLOATS, STRING, Array, Tensors, dtype_named, name_of
 from edgeward_protocol import capabilities
 from edgeward_protocol.errors import BadInput, EdgewardError
+from edgeward_system.resources import usable_cores
 
 _SOURCE_LOCATION = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
 

@@ -177,13 +177,13 @@ class LinkServer:
         except Exception as error:  # a vendor's library may raise anything
             with self._lock:
                 self._errors += 1
-            return _LinkAnswer(self._variant.concurrency, failure=failure_of(error))
+            return _LinkAnswer(self._variant.concurrency, failure=as_failure(error))
         with self._lock:
             self._latencies[bucket_of(inferred.latency_ms)] += 1
         return _LinkAnswer(self._variant.concurrency, inferred)
 
 
-def failure_of(error: Exception) -> Failure:
+def as_failure(error: Exception) -> Failure:
     """Return any error of a request as it is sent. One that is not Edgeward's own is logged with its traceback."""
     if isinstance(error, EdgewardError):
         return Failure.of(error)

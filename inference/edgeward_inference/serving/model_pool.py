@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from edgeward_bundles.manifest import Manifest, Variant
 from edgeward_bundles.task import Task
-from edgeward_inference.resources import free_bytes, usable_cores
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.serving.frame_batcher import NO_BATCHING, Batching, BatchKind, FrameBatcher
 from edgeward_inference.tensors import Tensors
+from edgeward_system.resources import free_bytes, usable_cores
 
 MAX_CONCURRENCY = 64
 MAX_INFERENCE_THREADS = 16
@@ -43,7 +43,7 @@ class FrameMemory(NamedTuple):
 
 
 def inference_threads() -> int:
-    """Return how many frames of one source may be inferred at once."""
+    """Return how many requests to send a worker at once while it has not said how many keep it busy."""
     return min(MAX_INFERENCE_THREADS, usable_cores())
 
 

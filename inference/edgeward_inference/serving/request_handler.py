@@ -21,13 +21,12 @@ from edgeward_inference.model_state import ModelState
 from edgeward_inference.proof.cases import PROOF_CONTEXT, decode_summary, read_case, summarise_outputs
 from edgeward_inference.proof.checks import ProofMeasurements, Trial, compare_shadow, evaluate_proof, failure_reason
 from edgeward_inference.proof.latency import TimedRuns, summarise_latencies, time_runs, timed_answer
-from edgeward_inference.resources import usable_cores
 from edgeward_inference.runtimes.base import Runtime
 from edgeward_inference.runtimes.registry import find_runtime
 from edgeward_inference.sandbox.custom_code import CustomCode
 from edgeward_inference.sandbox.process import sandbox_pids
 from edgeward_inference.sandbox.runtime import ConfinedRuntime
-from edgeward_inference.serving.frame_link import LinkServer, ServedModel, failure_of
+from edgeward_inference.serving.frame_link import LinkServer, ServedModel, as_failure
 from edgeward_inference.serving.model_pool import MAX_CONCURRENCY, ModelPool, Run, frame_memory, has_room_for_replica
 from edgeward_inference.tasks.pictures import decode_picture
 from edgeward_inference.tensor_io import npz_bytes, pack_parts, read_tensors, unpack
@@ -40,6 +39,7 @@ from edgeward_protocol.serving.frames import pack_frame
 from edgeward_protocol.serving.proofs import Check, ProofReport
 from edgeward_protocol.serving.worker import InferInBlock, Load, Look, Shadow, Shadowed, Timed
 from edgeward_protocol.wire import decode
+from edgeward_system.resources import usable_cores
 
 _TIMED_INPUTS = 4
 _LATENCY_SECONDS = 5.0
@@ -368,4 +368,4 @@ class RequestHandler:
 
 
 def _failed(error: Exception) -> bytes:
-    return pack_frame(worker.Failed(failure=failure_of(error)))
+    return pack_frame(worker.Failed(failure=as_failure(error)))

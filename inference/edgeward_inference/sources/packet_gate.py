@@ -90,7 +90,7 @@ class PacketGate:
     def is_holding(self) -> bool:
         return len(self._group) > self._decoded
 
-    def note_rest(self) -> None:
+    def note_pause(self) -> None:
         """Say that the reader has paused, so that the next packets will have piled up."""
         self._is_behind = True
 

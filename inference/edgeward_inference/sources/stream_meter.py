@@ -3,7 +3,7 @@
 import math
 
 WINDOW_S = 4.0
-NEWS = 0.25
+HYSTERESIS = 0.25
 """A figure stays until the real one differs by this share, since each change is a message to the controller."""
 _SMOOTHING = 0.02
 
@@ -40,5 +40,5 @@ class StreamMeter:
 
 
 def _coarse(reported: float | None, measured: float) -> float:
-    is_same = reported is not None and math.isclose(reported, measured, rel_tol=NEWS)
+    is_same = reported is not None and math.isclose(reported, measured, rel_tol=HYSTERESIS)
     return reported if reported is not None and is_same else float(f"{measured:.2g}")

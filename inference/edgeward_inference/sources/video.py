@@ -33,7 +33,7 @@ Turn = Callable[[], AbstractContextManager[object]]
 MAX_LAG_S = 1.0
 WAITED_S = 0.01
 """A read that took this long found nothing piled up."""
-REST_S = 0.2
+STILL_POLL_S = 0.2
 """Between two reads of a still scene. Waking for each packet would cost more than reading it."""
 CLOCK_DRIFT = 0.001
 MAX_REORDER_S, MAX_STEP_S = 0.5, 5.0
@@ -172,8 +172,8 @@ def read_video(
                 if was_holding:
                     lag.excuse(time.monotonic() - now)
                 if gate.is_holding and waited_s >= WAITED_S and stamp_s is not None:
-                    time.sleep(REST_S)
-                    gate.note_rest()
+                    time.sleep(STILL_POLL_S)
+                    gate.note_pause()
             else:
                 yield from decoder.decode(packet)
         if decoder.end_s + CUT_OFF_S < (whole_s := _declared_s(container)):

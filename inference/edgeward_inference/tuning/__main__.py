@@ -22,7 +22,7 @@ from edgeward_protocol.serving.tuning import DEFAULT_SECONDS, MAX_SECONDS, Tunin
 from edgeward_protocol.source_urls import SourceKind, is_encrypted, kind_of, sub_stream_url
 from edgeward_protocol.wire import decode
 from edgeward_system.pipe_rpc import PipeRpc
-from edgeward_system.priority import yield_to_others
+from edgeward_system.priority import lower_priority
 
 HEARTBEAT_S = 10.0
 
@@ -60,7 +60,7 @@ def tune(job: TuningJob, agent: PipeRpc, folder: Path) -> TuningProgress:
 
     try:
         footages = gather_footage(job, folder, report)
-        yield_to_others(os.getpid())
+        lower_priority(os.getpid())
         search = Search(job, footages, lambda variant: ModelClient(variant, agent), RingBuffer(1, folder), report)
         return TuningProgress(result=replace(search.run(), is_file=kind_of(job.source.url) is SourceKind.PATH))
     except EdgewardError as error:

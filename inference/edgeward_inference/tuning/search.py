@@ -15,20 +15,20 @@ from edgeward_inference.pipeline.detector import Model
 from edgeward_inference.pipeline.ring_buffer import RingBuffer
 from edgeward_inference.tuning.event_matching import TimedEvent, compare_events, count_events
 from edgeward_inference.tuning.footage import Footage
-from edgeward_inference.tuning.trial_run import RememberingModel, TrialRun, play
+from edgeward_inference.tuning.trial_run import CachedModel, TrialRun, play
 from edgeward_protocol.errors import EdgewardError
 from edgeward_protocol.serving.tuning import MIN_EVENTS, Shortcuts, Tuning, TuningJob, TuningTrial
 
 RATES = 2, 3, 5, 8, 12
 MOTION_SHARES = 0.002, 0.01
 DETECT_EVERY, LEAST_RATE_TO_PREDICT = 3, 5
-SCREENING_PHASES, PROOF_PHASE = (0.0, 1 / 3), 2 / 3
+SCREENING_PHASES, VERIFICATION_PHASE = (0.0, 1 / 3), 2 / 3
 """Which frames a rate picks is chance, so each is tried with three choices of them."""
 WORTHWHILE = 1.05
 """A further shortcut, or another variant, must make the cost this many times smaller."""
 KEY_FRAME_SHARE = 0.15
-"""Of the cost of decoding, about what a still scene leaves. It only decides the order of the proofs."""
-MAX_PROOFS, MAX_REJECTED = 6, 2
+"""Of the cost of decoding, about what a still scene leaves. It only decides the order of verification."""
+MAX_VERIFIED, MAX_REJECTED = 6, 2
 
 
 def candidates(*, sub_stream: bool) -> list[Shortcuts]:
@@ -46,7 +46,7 @@ class _Stream:
     """One footage with one variant's answers to it."""
 
     footage: Footage
-    model: RememberingModel
+    model: CachedModel
     span: tuple[float, float]
 
 
@@ -65,7 +65,7 @@ class Search:
         self._streams: dict[bool, _Stream] = {}
         self._reference: list[TimedEvent] = []
         self._span, self._reference_warning = (0.0, 0.0), ""
-        self._proven: dict[tuple[str, Shortcuts], TuningTrial] = {}
+        self._verified: dict[tuple[str, Shortcuts], TuningTrial] = {}
 
     def run(self) -> Tuning:
         settings, (serving, *others) = self._job.source.settings, self._job.variants
@@ -81,8 +81,8 @@ class Search:
             version=self._job.version,
             seconds=round(self._span[1] - self._span[0], 1),
             events=self._events,
-            full_rate=(full_rate := self._prove(trials[Shortcuts()])),
-            current=(current := self._prove(trials[now])),
+            full_rate=(full_rate := self._verify(trials[Shortcuts()])),
+            current=(current := self._verify(trials[now])),
             notes=(*self._job.notes, *self._doubts()),
         )
         if self._events < MIN_EVENTS:
@@ -118,7 +118,7 @@ class Search:
         """Run all candidates on a variant. Their costs are estimates. The very first run makes the reference."""
         trials, client = {}, self._model_of(variant)
         for is_sub_stream, footage in sorted(self._footages.items()):
-            model, wanted = RememberingModel(client), candidates(sub_stream=is_sub_stream)
+            model, wanted = CachedModel(client), candidates(sub_stream=is_sub_stream)
             wanted += [also] if also and also.sub_stream == is_sub_stream and also not in wanted else []
             runs = {
                 one: [
@@ -139,11 +139,11 @@ class Search:
                 trials[shortcuts] = _worst(*measured)
         return trials
 
-    def _prove(self, screened: TuningTrial) -> TuningTrial:
+    def _verify(self, screened: TuningTrial) -> TuningTrial:
         """Run a candidate of the variant that was screened last by itself, and return it with its real cost."""
-        if (key := (screened.variant, screened.settings)) not in self._proven:
+        if (key := (screened.variant, screened.settings)) not in self._verified:
             stream = self._streams[screened.settings.sub_stream]
-            run = TrialRun(self._job.source, screened.settings, stream.model, PROOF_PHASE)
+            run = TrialRun(self._job.source, screened.settings, stream.model, VERIFICATION_PHASE)
             started_s = time.thread_time() - stream.model.thread_s
             play(
                 stream.footage,
@@ -152,30 +152,30 @@ class Search:
                 partial(self._note_time, "running the cheapest candidates by themselves"),
             )
             alone = self._trial(screened.variant, run, stream, time.thread_time() - stream.model.thread_s - started_s)
-            self._proven[key] = replace(
+            self._verified[key] = replace(
                 _worst(alone, screened),
                 inferences_per_second=alone.inferences_per_second,
                 processor_ms=alone.processor_ms,
                 model_ms=alone.model_ms,
             )
-        return self._proven[key]
+        return self._verified[key]
 
     def _cheapest(self, trials: Iterable[TuningTrial], rival: TuningTrial) -> TuningTrial | None:
         """Return the cheapest candidate that holds up by itself, if that is clearly cheaper than the rival."""
-        for screened in sorted(filter(self._is_allowed, trials), key=_rank)[:MAX_PROOFS]:
-            if self._is_allowed(proven := self._prove(screened)):
-                return proven if proven.cost_ms * WORTHWHILE < rival.cost_ms else None
+        for screened in sorted(filter(self._is_allowed, trials), key=_rank)[:MAX_VERIFIED]:
+            if self._is_allowed(verified := self._verify(screened)):
+                return verified if verified.cost_ms * WORTHWHILE < rival.cost_ms else None
         return None
 
     def _rejected(self, trials: Iterable[TuningTrial], best: TuningTrial) -> tuple[TuningTrial, ...]:
         """Return candidates that show what a further saving would lose: each loses more, and is clearly cheaper."""
         shown: list[TuningTrial] = []
-        limit_ms, proofs = best.cost_ms, 0
+        limit_ms, runs = best.cost_ms, 0
         for one in sorted(trials, key=lambda one: (_badness(one), _rank(one))):
-            if not self._is_allowed(one) and one.cost_ms * WORTHWHILE**4 < limit_ms and proofs < MAX_REJECTED:
-                proven, proofs = self._prove(one), proofs + 1
-                shown += [proven] if proven.cost_ms < limit_ms else []
-                limit_ms = min(one.cost_ms, proven.cost_ms)
+            if not self._is_allowed(one) and one.cost_ms * WORTHWHILE**4 < limit_ms and runs < MAX_REJECTED:
+                verified, runs = self._verify(one), runs + 1
+                shown += [verified] if verified.cost_ms < limit_ms else []
+                limit_ms = min(one.cost_ms, verified.cost_ms)
         return tuple(one for one in shown if not any(_is_better(other, one) for other in shown))
 
     def _trial(self, variant: str, run: TrialRun, stream: _Stream, processor_s: float) -> TuningTrial:

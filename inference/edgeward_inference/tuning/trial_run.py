@@ -22,7 +22,7 @@ from edgeward_protocol.serving.tuning import Shortcuts
 from edgeward_protocol.serving.worker import Look
 
 
-class RememberingModel:
+class CachedModel:
     """Asks a model once for each part of each frame of one footage, however many runs want the answer."""
 
     def __init__(self, model: Model) -> None:
@@ -54,7 +54,7 @@ class RememberingModel:
 class TrialRun:
     """One source on a device that keeps up with it. It is also the `MotionWatcher` of its footage."""
 
-    def __init__(self, source: Source, shortcuts: Shortcuts, model: RememberingModel, phase: float = 0.0) -> None:
+    def __init__(self, source: Source, shortcuts: Shortcuts, model: CachedModel, phase: float = 0.0) -> None:
         """`phase` is the share of the time between two frames by which the run starts late."""
         self.shortcuts, self._model = shortcuts, model
         self._settings = replace(

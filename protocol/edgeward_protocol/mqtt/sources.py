@@ -1,10 +1,12 @@
 """What feeds a workload, and how that goes. A source belongs to the device, so it outlives every release."""
 
+from collections.abc import Iterable
 from enum import Enum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from edgeward_protocol.errors import BadInput, NotFound, suggest
 from edgeward_protocol.histogram import Histogram
 from edgeward_protocol.mqtt.scenes import EvidenceKind
 from edgeward_protocol.names import Count, Line, Word
@@ -13,6 +15,8 @@ MAX_SOURCES = 64
 MAX_SHAPES = 32
 """Of zones, of lines and of masks, for one source."""
 MAX_TILES_ACROSS, MAX_DETECT_EVERY = 6, 30
+COUNTING_FPS = 5.0
+"""The frame rate that lines and zones need at walking pace. Below it, a camera with no `max_fps` is overloaded."""
 SAMPLED_CLASSES = 32
 MAX_URL_CHARACTERS = 2048
 MAX_CERTIFICATE_CHARACTERS = 16_384
@@ -149,6 +153,23 @@ class Source(Struct, frozen=True, kw_only=True):
     It may hold a password, as typed or percent-encoded: show it only through `edgeward_protocol.source_urls`.
     """
     settings: SourceSettings = SourceSettings()
+
+
+def find_source(sources: Iterable[Source], workload: str, name: str | None) -> Source:
+    """Return the workload's source of this name among a device's sources, or without a name its only one.
+
+    Raises:
+        NotFound: It has no such source.
+        BadInput: It has several, and no name is given.
+    """
+    own = {one.name: one for one in sources if one.workload == workload}
+    if not own:
+        raise NotFound(f'"{workload}" has no source on this device: add one with `edgeward source add`')
+    if name is None and len(own) > 1:
+        raise BadInput(f'"{workload}" has {len(own)} sources on this device: name one of {", ".join(own)}')
+    if (name := name or next(iter(own))) not in own:
+        raise NotFound(f'"{workload}" has no source "{name}" on this device{suggest(name, own)}')
+    return own[name]
 
 
 class SourceState(str, Enum):

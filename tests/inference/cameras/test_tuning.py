@@ -18,7 +18,7 @@ from edgeward_inference.sources.frames import Frame
 from edgeward_inference.tuning import footage
 from edgeward_inference.tuning.event_matching import TimedEvent, compare_events
 from edgeward_inference.tuning.search import Search
-from edgeward_inference.tuning.trial_run import RememberingModel, TrialRun
+from edgeward_inference.tuning.trial_run import CachedModel, TrialRun
 from edgeward_protocol.errors import BadInput, EdgewardError, Unreachable
 from edgeward_protocol.mqtt.sources import Crops
 from edgeward_protocol.serving.calls import Inferred, Result
@@ -61,7 +61,7 @@ def tune(client, tmp_path, monkeypatch):
 
     def model_of(variant):
         monkeypatch.setattr(
-            "edgeward_inference.tuning.trial_run.RememberingModel.inference_s", 1 - 0.9 * (variant[0] == "q")
+            "edgeward_inference.tuning.trial_run.CachedModel.inference_s", 1 - 0.9 * (variant[0] == "q")
         )
         if variant == "broken":
             raise EdgewardError("it does not load")
@@ -136,7 +136,7 @@ def test_run_that_loses_sight_of_what_stays_in_a_zone_differs_in_its_exit(seen_s
             results = (car,) * (frames.frame.stream_time_s <= until_s)
             return Answer(Inferred(version="1", variant="v", latency_ms=1, results=results))
 
-        run = TrialRun(source(CAMERA, zones=(YARD,)), Shortcuts(), RememberingModel(SimpleNamespace(infer=found)))
+        run = TrialRun(source(CAMERA, zones=(YARD,)), Shortcuts(), CachedModel(SimpleNamespace(infer=found)))
         for time_s in np.arange(3, last_s, 0.25).tolist():
             run.take(ModelFrames(Frame(av.VideoFrame(100, 100), "", stream_time_s=time_s), None), time_s)
         return run.events

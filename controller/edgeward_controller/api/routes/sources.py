@@ -13,7 +13,7 @@ from edgeward_controller.api.auth import SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequ
 from edgeward_controller.api.dependencies import CallsDependency, ControllerDependency
 from edgeward_controller.api.device_calls import DeviceCalls
 from edgeward_controller.api.limits.route_classes import CALL
-from edgeward_controller.api.routes.workloads import serving_device
+from edgeward_controller.api.routes.workloads import ask_device, serving_device
 from edgeward_controller.controller import Controller
 from edgeward_controller.domain.capacity.service import CapacityEstimator, with_capacity
 from edgeward_controller.domain.leases.holder_changes import editor_for
@@ -36,9 +36,9 @@ from edgeward_protocol.features import GROUND_TRUTH, SCENE_EVENTS, SOURCES, TUNI
 from edgeward_protocol.mqtt.desired import Position
 from edgeward_protocol.mqtt.pictures import Collect, FetchEvidence, PictureRequest, Snapshot
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
-from edgeward_protocol.serving.frames import pack_frame, unpack_frame
+from edgeward_protocol.serving.frames import pack_frame
 from edgeward_protocol.serving.tuning import PollTuning, StartTuning, TuningProgress
-from edgeward_protocol.wire import decode, encode
+from edgeward_protocol.wire import encode
 
 
 @get("/sources", opt=SCOPED_VIEWER, sync_to_thread=True)
@@ -123,7 +123,7 @@ async def snapshot(
     controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: Snapshot
 ) -> Response[bytes]:
     """Take a snapshot. The answer is a frame, as of a call: the results as its header, and a JPEG file."""
-    return await _ask(controller, calls, name, device, data)
+    return await _fetch_pictures(controller, calls, name, device, data)
 
 
 @post("/workloads/{name:str}/collections", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
@@ -131,7 +131,7 @@ async def collect(
     controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: Collect
 ) -> Response[bytes]:
     """Fetch kept frames. The answer is a frame, as of a call: their list as header, and their JPEG files joined."""
-    return await _ask(controller, calls, name, device, data)
+    return await _fetch_pictures(controller, calls, name, device, data)
 
 
 @post("/workloads/{name:str}/evidence", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
@@ -139,7 +139,7 @@ async def fetch_evidence(
     controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: FetchEvidence
 ) -> Response[bytes]:
     """Fetch a scene event's evidence. The answer is a frame, as of a call: its kind, and a JPEG or MP4 file."""
-    return await _ask(controller, calls, name, device, data)
+    return await _fetch_pictures(controller, calls, name, device, data)
 
 
 @post("/workloads/{name:str}/tunings", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
@@ -147,7 +147,7 @@ async def start_tuning(
     controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: StartTuning
 ) -> TuningProgress:
     """Have a device start to look for the cheapest settings with which a source counts the same. It changes none."""
-    return await _tune(controller, calls, name, device, data)
+    return await ask_device(controller, calls, name, device, data, TUNING, TuningProgress)
 
 
 @post("/workloads/{name:str}/tunings/polls", opt=SCOPED_OPERATOR | CALL.opt, status_code=200)
@@ -155,18 +155,10 @@ async def poll_tuning(
     controller: ControllerDependency, calls: CallsDependency, name: str, device: str, data: PollTuning
 ) -> TuningProgress:
     """Get a tuning's progress or result, or cancel it. The device gives it up after two minutes without a poll."""
-    return await _tune(controller, calls, name, device, data)
+    return await ask_device(controller, calls, name, device, data, TUNING, TuningProgress)
 
 
-async def _tune(
-    controller: Controller, calls: DeviceCalls, name: str, device: str, request: StartTuning | PollTuning
-) -> TuningProgress:
-    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name, TUNING)
-    header, _ = unpack_frame(await calls.call(device_id, device, name, pack_frame(request)))
-    return decode(header, TuningProgress, f'the answer of device "{device}"')
-
-
-async def _ask(
+async def _fetch_pictures(
     controller: Controller, calls: DeviceCalls, name: str, device: str, request: PictureRequest
 ) -> Response[bytes]:
     def check() -> tuple[str, bytes]:

@@ -2,16 +2,18 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from litestar import Response, get, post
 from litestar.datastructures import State
 from litestar.types import ASGIApp
+from msgspec import Struct
 from msgspec.structs import replace
 
 from edgeward_controller.api.auth import DEVICE, SCOPED_OPERATOR, SCOPED_VIEWER, AnyRequest, caller_name, calling_device
 from edgeward_controller.api.dependencies import CallsDependency, ControllerDependency
+from edgeward_controller.api.device_calls import DeviceCalls
 from edgeward_controller.api.limits.route_classes import CALL, CHANNEL
 from edgeward_controller.api.stream_relay import Channels, Receive, Send
 from edgeward_controller.controller import Controller
@@ -43,6 +45,9 @@ from edgeward_protocol.features import REPLAY
 from edgeward_protocol.serving.calls import FRAME_MEDIA_TYPE
 from edgeward_protocol.serving.frames import MAX_FRAME_BYTES, pack_frame, unpack_frame
 from edgeward_protocol.serving.replay import OpenChannel
+from edgeward_protocol.wire import decode
+
+T = TypeVar("T")
 
 
 @post("/deployments", opt=SCOPED_OPERATOR, sync_to_thread=True)
@@ -199,6 +204,15 @@ def serving_device(controller: Controller, device_name: str, name: str, feature:
         if not workload.serving:
             raise EdgewardError(f'device "{device.name}" serves no version of "{name}": see `edgeward status {name}`')
         return device.id
+
+
+async def ask_device(
+    controller: Controller, calls: DeviceCalls, name: str, device: str, request: Struct, feature: str, reply: type[T]
+) -> T:
+    """Send a request to a device that serves the workload `name` and has `feature`, and return its reply."""
+    device_id = await anyio.to_thread.run_sync(serving_device, controller, device, name, feature)
+    header, _ = unpack_frame(await calls.call(device_id, device, name, pack_frame(request)))
+    return decode(header, reply, f'the answer of device "{device}"')
 
 
 @post("/workloads/{name:str}/channels", opt=SCOPED_OPERATOR | CHANNEL.opt, status_code=200, request_max_body_size=None)

@@ -12,12 +12,10 @@ from typing import Literal, NamedTuple
 from edgeward_protocol.api.capacity import PROCESSOR, Capacity, ResourceLoad
 from edgeward_protocol.camera_views import views_of
 from edgeward_protocol.mqtt.reported import Trial
-from edgeward_protocol.mqtt.sources import SourceSettings
+from edgeward_protocol.mqtt.sources import COUNTING_FPS, SourceSettings
 from edgeward_protocol.quantities import counted
 from edgeward_protocol.serving.proofs import ProofReport
 
-COUNTING_FPS = 5.0
-"""What counting people needs. A camera with no `max_fps` takes what is left, and is short only below this."""
 USABLE_SHARE = 0.8
 """The rest is for receiving, scaling and tracking, for the agent, and for the queues that form near a full load."""
 

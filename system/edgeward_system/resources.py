@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def usable_cores() -> int:
+    """Count the cores that this process may use. A service or container may be confined to a few."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
