@@ -10,10 +10,11 @@ from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.playlist import Playlist
 from edgeward_inference.pipeline.rate_cap import RateCap
 from edgeward_inference.pipeline.source_session import NumberedFrame
+from edgeward_inference.sources.decoder import GpuFailed, Turn
 from edgeward_inference.sources.frames import DamagedFrame, Frame, is_picture, read_picture
 from edgeward_inference.sources.main_stream import MainStream
 from edgeward_inference.sources.stream_meter import StreamMeter
-from edgeward_inference.sources.video import GpuFailed, Turn, read_video
+from edgeward_inference.sources.video import read_video
 from edgeward_inference.tasks.pictures import PICTURE_SUFFIXES
 from edgeward_protocol.errors import BadInput, EdgewardError, Unauthenticated
 from edgeward_protocol.mqtt.sources import SourceState

@@ -12,9 +12,10 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from edgeward_inference.sources.clips import ClipSource
+from edgeward_inference.sources.display import as_displayed
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.packet_buffer import HeldPacket
-from edgeward_inference.sources.video import CLOCK_DRIFT, MAX_LAG_S, as_displayed, read_packets
+from edgeward_inference.sources.video import CLOCK_DRIFT, MAX_LAG_S, read_packets
 from edgeward_protocol.errors import BadInput
 
 MAX_DIFFERENCE = 12

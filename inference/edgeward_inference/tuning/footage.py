@@ -16,10 +16,11 @@ from av.container import InputContainer, OutputContainer
 
 from edgeward_inference.pipeline.frame_store import FREE_BYTES
 from edgeward_inference.sources.container import open_video
+from edgeward_inference.sources.decoder import Decoder
 from edgeward_inference.sources.frames import Frame, is_picture
 from edgeward_inference.sources.packet_buffer import MAX_STEP_S
 from edgeward_inference.sources.packet_gate import MotionWatcher, PacketGate
-from edgeward_inference.sources.video import NO_FRAME_S, Decoder, read_packets
+from edgeward_inference.sources.video import NO_FRAME_S, read_packets
 from edgeward_protocol.errors import BadInput, TooLarge, Unreachable
 from edgeward_protocol.source_urls import path_of
 

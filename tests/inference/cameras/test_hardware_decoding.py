@@ -16,8 +16,8 @@ from edgeward_agent.doctor.checks import check_video
 from edgeward_agent.doctor.facts import gather_facts
 from edgeward_agent.probes.video_decoding import SWITCH, VIDEO_PREFIX, decoding_devices, find_video_decoding
 from edgeward_agent.probes.worker_command import worker_command
+from edgeward_inference.sources.display import as_displayed
 from edgeward_inference.sources.hardware_decoding import SAMPLE
-from edgeward_inference.sources.video import as_displayed
 from tests.inference.cameras.footage import write_video
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="VAAPI is for Linux")

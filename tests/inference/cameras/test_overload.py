@@ -10,9 +10,9 @@ import pytest
 from edgeward_inference.pipeline.dispatcher import FrameDispatcher
 from edgeward_inference.pipeline.fair_share import FairShare, Usage
 from edgeward_inference.pipeline.overload import WINDOW_S, OverloadMeter
+from edgeward_inference.sources.decoder import Decoder
 from edgeward_inference.sources.frames import DamagedFrame, Frame
 from edgeward_inference.sources.stream_meter import StreamMeter
-from edgeward_inference.sources.video import Decoder
 from edgeward_protocol.mqtt.sources import SourceSettings
 from edgeward_sim.fleet.processes import wait_until
 from tests.inference.cameras.footage import write_video

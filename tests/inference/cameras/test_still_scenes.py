@@ -17,10 +17,11 @@ from edgeward_inference.camera_health.monitor import CameraMonitor
 from edgeward_inference.pipeline.motion_gate import MotionGate
 from edgeward_inference.scenes.scene import Activity
 from edgeward_inference.sources import packet_gate
+from edgeward_inference.sources.decoder import Decoder
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.packet_gate import PacketGate
 from edgeward_inference.sources.scaling import IS_PYAV_15
-from edgeward_inference.sources.video import Decoder, LagLimiter
+from edgeward_inference.sources.video import LagLimiter
 from edgeward_protocol.mqtt.pictures import FetchedEvidence, FetchEvidence, Snapped, Snapshot
 from edgeward_protocol.mqtt.results import Crossings
 from edgeward_protocol.mqtt.scenes import SceneEvent, ScenePeriod
