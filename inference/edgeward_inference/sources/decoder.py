@@ -29,14 +29,13 @@ class Decoder:
     def __init__(
         self,
         stream: av.VideoStream,
-        threads: int,
         *,
         is_live: bool,
         meter: StreamMeter | None = None,
         turn: Turn = nullcontext,
     ) -> None:
         self._meter, self._turn = meter, turn
-        self.stream, self._codec, self._is_live = stream, configure_codec(stream, threads), is_live
+        self.stream, self._codec, self._is_live = stream, configure_codec(stream), is_live
         self._scaler = VideoReformatter()
         self._damaged_stamps: deque[int | None] = deque(maxlen=64)
         self._has_decoded = self._is_patched = False
@@ -112,10 +111,10 @@ class Decoder:
         return Frame(pixels, name, position_s, is_patched=self._is_patched, clips=clips, stream_time_s=stream_time_s)
 
 
-def configure_codec(stream: av.VideoStream, threads: int) -> av.VideoCodecContext:
-    """Return a track's codec, set up to report errors and to share each frame's slices between the threads."""
+def configure_codec(stream: av.VideoStream) -> av.VideoCodecContext:
+    """Return a track's codec, set up to report damage. With slice threads, H.264 would neither report nor repair it."""
     codec = stream.codec_context
-    codec.thread_type, codec.thread_count = "SLICE", threads
+    codec.thread_count = 1
     if codec.name == "hevc":
         # Otherwise this decoder keeps errors to itself, and silently drops the frames that lack a reference.
         codec.options = {"err_detect": "explode+crccheck", "flags": "+output_corrupt"}

@@ -27,9 +27,9 @@ class FrameThreadDecoder(Decoder):
     """
 
     def __init__(self, stream: av.VideoStream, threads: int, reopen: Callable[[], InputContainer]) -> None:
-        super().__init__(stream, threads, is_live=False)
-        self._codec.thread_type, self._reopen = "AUTO", reopen
-        self._is_threaded = True
+        super().__init__(stream, is_live=False)
+        self._codec.thread_type, self._codec.thread_count = "AUTO", threads
+        self._reopen, self._is_threaded = reopen, True
         self._backlog: list[av.Packet[av.VideoStream]] = []
         self._backlog_bytes = 0
         self._key_s: float | None = None
@@ -76,7 +76,7 @@ class FrameThreadDecoder(Decoder):
         """Decode the backlog again, and return what follows the frames that were given."""
         backlog, self._backlog, self._is_threaded = self._backlog, [], False
         stream = cast("av.VideoStream", self._reopen().streams[self.stream.index])
-        self._codec, self._is_patched = configure_codec(stream, 1), False
+        self._codec, self._is_patched = configure_codec(stream), False
         self._damaged_stamps.clear()
         frames = (frame for packet in backlog for frame in self.decode(packet))
         return islice(dropwhile(self._is_before_key, frames), self._given, None)

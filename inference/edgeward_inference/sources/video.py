@@ -80,7 +80,7 @@ def read_video(
     """Yield frames, and None for each packet skipped to catch up. A camera's frames end only in an error.
 
     While `wants_clips` says so, packets are held, and each frame names them in `clips`. With a `watcher`, a camera's
-    still scene gives only its key frames. Each packet is decoded within a `turn`.
+    still scene gives only its key frames. Each packet is decoded within a `turn`. Only a file uses `threads`.
     """
     kind = kind_of(url)
     is_live = kind is not SourceKind.PATH
@@ -88,7 +88,7 @@ def read_video(
         reopen = partial(ending.enter_context, open_video(url, render_node, certificate))
         decoder_for: Callable[[av.VideoStream], Decoder] = (
             # Each thread that decodes whole frames would delay a camera by one frame.
-            partial(Decoder, threads=threads, meter=meter, turn=turn, is_live=is_live)
+            partial(Decoder, meter=meter, turn=turn, is_live=is_live)
             if is_live or threads == 1
             else partial(FrameThreadDecoder, threads=threads, reopen=reopen)
         )

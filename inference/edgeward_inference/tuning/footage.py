@@ -45,7 +45,7 @@ class Footage:
         """Yield frames with their times. With a watcher, a still scene gives only its key frames."""
         with self.open() as container:
             stream, first_s = container.streams.video[0], None
-            decoder = Decoder(stream, 1, is_live=True)
+            decoder = Decoder(stream, is_live=True)
             gate = watcher and PacketGate(decoder, watcher)
             # A file that is cut off or damaged is good up to there.
             with suppress(av.error.FFmpegError):

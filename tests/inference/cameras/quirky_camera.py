@@ -38,11 +38,18 @@ def _encoded_group():
 
 
 class QuirkyCamera:
-    """`stamp` gives a frame's RTP time, and `schemes` the kinds of authentication on offer, in order."""
+    """`stamp` gives a frame's RTP time, and `schemes` the kinds of authentication on offer, in order.
 
-    def __init__(self, *, stamp=lambda n: n * TICKS, tracks=("video",), schemes=(), first=0, sprop=True, tcp=True):
+    The frame at the place `cut` in each group of pictures lacks its second half.
+    """
+
+    def __init__(
+        self, *, stamp=lambda n: n * TICKS, tracks=("video",), schemes=(), first=0, sprop=True, tcp=True, cut=0
+    ):
         self._stamp, self._tracks, self._schemes, self._first, self._tcp = stamp, tracks, schemes, first, tcp
         self._group = _encoded_group()
+        if cut:
+            self._group[cut] = [unit[: len(unit) // 2] for unit in self._group[cut]]
         sets = b",".join(base64.b64encode(unit) for unit in self._group[0][:2]).decode()
         self._sprop = f";sprop-parameter-sets={sets}" if sprop else ""
         self.failed_logins = 0

@@ -103,7 +103,7 @@ def test_turn_to_decode_is_given_up_before_the_frame_is_used_and_after_a_damaged
         return share.turn(usage)
 
     with av.open(str(write_video(tmp_path / "a.mp4", 3, tune="zerolatency"))) as video:
-        decoder, packets = Decoder(video.streams.video[0], 1, is_live=False, turn=turn), list(video.demux(video=0))
+        decoder, packets = Decoder(video.streams.video[0], is_live=False, turn=turn), list(video.demux(video=0))
         packets.insert(1, av.Packet(b"\xff" * 64))
         seen = [(type(frame), share._in_use) for packet in packets for frame in decoder.decode(packet)]
     assert seen == [(Frame, 0), (DamagedFrame, 0), (Frame, 0), (Frame, 0)]

@@ -9,7 +9,7 @@ import pytest
 from edgeward_inference.sources.frames import Frame
 from edgeward_inference.sources.video import read_video
 from edgeward_protocol.errors import BadInput, Unauthenticated
-from tests.inference.cameras.quirky_camera import TICKS, QuirkyCamera
+from tests.inference.cameras.quirky_camera import GROUP, TICKS, QuirkyCamera
 
 pytestmark = pytest.mark.slow
 
@@ -69,3 +69,10 @@ def test_each_kind_of_authentication_works_and_a_wrong_password_is_tried_once(sc
 def test_camera_that_sends_only_over_udp_says_so():
     with QuirkyCamera(tcp=False) as camera, pytest.raises(BadInput, match="does not send RTSP over TCP"):
         next(read_video(camera.url()))
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_frame_that_lacks_its_end_is_marked_until_the_next_key_frame_on_any_device(threads):
+    with QuirkyCamera(cut=4) as camera, closing(read_video(camera.url(), threads=threads)) as stream:
+        frames = list(islice(stream, GROUP + 2))
+    assert [frame.is_patched for frame in frames] == [False] * 4 + [True] * (GROUP - 4) + [False] * 2

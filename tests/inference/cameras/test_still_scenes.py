@@ -76,7 +76,7 @@ class Watcher:
         self.frames, self.passed, self.decoded_at = {}, [], {}
         began_s = time.monotonic() - 1000
         with av.open(str(path)) as container:
-            packets = PacketGate(Decoder(container.streams.video[0], 1, is_live=True), self)
+            packets = PacketGate(Decoder(container.streams.video[0], is_live=True), self)
             for self.number, packet in enumerate(container.demux(video=0)):
                 stamp_s = self.number / RATE
                 if is_late(self.number):
