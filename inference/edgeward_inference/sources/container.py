@@ -26,6 +26,7 @@ OPEN_S = 10.0
 STALL_S = 5.0
 MAX_PIXELS = 8192 * 4352
 
+_PYAV = tuple(map(int, av.__version__.split(".")[:2]))
 _OPTIONS: Mapping[SourceKind, dict[str, str]] = {
     # UDP loses packets in every burst, and a camera's sound would hide a stall of its video.
     SourceKind.STREAM: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
@@ -37,8 +38,11 @@ _OPTIONS: Mapping[SourceKind, dict[str, str]] = {
 _RTMP_OPTIONS = {"fpsprobesize": "0", "analyzeduration": "500000", "protocol_whitelist": "rtmp,rtmps,tcp,tls"}
 _RTMP_REFUSALS = (errno.EIO, errno.EPERM, errno.EPIPE, errno.ECONNRESET)
 # A title need not be UTF-8. PyAV 19 takes any bytes, and has dropped the option.
-_IS_BEFORE_19 = int(av.__version__.partition(".")[0]) < 19
-_LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if _IS_BEFORE_19 else {}
+_LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV < (19,) else {}
+# Before 17.1, PyAV crashes over these if a track appears only after the header, as in RTMP, FLV and MPEG-PS.
+_TRACK_OPTIONS = {"max_pixels": str(MAX_PIXELS)} if _PYAV >= (17, 1) else {}
+_FFMPEG_HAS_SHA_256 = av.library_versions["libavformat"] >= (63, 16)
+"""For Digest authentication. FFmpeg 9.1 has it, and 9.0 does not."""
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 """FFmpeg would draw these as a terminal does."""
 
@@ -46,7 +50,7 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 @contextmanager
 def open_video(url: str, render_node: str | None, certificate: str | None) -> Iterator[InputContainer]:
     """Open a camera or a video file, and close it after the block."""
-    if int(av.__version__.partition(".")[0]) < 17 and not IS_PYAV_15:
+    if _PYAV < (17,) and not IS_PYAV_15:
         raise BadInput(f"video needs PyAV 17 or later, and the workers have {av.__version__}: upgrade it")
     with ExitStack() as opened:
         if protocol_of(url) == "http":
@@ -102,7 +106,8 @@ def _open_rtsp_or_local(url: str, render_node: str | None, certificate: str | No
     kind = kind_of(url)
     addresses = stream_url_variants(url) if kind is SourceKind.STREAM else (path_of(url),)
     # A camera that does not ask for SHA-256 is sent no password in the second round, so that locks no account.
-    rounds = (False, True) if kind is SourceKind.STREAM and urlsplit(addresses[0]).username else (False,)
+    has_login = kind is SourceKind.STREAM and urlsplit(addresses[0]).username
+    rounds = (False, True) if has_login and not _FFMPEG_HAS_SHA_256 else (False,)
     *first, last = [
         partial(_open, each, kind, render_node, certificate, signs) for signs in rounds for each in addresses
     ]
@@ -136,10 +141,9 @@ def _open(
     is_checked = is_encrypted(address) and certificate != UNCHECKED
     # A camera that has been checked may redirect FFmpeg, which then speaks TLS itself.
     tls = {"tls_verify": str(int(is_checked))} if is_encrypted(address) else {}
-    options: dict[str, Any] = {"options": {**_OPTIONS[kind], **tls, "max_pixels": str(MAX_PIXELS)}}
+    options = _OPTIONS[kind] | tls
     if protocol_of(address) == "rtmp":
-        # RTMP's tracks appear only after its header, and PyAV 15 then crashes over options that are meant for them.
-        options = {"container_options": _RTMP_OPTIONS if is_checked else _RTMP_OPTIONS | tls}
+        options = _RTMP_OPTIONS if is_checked else _RTMP_OPTIONS | tls
 
     def attempt(hwaccel: HWAccel | None) -> InputContainer:
         container: InputContainer = av.open(
@@ -148,7 +152,8 @@ def _open(
             format="v4l2" if kind is SourceKind.V4L2 else None,
             timeout=None if kind is SourceKind.PATH else (OPEN_S, STALL_S),
             hwaccel=hwaccel,
-            **options,
+            options=_TRACK_OPTIONS,
+            container_options=options,
             **_LENIENT_METADATA,
         )
         if kind is SourceKind.V4L2:

@@ -18,6 +18,9 @@ from edgeward_protocol.errors import Unreachable
 
 Turn = Callable[[], AbstractContextManager[object]]
 
+_DECODING_TIMES_ONLY = ("avi", "asf")
+"""These store no presentation times, and those that FFmpeg makes up for H.264 with B-frames are out of order."""
+
 
 class GpuFailed(Unreachable):
     """The GPU's driver accepted the stream, and then gave no frame."""
@@ -40,6 +43,8 @@ class Decoder:
         self._damaged_stamps: deque[int | None] = deque(maxlen=64)
         self._has_decoded = self._is_patched = False
         self._start_s: float | None = None
+        self._has_dts_only = stream.container.format.name in _DECODING_TIMES_ONLY
+        self._next_stamp: int | None = None
         self.last_frame_s, self.end_s = time.monotonic(), 0.0
         self._clips: ClipSource | None = None
         self._is_holding = False
@@ -101,14 +106,23 @@ class Decoder:
         if is_damaged := frame.pts in self._damaged_stamps:
             self._damaged_stamps.remove(frame.pts)
         self._is_patched = frame.is_corrupt or is_damaged or (self._is_patched and not frame.key_frame)
+        time_s = self._time_of(frame)
         # MPEG-TS counts from wherever the recorder's clock stood.
-        self._start_s = frame.time if self._start_s is None else self._start_s
-        position_s = None if self._is_live or frame.time is None else frame.time - (self._start_s or 0)
+        self._start_s = time_s if self._start_s is None else self._start_s
+        position_s = None if self._is_live or time_s is None else time_s - (self._start_s or 0)
         name = decoder_name(self._codec, frame)
         pixels = as_displayed(frame, self.stream.sample_aspect_ratio, self._scaler)
         clips = self._clips
-        stream_time_s = ((clips and clips.buffer.latest_s) or 0.0) if frame.time is None else frame.time
+        stream_time_s = ((clips and clips.buffer.latest_s) or 0.0) if time_s is None else time_s
         return Frame(pixels, name, position_s, is_patched=self._is_patched, clips=clips, stream_time_s=stream_time_s)
+
+    def _time_of(self, frame: av.VideoFrame) -> float | None:
+        """Return a frame's time in seconds. One without a stamp follows on from the one before."""
+        stamp = frame.dts if self._has_dts_only else frame.pts
+        if (stamp := self._next_stamp if stamp is None else stamp) is None or not self.stream.time_base:
+            return None
+        self._next_stamp = stamp + (frame.duration or 0)
+        return float(stamp * self.stream.time_base)
 
 
 def configure_codec(stream: av.VideoStream) -> av.VideoCodecContext:

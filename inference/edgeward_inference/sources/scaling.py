@@ -21,8 +21,8 @@ def plane_pixels(plane: av.video.plane.VideoPlane) -> Array:
 def yuv_frame(pixels: Array, width: int) -> av.VideoFrame:
     """Return the bytes of three 4:2:0 planes in a row as a frame, which shares their memory where it can."""
     rows = pixels.reshape(-1, width)
-    # PyAV 15's `from_numpy_buffer` rounds the height down to a multiple of 4, and then misplaces the colours.
-    make = av.VideoFrame.from_ndarray if IS_PYAV_15 and len(rows) % 6 else av.VideoFrame.from_numpy_buffer
+    # Older releases' `from_numpy_buffer` rounds the height down to a multiple of 4, and then misplaces the colours.
+    make = av.VideoFrame.from_ndarray if len(rows) % 6 else av.VideoFrame.from_numpy_buffer
     return make(rows, "yuv420p")
 
 
@@ -33,7 +33,7 @@ def scale(
     pixel_format: str,
     interpolation: Interpolation = Interpolation.BILINEAR,
 ) -> av.VideoFrame:
-    """Return a frame in another size and pixel format, with the full range of values. It takes one thread."""
+    """Return a frame in another size and pixel format, using one thread. RGB and grey get the full range of values."""
     if not IS_PYAV_15:
         return scaler.reformat(
             frame, *size, pixel_format, interpolation=interpolation, dst_color_range="JPEG", threads=1
@@ -42,15 +42,16 @@ def scale(
     if pixel_format == "gray":
         # As in later releases and in Pillow, grey is BT.601's whatever the frame's matrix.
         return VideoReformatter().reformat(scale(scaler, frame, size, "rgb24", interpolation), format="gray")
+    is_full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith(("yuvj", "gray"))
+    source_range = ColorRange.JPEG if is_full else ColorRange.MPEG
     if av.VideoFormat(pixel_format).is_rgb:
         source, target = _SMPTE170 if frame.colorspace == _BT470 else frame.colorspace, _BT470
+        target_range = ColorRange.JPEG
     else:
-        source, target = _SMPTE170, _UNSPECIFIED
-    is_full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith(("yuvj", "gray"))
-    scaled = scaler.reformat(
-        frame, *size, pixel_format, source, target, interpolation, "JPEG" if is_full else "MPEG", "JPEG"
-    )
-    scaled.color_range = ColorRange.JPEG
+        # FFmpeg's shortcuts between YUV formats, such as from a webcam's YUYV, would ignore a change of range.
+        source, target, target_range = _SMPTE170, _UNSPECIFIED, source_range
+    scaled = scaler.reformat(frame, *size, pixel_format, source, target, interpolation, source_range, target_range)
+    scaled.color_range = target_range
     return scaled
 
 

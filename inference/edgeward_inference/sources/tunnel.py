@@ -1,7 +1,7 @@
 """A loopback relay that speaks TLS to a camera for FFmpeg, and sends nothing before the certificate is verified.
 
 FFmpeg's RTSP takes no TLS options before version 8, cannot pin a certificate, and calls every refusal an I/O error.
-The same tunnel, with or without TLS, adds the one kind of authentication that FFmpeg lacks.
+The same tunnel, with or without TLS, adds the one kind of authentication that FFmpeg lacks before 9.1.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ _CHUNK_BYTES = 64 * 1024
 
 
 class DigestSigner:
-    """Adds SHA-256 Digest authentication (RFC 7616), which FFmpeg lacks, to its requests to a camera."""
+    """Adds SHA-256 Digest authentication (RFC 7616) to an older FFmpeg's requests to a camera."""
 
     def __init__(self, user: bytes, password: bytes) -> None:
         self._user, self._password = user, password

@@ -75,6 +75,13 @@ def test_damage_in_any_packet_gives_the_frames_and_flags_of_one_thread(tmp_path,
         assert summary(damaged, 2) == summary(damaged, 4) == expected, f"packet {number}"
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("name", ["a.avi", "a.asf", "a.flv", "a.mkv", "a.mp4", "a.mpg", "a.ts"])
+def test_b_frames_have_their_times_in_order_in_each_container(tmp_path, name, threads):
+    whole = panning(tmp_path / name, **ENCODINGS["h264 with B-frames"])
+    assert [one[0] for one in summary(whole, threads)] == pytest.approx([number / 25 for number in range(FRAMES)])
+
+
 def test_frames_of_a_turned_video_stay_upright_after_damage(tmp_path):
     if IS_PYAV_15:
         pytest.skip("PyAV 15 cannot write a rotation")

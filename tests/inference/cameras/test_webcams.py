@@ -31,6 +31,8 @@ def test_webcam_is_read_in_its_own_colours_and_its_stall_is_noticed(tmp_path):
     driver, device = tmp_path / "webcam.so", tmp_path / "device"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", driver, Path(__file__).with_name("webcam.c")], check=True)
     frames = [av.VideoFrame.from_ndarray(plain(colour, (256, 128)), "rgb24") for colour in ("red", "blue")]
+    # FFmpeg's direct way from RGB to YUYV rounds down.
+    frames = [frame.reformat(format="yuv422p") for frame in frames]
     device.write_bytes(b"".join(frame.to_ndarray(format="yuyv422").tobytes() for frame in frames))
     environment = os.environ | {"LD_PRELOAD": str(driver)}
     said = subprocess.check_output([sys.executable, "-c", READ, device], env=environment, text=True, timeout=500)
