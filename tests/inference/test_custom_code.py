@@ -30,6 +30,7 @@ from edgeward_protocol.serving.worker import Look
 from edgeward_protocol.wire import decode, encode
 from edgeward_system.confinement import landlock
 from edgeward_system.confinement.policy import why_no_confinement
+from edgeward_system.memory_files import memory_file
 from tests import models
 from tests.inference.workers import load, release
 
@@ -263,7 +264,7 @@ def test_code_reaches_only_its_own_files_and_libraries(tmp_path, monkeypatch, wa
         socket.create_server(("127.0.0.1", 0)) as server,
         socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX),
         subprocess.Popen([sys.executable, "-S", "-c", "import os; os.read(0, 1)"], stdin=subprocess.PIPE) as other,
-        os.fdopen(os.memfd_create("frames", 0), "rb") as frames,
+        os.fdopen(memory_file("frames"), "rb") as frames,
         closing(CustomCode(folder.parent, Task(kind="custom", code="own.py"), is_confined=way != "unconfined")) as code,
     ):
         targets = key, server.getsockname()[1], tmp_path / "s", os.getpid(), other.pid, frames.fileno()

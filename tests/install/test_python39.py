@@ -162,6 +162,7 @@ def test_agent_from_a_kit_enrols_proves_and_serves_on_python_39(site, python39, 
 
 def test_video_is_refused_by_a_pyav_that_converts_colours_wrongly(monkeypatch):
     monkeypatch.setattr(av, "__version__", "16.0.0")
+    monkeypatch.setattr("edgeward_inference.sources.container._PYAV", (16, 0))
     with pytest.raises(EdgewardError, match=r"needs PyAV 17.*16\.0\.0"):
         open_video("gate.mp4", None, None).__enter__()
 

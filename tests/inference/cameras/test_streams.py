@@ -12,6 +12,7 @@ from edgeward_bundles.reference_frames.files import SUFFIX, read_frame_file
 from edgeward_protocol.mqtt.pictures import FetchedEvidence, FetchEvidence, Snapped, Snapshot
 from edgeward_protocol.mqtt.sources import Zone
 from edgeward_protocol.wire import encode
+from edgeward_system.resources import usable_cores
 from tests.fleet.site import until
 from tests.inference.cameras.harness import source
 from tests.inference.cameras.rtsp import RtspServer, needs_mediamtx
@@ -82,7 +83,7 @@ def test_stream_that_is_absent_changes_size_stalls_and_drops_recovers(stage, ser
 
 
 def test_models_share_one_connection_and_the_newest_frame_wins_after_a_pause(stage, server):
-    url = server.url("plain:word")
+    url, in_flight = server.url("plain:word"), usable_cores() + 3
     with server.camera("red"):
         stage.run(source(url))
         until(lambda: stage.seen)
@@ -94,9 +95,9 @@ def test_models_share_one_connection_and_the_newest_frame_wins_after_a_pause(sta
         until(lambda: stage.counts["dropped"] > dropped + 40)
         before = len(stage.seen)
         stage.open.set()
-        until(lambda: len(stage.seen) > before + 10)
+        until(lambda: len(stage.seen) > before + 2 * in_flight)
     numbers = [one.frame for one in stage.seen[before - 1 :] if one.source == "camera"]
-    assert numbers[5] - numbers[0] > 30
+    assert numbers[in_flight] - numbers[0] > 30
     assert server.log.read_text().count("is reading from path") == 1
 
 
