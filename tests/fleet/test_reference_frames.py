@@ -200,5 +200,6 @@ def test_blind_detector_is_rejected_on_a_camera_that_has_only_ever_been_empty(si
 def test_first_version_that_fails_on_every_frame_is_not_done(site, tmp_path):
     video = write_video(tmp_path / "night.mp4", [picture()] * 25)
     site.client.sources.add("ryzen-1", "first", video, settings=SettingsChange(loop=True, max_fps=20))
-    with pytest.raises(DeploymentFailed, match="inferences failed"):
+    # With many cores, the device has given up before its next sample reaches the gate.
+    with pytest.raises(DeploymentFailed, match=r"inferences failed|rejected: it keeps failing"):
         site.deploy(detector(tmp_path / "1", fails_on_footage=True), "first", "1")

@@ -171,13 +171,37 @@ def test_soak_without_inferences_passes_only_when_promoted(group, site):
     group.answer_wave(1)
 
 
-def test_cameras_that_go_blind_while_the_others_see_halt_the_rollout(group, site):
+def with_camera(group, **report):
     class WithCamera(Scripted):
         def say(self, subject, message):
-            sources = (SourceReport(name="door", workload=group.name, url="/door", state="running"),)
+            sources = (SourceReport(name="door", workload=group.name, url="/door", **report),)
             super().say(subject, structs.replace(message, sources=sources) if subject is Up.REPORT else message)
 
-    cameras = group.add(4, scripted=WithCamera)
+    return WithCamera
+
+
+def test_gate_does_not_wait_for_a_camera_that_is_off(group):
+    group.add(1, scripted=with_camera(group, state="down"))
+    group.deploy(1)
+    group.sample(*group.answer_wave(1), 1, calls=0)
+    until(lambda: group.status().rollout.state == "done")
+
+
+def test_gate_waits_for_the_errors_of_a_model_that_brought_its_camera_down(group):
+    group.add(1, scripted=with_camera(group, state="down", is_model_failing=True))
+    group.deploy(1)
+    (device,) = group.answer_wave(1)
+    group.sample(device, 1, calls=0)
+    # Resuming judges the gate at once.
+    for action in ("pause", "resume"):
+        group.site.edgeward("rollout", action, group.name)
+    assert group.status().rollout.state == "rolling"
+    group.sample(device, 2, calls=0, errors=1)
+    until(lambda: group.status().rollout.state == "halted")
+
+
+def test_cameras_that_go_blind_while_the_others_see_halt_the_rollout(group, site):
+    cameras = group.add(4, scripted=with_camera(group, state="running"))
     group.deploy(1)
     for device in group.answer_wave(4):
         group.sample(device, 1, objects=2, calls=500, seconds=100)

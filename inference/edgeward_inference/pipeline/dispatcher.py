@@ -105,6 +105,11 @@ class FrameDispatcher:
         return activity_of(self.chain)
 
     @property
+    def lacks_companion(self) -> bool:
+        """Whether the source is down because a further camera has had no frame to go with its own."""
+        return self._unpaired >= UNPAIRED_FRAMES
+
+    @property
     def still_share(self) -> float:
         """The least share of the picture whose change matters while nothing moves, and otherwise 0.
 
@@ -262,7 +267,7 @@ class FrameDispatcher:
             except (EdgewardError, OSError) as error:
                 fault = f'source "{session.source.name}": {error}'
             self._unpaired += 1
-            if self._unpaired >= UNPAIRED_FRAMES:
+            if self.lacks_companion:
                 self.root.last_error = fault
             job.failures[self.root] = fault
             for each in job.chain:

@@ -261,8 +261,10 @@ class PipelineManager:
         state, reason = capture.status if capture else self._plan.idle[key_of(session.source)]
         if state is SourceState.ENDED and not session.is_end_saved:
             state = SourceState.RUNNING
+        is_model_failing = False
         if state is SourceState.RUNNING and session.last_error and not session.ended:
-            state, reason = SourceState.DOWN, session.last_error
+            assert dispatcher
+            state, reason, is_model_failing = SourceState.DOWN, session.last_error, not dispatcher.lacks_companion
         elif state in (SourceState.RUNNING, SourceState.ENDED):
             assert dispatcher
             fault, overload = dispatcher.root.health.fault, dispatcher.overload
@@ -281,6 +283,7 @@ class PipelineManager:
             decoder=capture.decoder if capture else "",
             fps=capture.meter.fps if capture else None,
             decode_ms=capture.meter.decode_ms if capture else None,
+            is_model_failing=is_model_failing,
         )
 
     def _evidence_warning(self, dispatcher: FrameDispatcher) -> str:

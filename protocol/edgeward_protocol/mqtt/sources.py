@@ -205,6 +205,8 @@ class SourceReport(Struct, frozen=True, kw_only=True):
     """How many frames a camera sends in a second, once that has been measured."""
     decode_ms: float | None = None
     """The processor time for each frame of a camera while all are decoded. Like `fps`, it is reported coarsely."""
+    is_model_failing: bool = False
+    """It is down although its frames arrive, since the model gives no answer to them."""
 
 
 class SourceSample(Struct, frozen=True, kw_only=True):

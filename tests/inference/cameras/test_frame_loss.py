@@ -70,6 +70,18 @@ def test_file_goes_on_after_a_frame_on_which_the_model_fails_and_names_it(stage,
     assert stage.reports["camera"].reason == "the model failed on frame 2: index out of range"
 
 
+def test_source_that_is_down_says_whether_its_model_is_the_cause(stage, tmp_path):
+    def fails(_):
+        raise EdgewardError("index out of range")
+
+    stage.workers["fragile"] = Model(fails)
+    video = drawn(tmp_path / "a.mp4", [None] * 5, 10)
+    stage.run(source(video, "fragile", loop=True), source(tmp_path / "absent.mp4", "fragile", "absent"))
+    for name, is_the_cause in (("camera", True), ("absent", False)):
+        stage.reaches("down", name)
+        assert stage.reports[name].is_model_failing is is_the_cause
+
+
 def test_pictures_added_to_a_folder_are_seen_once_wherever_their_names_sort(stage, tmp_path):
     (folder := tmp_path / "pictures").mkdir()
 

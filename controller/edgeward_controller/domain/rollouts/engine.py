@@ -94,7 +94,8 @@ def _observe(workload: WorkloadRow) -> Observation:
         device.name,
         workload.health,
         has_live_source=any(
-            one.workload == workload.name and one.state not in idle for one in device.source_reports or ()
+            one.workload == workload.name and (one.state not in idle or one.is_model_failing)
+            for one in device.source_reports or ()
         ),
         passed_reference_frames=any(check and check.passed for check in checks),
         more_accurate=frozenset(one.source for proof in proofs for one in proof.labelled_frames if one.is_better),
