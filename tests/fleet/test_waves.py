@@ -180,6 +180,13 @@ def with_camera(group, **report):
     return WithCamera
 
 
+def state_once_judged(group):
+    """Resuming a rollout judges its gate at once."""
+    for action in ("pause", "resume"):
+        group.site.edgeward("rollout", action, group.name)
+    return group.status().rollout.state
+
+
 def test_gate_does_not_wait_for_a_camera_that_is_off(group):
     group.add(1, scripted=with_camera(group, state="down"))
     group.deploy(1)
@@ -192,12 +199,23 @@ def test_gate_waits_for_the_errors_of_a_model_that_brought_its_camera_down(group
     group.deploy(1)
     (device,) = group.answer_wave(1)
     group.sample(device, 1, calls=0)
-    # Resuming judges the gate at once.
-    for action in ("pause", "resume"):
-        group.site.edgeward("rollout", action, group.name)
-    assert group.status().rollout.state == "rolling"
+    assert state_once_judged(group) == "rolling"
     group.sample(device, 2, calls=0, errors=1)
     until(lambda: group.status().rollout.state == "halted")
+
+
+def test_gate_does_not_pass_a_device_that_restarts_its_worker_before_its_first_sample(group):
+    group.add(1, scripted=with_camera(group, state="running"))
+    group.deploy(1)
+    (device,) = group.answer_wave(1)
+    until(lambda: group.status().rollout.reason == "waits for telemetry")
+    device.answer(group.name, "proving")
+    until(lambda: group.states()[0][0] == "proving")
+    assert state_once_judged(group) == "rolling"
+    device.answer(group.name, "running")
+    until(lambda: group.states()[0][0] == "running")
+    group.sample(device, 1, objects=1)
+    until(lambda: group.status().rollout.state == "done")
 
 
 def test_cameras_that_go_blind_while_the_others_see_halt_the_rollout(group, site):
