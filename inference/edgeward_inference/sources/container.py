@@ -105,8 +105,8 @@ def _open_rtsp_or_local(url: str, render_node: str | None, certificate: str | No
     """Try each spelling of the URL, and each kind of authentication."""
     kind = kind_of(url)
     addresses = stream_url_variants(url) if kind is SourceKind.STREAM else (path_of(url),)
-    # A camera that does not ask for SHA-256 is sent no password in the second round, so that locks no account.
     has_login = kind is SourceKind.STREAM and urlsplit(addresses[0]).username
+    # A camera that does not ask for SHA-256 is sent no password in the second round, so that locks no account.
     rounds = (False, True) if has_login and not _FFMPEG_HAS_SHA_256 else (False,)
     *first, last = [
         partial(_open, each, kind, render_node, certificate, signs) for signs in rounds for each in addresses

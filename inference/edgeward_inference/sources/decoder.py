@@ -119,15 +119,18 @@ class Decoder:
     def _time_of(self, frame: av.VideoFrame) -> float | None:
         """Return a frame's time in seconds. One without a stamp follows on from the one before."""
         stamp = frame.dts if self._has_dts_only else frame.pts
-        if (stamp := self._next_stamp if stamp is None else stamp) is None or not self.stream.time_base:
+        if stamp is None:
+            stamp = self._next_stamp
+        if stamp is None or not self.stream.time_base:
             return None
         self._next_stamp = stamp + (frame.duration or 0)
         return float(stamp * self.stream.time_base)
 
 
 def configure_codec(stream: av.VideoStream) -> av.VideoCodecContext:
-    """Return a track's codec, set up to report damage. With slice threads, H.264 would neither report nor repair it."""
+    """Return a track's codec, set up to report damage."""
     codec = stream.codec_context
+    # With slice threads, the H.264 decoder would neither report damage nor conceal it.
     codec.thread_count = 1
     if codec.name == "hevc":
         # Otherwise this decoder keeps errors to itself, and silently drops the frames that lack a reference.

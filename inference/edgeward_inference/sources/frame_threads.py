@@ -34,8 +34,8 @@ class FrameThreadDecoder(Decoder):
         self._backlog_bytes = 0
         self._key_s: float | None = None
         """The time of the backlog's key frame, or None while the backlog begins where the file does."""
-        self._given = 0
-        """How many frames have been given from there on."""
+        self._yielded = 0
+        """How many frames have been yielded from there on."""
 
     def decode(self, packet: "av.Packet[av.VideoStream]") -> Iterator[Frame | DamagedFrame]:
         if not self._is_threaded:
@@ -49,38 +49,38 @@ class FrameThreadDecoder(Decoder):
         for frame in super().decode(packet):
             yield from self._resume_on_one_thread() if isinstance(frame, DamagedFrame) else (frame,)
         # The empty packet at the end drains the decoder. PyAV ends that silently at an error after the first frame.
-        if self._is_threaded and not packet.size and self._given < self._frames_in_backlog():
+        if self._is_threaded and not packet.size and self._yielded < self._frames_in_backlog():
             yield from self._resume_on_one_thread()
 
     def _frames_in_backlog(self) -> int:
-        """Count the backlog's frames from its first packet's on. Leading frames were given before that one."""
+        """Count the frames that the backlog should give from its key frame on, so without leading frames."""
         stamps = [packet.pts for packet in self._backlog if packet.pts is not None and not packet.is_discard]
         return sum(stamp >= stamps[0] for stamp in stamps)
 
     def _frame_of(self, frame: av.VideoFrame) -> Frame:
-        given = super()._frame_of(frame)
+        result = super()._frame_of(frame)
         if self._is_threaded:
             if frame.key_frame:
-                self._trim_backlog(frame.pts, given.stream_time_s)
-            self._given += 1
-        return given
+                self._trim_backlog(frame.pts, result.stream_time_s)
+            self._yielded += 1
+        return result
 
     def _trim_backlog(self, key_stamp: int | None, key_s: float) -> None:
         for place, packet in enumerate(self._backlog):
             if place and packet.is_keyframe and packet.pts == key_stamp:
                 del self._backlog[:place]
-                self._backlog_bytes, self._key_s, self._given = sum(one.size for one in self._backlog), key_s, 0
+                self._backlog_bytes, self._key_s, self._yielded = sum(one.size for one in self._backlog), key_s, 0
                 return
 
     def _resume_on_one_thread(self) -> Iterator[Frame | DamagedFrame]:
-        """Decode the backlog again, and return what follows the frames that were given."""
+        """Decode the backlog again, and return what follows the frames that were yielded."""
         backlog, self._backlog, self._is_threaded = self._backlog, [], False
         stream = cast("av.VideoStream", self._reopen().streams[self.stream.index])
         self._codec, self._is_patched = configure_codec(stream), False
         self._damaged_stamps.clear()
         frames = (frame for packet in backlog for frame in self.decode(packet))
-        return islice(dropwhile(self._is_before_key, frames), self._given, None)
+        return islice(dropwhile(self._is_leading, frames), self._yielded, None)
 
-    def _is_before_key(self, frame: Frame | DamagedFrame) -> bool:
+    def _is_leading(self, frame: Frame | DamagedFrame) -> bool:
         """Whether a frame is a leading one of an open group of pictures, which builds on the group before."""
         return self._key_s is not None and not (isinstance(frame, Frame) and frame.stream_time_s >= self._key_s)

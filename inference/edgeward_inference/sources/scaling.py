@@ -21,7 +21,7 @@ def plane_pixels(plane: av.video.plane.VideoPlane) -> Array:
 def yuv_frame(pixels: Array, width: int) -> av.VideoFrame:
     """Return the bytes of three 4:2:0 planes in a row as a frame, which shares their memory where it can."""
     rows = pixels.reshape(-1, width)
-    # Older releases' `from_numpy_buffer` rounds the height down to a multiple of 4, and then misplaces the colours.
+    # In PyAV 15 and 17.0, `from_numpy_buffer` rounds the height down to a multiple of 4, and misplaces the colours.
     make = av.VideoFrame.from_ndarray if len(rows) % 6 else av.VideoFrame.from_numpy_buffer
     return make(rows, "yuv420p")
 

@@ -64,7 +64,7 @@ def analyse_wave(deployment: DeploymentRow, workloads: Sequence[WorkloadRow]) ->
     if not (policy.watches_health or any(map(has_source, started))):
         return Analysis()
     # A device that a halt has sent back keeps the figures that led to it.
-    updated = [_observe(one) for one in started if one.health.samples or _owes_telemetry(one)]
+    updated = [_observe(one) for one in started if one.health.samples or _is_running_or_starting(one)]
     control = [Observation(one.device.name, one.health) for one in workloads if one.health.is_control]
     return analyse(updated, control, policy)
 
@@ -79,7 +79,7 @@ def choose_control_group(uow: UnitOfWork, deployment: DeploymentRow, workloads: 
             workload.health = WorkloadHealth(is_control=True)
 
 
-def _owes_telemetry(workload: WorkloadRow) -> bool:
+def _is_running_or_starting(workload: WorkloadRow) -> bool:
     """Return whether a device runs the version or is starting it. One whose worker has crashed is starting it again."""
     state = workload.verdict.state if workload.verdict else None
     return state == State.RUNNING or (state == State.PROVING and workload.device.online)
